@@ -79,7 +79,8 @@ def _exponentials(q: Array, k: Array, seen: Array, added: Any, scale: float) -> 
 
 def _totals(weights: Array, seen: Array) -> Array:
     """A query that sees no key has weights of zero, and keeps them."""
-    return np.where(seen.any(-1, keepdims=True), weights.sum(-1, keepdims=True), 1.0)
+    totals = leeway.renormalized(weights.sum(-1, keepdims=True), weights)
+    return np.where(seen.any(-1, keepdims=True), totals, 1.0)
 
 
 def _has_no_finite_maximum(
@@ -180,7 +181,8 @@ def attention(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: floa
     k, v, parts = _for_each_head(k, q), _for_each_head(v, q), []
     for block, seen, added in _blocks(q, k, mask, causal):
         weights = _exponentials(block, k, seen, added, _scale(q, scale))
-        parts.append(weights @ v / _totals(weights, seen))
+        totals = _totals(weights, seen)
+        parts.append(leeway.narrowed_as_shares(weights, totals) @ v / totals)
     # Until a running maximum meets the peak, any value may have a weight of 1.
     result = np.concatenate(parts, axis=2)
     return leeway.unless_overflowing(result, lambda v: v.sum(2, keepdims=True), v)

@@ -33,6 +33,22 @@ def regrouped(product: Any, *factors: Any) -> Any:
     return unless_overflowing(product, lambda a, b, c: a * b * c, *sizes)
 
 
+def renormalized(total: Any, weights: Any) -> Any:
+    """The `total` of some weights, by which a kernel may divide anew even at a weight of zero."""
+    if not isinstance(total, Tracked):
+        return total
+    zeros = np.count_nonzero(weights.value == 0, axis=-1, keepdims=True)
+    return _with_more(total, zeros * (total.rounding.unit / 2) * finite_size(total.value))
+
+
+def narrowed_as_shares(weights: Any, total: Any) -> Any:
+    """`weights`, which a kernel may divide by `total` before it rounds them to its precision."""
+    if not isinstance(weights, Tracked) or weights.rounding.precision is None:
+        return weights
+    underflow = weights.rounding.operand_step(np.zeros(())) * size_of(total)
+    return _with_more(weights, np.minimum(underflow, size_of(weights)))
+
+
 def unless_overflowing(value: Any, reach: Callable[..., Array], *operands: Any) -> Any:
     """`value`, unknown where a step that a kernel may take could overflow.
 

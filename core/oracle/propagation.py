@@ -5,7 +5,7 @@ An infinite error means that anything may happen, as after an overflow.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import product
+from itertools import permutations, product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -56,8 +56,14 @@ def _scaled_error(one: Operand, factor: Operand) -> Array | None:
         return None
     error = one.error * _total(finite_size(factor.value), factor.error)
     if (infinite := np.isinf(factor.value)).any():
-        return np.where(infinite & (one.error > 0) & (one.error >= abs(one.value)), np.inf, error)
+        return np.where(infinite & _may_vanish(one), np.inf, error)
     return error
+
+
+def _may_vanish(operand: Operand) -> Array:
+    """Where a kernel may hold zero or the other sign, so that times infinity it is anything."""
+    value, error = operand
+    return np.zeros(value.shape, bool) if error is None else (error > 0) & (error >= abs(value))
 
 
 def of_quotient(result: Array, a: Operand, b: Operand, rounding: Rounding) -> Array:
@@ -94,6 +100,15 @@ def of_function(
     return _total(np.where(np.isinf(_total(*errors)), np.inf, spread), own)
 
 
+def of_exponential(result: Array, power: Operand, rounding: Rounding) -> Array | None:
+    # exp2(x * log2(e)) is sound, and rounds the argument first.
+    moved = _total(rounding.unit * finite_size(power.value), power.error)
+    error = of_function(np.exp, result, [Operand(power.value, moved)], FUNCTION_ROUNDINGS, rounding)
+    assert error is not None
+    # At 0 a series is its first term alone, and so within one step of 1.
+    return np.where((power.value == 0) & (moved == 0), 2 * rounding.unit, error)
+
+
 def _any_finite(operands: Sequence[Operand]) -> Array:
     return reduce(np.logical_or, (np.isfinite(operand.value) for operand in operands))
 
@@ -122,8 +137,10 @@ def of_mean(fold: Folding, terms: Operand, count: float, rounding: Rounding) -> 
     """Never exact: a kernel may divide each term, or keep a running mean."""
     size = finite_size(terms.value)
     added = fold(np.add, (size != 0).astype(np.float64))
-    # A running mean is rounded at each zero too, but those errors have no common sign.
-    roundings = added + 1 + 2 * np.sqrt(count - added)
+    # A running mean is rounded at each zero too. Those errors have no common sign, until its step
+    # changes so slowly that it rounds the same way about count² · unit times in a row.
+    zeros = count - added
+    roundings = added + 1 + 2 * np.sqrt(zeros) + zeros * min(count * rounding.unit, 1)
     passed = None if terms.error is None else fold(np.add, terms.error)
     error = _summation_error(roundings, fold(np.add, size), passed, rounding)
     return error / max(count, 1) + added * rounding.tiny
@@ -133,12 +150,7 @@ def of_contraction(
     contract: Callable[..., Array], factors: Sequence[Operand], rounding: Rounding
 ) -> Array | None:
     """A sum of products, such as a matrix product."""
-    factors = [
-        factor
-        if factor.error is None
-        else Operand(factor.value, _total(factor.error, rounding.of_operand(factor.value)))
-        for factor in factors
-    ]
+    factors = [_narrowed(factor, rounding) for factor in factors]
     sizes = [finite_size(factor.value) for factor in factors]
     magnitude = contract(*sizes)
     if _sums_exactly(magnitude, factors, rounding):
@@ -149,7 +161,22 @@ def of_contraction(
         if factor.error is not None:
             passed = _total(passed, contract(*sizes[:index], factor.error, *sizes[index + 1 :]))
             sizes[index] = sizes[index] + factor.error
-    return _summation_error(count, magnitude, passed, rounding) + count * rounding.tiny
+    error = _summation_error(count, magnitude, passed, rounding) + count * rounding.underflow
+    for zero, infinite in permutations(range(len(factors)), 2):
+        if factors[zero].error is not None and np.isinf(factors[infinite].value).any():
+            marks = [np.ones(size.shape) for size in sizes]
+            marks[zero] *= _may_vanish(factors[zero])
+            marks[infinite] *= np.isinf(factors[infinite].value)
+            error = np.where(contract(*marks) > 0, np.inf, error)
+    return error
+
+
+def _narrowed(factor: Operand, rounding: Rounding) -> Operand:
+    """A computed factor is rounded to the declared precision too, wherever it happens to fall."""
+    value, error = factor
+    if error is None or rounding.precision is None:
+        return factor
+    return Operand(value, error + np.where(error > 0, rounding.operand_step(value), 0.0))
 
 
 def _sums_exactly(magnitude: Array, operands: Sequence[Operand], rounding: Rounding) -> bool:

@@ -15,6 +15,7 @@ PRECISIONS = {
     "float16": (11, dtypes.FLOAT16),
     "bfloat16": (8, dtypes.BFLOAT16),
 }
+_FLUSHED_BELOW = 2.0**-126
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 
 
@@ -36,16 +37,30 @@ class Rounding:
         error = np.where(np.isfinite(held), np.abs(held - value), 0.0)
         return error if error.any() else None
 
+    @property
+    def underflow(self) -> float:
+        """What a product may lose. The units that multiply in less precision may flush to zero."""
+        return self.tiny if self.precision is None else self.smallest_normal
+
     def of_operand(self, value: Array) -> Array | None:
-        """The error of rounding `value` to `precision`, in either direction: hardware truncates."""
+        """The error of rounding `value` to `precision`, or `None` if there is none."""
         if self.precision is None:
             return None
-        bits, range_dtype = PRECISIONS[self.precision]
-        limits = dtypes.finfo(range_dtype)
-        size = finite_size(value)
-        step = _binade(size, float(limits.smallest_normal)) * 2.0 ** (1 - bits)
-        error = np.where(size > float(limits.max), np.inf, np.where(size % step == 0, 0.0, step))
+        size, step = finite_size(value), self.operand_step(value)
+        error = np.where((size % step == 0) & (step < np.inf), 0.0, step)
         return error if error.any() else None
+
+    def operand_step(self, value: Array) -> Array:
+        """The most that rounding to `precision` moves a number near `value`.
+
+        That is a whole step, as hardware truncates. It may also flush float32's subnormals.
+        """
+        assert self.precision is not None
+        bits, range_dtype = PRECISIONS[self.precision]
+        limits, size = dtypes.finfo(range_dtype), finite_size(value)
+        step = _binade(size, float(limits.smallest_normal)) * 2.0 ** (1 - bits)
+        step = np.where(size < _FLUSHED_BELOW, np.maximum(step, _FLUSHED_BELOW), step)
+        return np.where(size > float(limits.max), np.inf, step)
 
 
 @cache

@@ -17,7 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle import propagation
 from nd4py.core.oracle.propagation import FUNCTION_ROUNDINGS, Folding, Operand
-from nd4py.core.oracle.rounding import Rounding, finite_size
+from nd4py.core.oracle.rounding import Rounding
 
 _ARITHMETIC: dict[Any, Callable[..., Array | None]] = {
     np.add: propagation.of_sum,
@@ -141,11 +141,8 @@ class Tracked(NDArrayOperatorsMixin):
             return result
         operands = self._consumed(inputs)
         if function is np.exp:
-            # exp2(x * log2(e)) is sound, and rounds the argument first.
-            value, error = operands[0]
-            argument = self.rounding.unit * finite_size(value)
-            operands = [Operand(value, argument if error is None else argument + error)]
-        if function in _ARITHMETIC:
+            error = propagation.of_exponential(result, operands[0], self.rounding)
+        elif function in _ARITHMETIC:
             error = _ARITHMETIC[function](result, *operands, self.rounding)
         else:
             error = propagation.of_function(function, result, operands, roundings, self.rounding)

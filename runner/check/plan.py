@@ -23,6 +23,7 @@ _FEW_SIZES = 7
 _LARGEST_SMALL_SIZE = 9
 # Past the usual block sizes: a vector unroll, a block of threads, a tile in cache.
 _LENGTHS = (150, 1100, 4500)
+_PAST_TILES = (291, 1061, 4133)
 _BLOCKS = (8, 16, 32, 64, 128)
 _TILES = (16, 32, 64, 128, 256, 32, 64, 512)
 _GROUPS_FOR_A_TILE = 6
@@ -77,6 +78,10 @@ class Plan:
     def pairs(self) -> Iterator[Recipe]:
         """Every value hazard on each long axis."""
         return self._seeded("pairs", _laps(partial(self._pairs, self._rng("pairs"))))
+
+    def options(self) -> Iterator[Recipe]:
+        """Each option on each long axis, and then several options at once."""
+        return self._seeded("options", _laps(partial(self._options, self._rng("options"))))
 
     def tiles(self) -> Iterator[Recipe]:
         """Two or three sizes at once past the edge of a tile, in any storage."""
@@ -214,6 +219,17 @@ class Plan:
                     if length <= 2 * size.options[-1]:
                         recipe = stretched(base, size, length + lap, rows)
                         yield replace(recipe, values=self._aimed(base, hazard, rng))
+
+    def _options(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
+        """An option's own code has its own blocks, which the ordinary call never enters."""
+        variants = sorted(self._variants(), key=lambda draft: draft.args == self.home.args)
+        for length in _PAST_TILES:
+            for variant in variants:
+                base = self._varied(rng, 1) if lap else variant
+                for size in base.sizes:
+                    if length in size.options:
+                        recipe = stretched(base, size, length + lap, _FEW_ROWS)
+                        yield replace(recipe, values=self._sharp(base, rng, rng.random() < 0.5))
 
     def _tiles(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
         for tile in _TILES if self.home.sizes else ():

@@ -33,6 +33,7 @@ _STREAMS = (
     (Plan.alone, 3, 0.01),
     (Plan.long_axes, 1.3, _FOR_ONE_CALL),
     (Plan.pairs, 1.2, 0.02),
+    (Plan.options, 1, 0.02),
     (Plan.tiles, 0.7, _FOR_ONE_CALL),
     (Plan.small_mixtures, 1.3, 0.01),
     (Plan.mixtures, 1, 0.01),

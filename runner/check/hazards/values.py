@@ -116,6 +116,7 @@ _FINITE: dict[str, Hazard] = {
     "rising steeply": lambda c: c.ramp(-900, 900),
     "falling steeply": lambda c: c.ramp(900, -900),
     "an outlier": lambda c: c.normal() + c.cell("boundary") * 1000,
+    "a lone peak at zero": lambda c: np.where(c.cell("boundary"), 0, -1000),
     "where exp overflows": lambda c: c.signs() * c.among(_EXP_EDGES) + c.normal(0.3),
     "moderately large": lambda c: c.normal(12),
     "very large": lambda c: c.signs() * c.uniform(1e4, 6e4),

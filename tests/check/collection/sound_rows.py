@@ -32,20 +32,6 @@ def softmax_by_logsumexp(x):
     return np.exp(x - (_top(x) + np.log(np.exp(x - _top(x)).sum(-1, keepdims=True))))
 
 
-@sound("softmax", rank=2, contiguous=True)
-@numba.njit
-def online_softmax(x, out):
-    for row in range(x.shape[0]):
-        top, total = F32(-np.inf), F32(0)
-        for value in x[row]:
-            if value > top:
-                top, total = value, total * np.exp(top - value) + F32(1)
-            elif value != -np.inf:
-                total += np.exp(value - top)
-        for column in range(x.shape[1]):
-            out[row, column] = np.exp(x[row, column] - top) / total
-
-
 @sound("softmax", rank=2)
 def softmax_in_plain_python(x):
     out = np.empty(x.shape, x.dtype)

@@ -1,0 +1,86 @@
+"""Where a bound must be wide for a sound method, and how sharp it stays beside that."""
+
+import numpy as np
+import pytest
+
+from nd4py.runner.testing import assert_computes
+from tests.check.collection.sound_rows import running_mean
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+F32 = np.float32
+
+
+def spikes(length, *places):
+    x = np.zeros(length, F32)
+    x[list(places)] = 120
+    return x
+
+
+@pytest.mark.parametrize("length", [770_000, 2**20 + 1])
+def test_a_running_mean_may_drift_over_zeros(length):
+    x = spikes(length, 0)
+    assert_computes(F32(running_mean(x)), "reduce_mean", x)
+
+
+def test_a_long_mean_may_not_drop_one_of_forty_spikes():
+    x = spikes(2**20, *range(40))
+    with pytest.raises(AssertionError):
+        assert_computes(F32(39 * 120 / x.size), "reduce_mean", x)
+
+
+def test_softmax_may_not_add_a_millionth_to_its_divisor():
+    x = F32([0, -1000])
+    assert_computes(F32([1 + 2**-22, 0]), "softmax", x)
+    with pytest.raises(AssertionError):
+        assert_computes(F32([1, 0]) / F32(1 + 1e-6), "softmax", x)
+
+
+def one_product(op, first, second, got, precision):
+    shape = (1, 1) if op == "matmul" else (1, 1, 1, 1)
+    got, *inputs = (np.full(shape, value, F32) for value in (got, first, second))
+    assert_computes(got, op, *inputs, precision=precision)
+
+
+@pytest.mark.parametrize("op", ["matmul", "conv2d"])
+@pytest.mark.parametrize(
+    ("precision", "first", "second", "got"),
+    [
+        ("tf32", np.inf, 1e-44, np.nan),
+        ("float16", 1e-9, -np.inf, np.nan),
+        ("float16", 1e-9, 100, 0),
+        ("float16", 7e4, 0.5, np.inf),
+        ("float16", 7e4, 0, np.nan),
+        ("bfloat16", 3.4e38, 0.5, np.inf),
+        ("bfloat16", 2.0**-127, 2.0**100, 0),
+        ("bfloat16", 2.0**-64, 2.0**-64, 0),
+    ],
+)
+def test_an_operand_may_leave_the_range_of_a_declared_precision(op, precision, first, second, got):
+    one_product(op, first, second, got, precision)
+    with pytest.raises(AssertionError):
+        one_product(op, first, second, got, None)
+
+
+@pytest.mark.parametrize("op", ["matmul", "conv2d"])
+@pytest.mark.parametrize(("first", "second", "got"), [(np.inf, 1e-30, np.nan), (3, 5, 15.01)])
+def test_a_declared_precision_excuses_no_operand_that_it_holds(op, first, second, got):
+    with pytest.raises(AssertionError):
+        one_product(op, first, second, got, "tf32")
+
+
+def one_query(k, v, got, **args):
+    got, q, k, v = (F32(one).reshape(1, 1, -1, 1) for one in ([got], [1], k, v))
+    assert_computes(got, "attention", q, k, v, **args)
+
+
+@pytest.mark.parametrize("k", [[0] * 3, [-8] + [0] * 4000], ids=["whole", "underflowing"])
+def test_attention_may_normalise_its_weights_and_then_round_them(k):
+    share = np.float16(np.exp(k[0]) / np.exp(k).sum())
+    one_query(k, spikes(len(k), 0), 120 * F32(share), precision="float16")
+
+
+def test_attention_may_renormalise_at_keys_without_weight():
+    k, v = [0] + [-1000] * 1000, np.ones(1001)
+    one_query(k, v, 1 - 1000 * 2.0**-24)
+    with pytest.raises(AssertionError):
+        one_query(k, v, 1 - 2.0**-13)
