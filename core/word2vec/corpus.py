@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from nd4py.core.word2vec.errors import Word2VecError
+from nd4py.core.word2vec.errors import Word2VecError, opened
 
 File: TypeAlias = str | os.PathLike[str]
 Corpus: TypeAlias = File | Iterable[Iterable[str]]
@@ -26,9 +26,13 @@ class Passage(NamedTuple):
 
 def passages(sentences: Iterable[Iterable[str]]) -> Iterator[Passage]:
     passage = Passage([], [])
+    if isinstance(sentences, bytes) or not isinstance(sentences, Iterable):
+        raise Word2VecError(f"the corpus must be a path or lists of words, not {sentences!r:.40}")
     for sentence in sentences:
-        if isinstance(sentence, str | bytes):
-            raise Word2VecError(f"a sentence must be a list of words, not {sentence[:40]!r}")
+        if type(sentence) is not list and (
+            isinstance(sentence, str | bytes) or not isinstance(sentence, Iterable)
+        ):
+            raise Word2VecError(f"a sentence must be a list of words, not {sentence!r:.40}")
         passage.words.extend(sentence)
         passage.ends.append(len(passage.words))
         if max(len(passage.words), len(passage.ends)) >= _PASSAGE_WORDS:
@@ -46,8 +50,6 @@ def blocks(path: File) -> Iterator[bytes]:
             block.decode()
             yield block
             line += block.count(b"\n")
-    except OSError as error:
-        raise Word2VecError(f"{path}: {error.strerror or error}") from None
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start)
         byte = error.object[error.start]
@@ -55,12 +57,12 @@ def blocks(path: File) -> Iterator[bytes]:
 
 
 def _cut_between_words(path: File) -> Iterator[bytes]:
-    with open(path, "rb") as file:
+    with opened(path) as file:
         block = file.read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
         while following := file.read(_BLOCK_BYTES):
             cut = block.rfind(b"\n") + 1 or max(map(block.rfind, SPACES)) + 1
             if not cut:
-                raise Word2VecError(f"{path}: a word is over {len(block)} bytes long")
+                raise Word2VecError(f"a word is over {len(block)} bytes long")
             yield block[:cut]
             block = block[cut:] + following
         yield block

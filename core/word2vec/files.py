@@ -8,14 +8,17 @@ header at all, and words in Base64 or with their spaces spelt out.
 import base64
 import codecs
 import os
+import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from nd4py.core.arrays.types import Array
-from nd4py.core.word2vec.errors import Word2VecError
+from nd4py.core.word2vec.errors import Word2VecError, opened
 
 _BASE64, _SPACE = b"B64:", "_Az92_"
 _LONGEST_LINE = 1 << 24
@@ -23,22 +26,39 @@ _VALUE = np.dtype("<f4")
 
 
 def write(path: Path, words: Sequence[str], vectors: Array, binary: bool) -> None:
-    """An earlier file of that name stays whole until the new one is."""
     decimals = " ".join(["%.9g"] * vectors.shape[1])  # Nine digits restore any float32.
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    if path.suffix in (".gz", ".bz2", ".xz", ".zip"):  # gensim would go by the name, and fail.
+        raise Word2VecError(f"{path}: the file is not compressed, so it needs another name")
     try:
-        with draft.open("wb") as file:
+        with _replacing(path) as file:
             file.write(b"%d %d\n" % vectors.shape)
             for word, row in zip(words, vectors.astype(_VALUE, copy=False), strict=True):
                 values = row.tobytes() if binary else (decimals % tuple(row.tolist())).encode()
                 file.write(b"%b %b\n" % (_spelling(word), values))
-        draft.replace(path)
     except OSError as error:
         raise Word2VecError(f"{path}: {error.strerror or error}") from None
     except UnicodeEncodeError as error:
         raise Word2VecError(f"{path}: the word {error.object!r} has no UTF-8 form") from None
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """An earlier file stays whole until the new one is, and keeps its links and permissions."""
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        with path.open("wb") as file:
+            yield file
+        return
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(f".vectors-{os.urandom(8).hex()}")
+    try:
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, draft)
+            yield file
+        draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _spelling(word: str) -> bytes:
@@ -49,13 +69,8 @@ def _spelling(word: str) -> bytes:
 
 
 def read(path: Path, binary: bool | None) -> tuple[list[str], Array]:
-    try:
-        with path.open("rb") as file:
-            return _read(file, binary)
-    except OSError as error:
-        raise Word2VecError(f"{path}: {error.strerror or error}") from None
-    except Word2VecError as error:
-        raise Word2VecError(f"{path}: {error}") from None
+    with opened(path) as file:
+        return _read(file, binary)
 
 
 def _read(file: BufferedReader, binary: bool | None) -> tuple[list[str], Array]:

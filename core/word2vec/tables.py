@@ -7,6 +7,7 @@ import numpy as np
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.catalog.word2vec.domain import sigmoid_table
+from nd4py.core.word2vec.errors import Word2VecError
 
 __all__ = ["HuffmanTree", "alias_table", "negative_table", "sigmoid_table"]
 
@@ -62,7 +63,10 @@ def _join_lightest(weights: list[int]) -> tuple[Array, Array]:
 
 def negative_table(counts: Sequence[int] | Array, length: int = 100_000) -> Array:
     """word2vec's table of word numbers, in which each fills its share of the slots."""
-    weights = np.asarray(counts) ** _FLATTENING
+    counts = np.asarray(counts)
+    if counts.ndim != 1 or not (counts >= 0).all() or not counts.any():
+        raise Word2VecError("counts must be a list of numbers from 0 up, not all of them 0")
+    weights = counts**_FLATTENING
     slots, words = np.arange(length), np.arange(len(weights))
     past_share = np.searchsorted(slots / length, weights.cumsum() / weights.sum(), side="right")
     # A word's last slot is the first one past its share, and no word is left without a slot.

@@ -1,6 +1,5 @@
 """Trains word vectors on a corpus."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,7 @@ import numpy as np
 
 from nd4py.core.backends.cpu.threads import thread_count
 from nd4py.core.word2vec.corpus import Corpus, require_repeatable
-from nd4py.core.word2vec.errors import Word2VecError
+from nd4py.core.word2vec.errors import Word2VecError, require_least
 from nd4py.core.word2vec.vectors import WordVectors
 from nd4py.core.word2vec.vocabulary import Vocabulary
 
@@ -56,11 +55,17 @@ def train(
     `progress` is called on the caller's thread, and stops the training if it raises.
     """
     threads = thread_count() if threads is None else threads
-    _require_least(Integral, 1, width=width, window=window, epochs=epochs, threads=threads)
-    _require_least(Integral, 0, negative=negative, min_count=min_count, seed=seed)
-    _require_least(Real, 0, sample=sample, alpha=alpha, min_alpha=min_alpha)
+    require_least(Integral, 1, width=width, window=window, epochs=epochs, threads=threads)
+    require_least(Integral, 0, negative=negative, min_count=min_count, seed=seed)
+    require_least(Real, 0, sample=sample, alpha=alpha, min_alpha=min_alpha)
     if model not in ("skipgram", "cbow"):
         raise Word2VecError(f"model must be 'skipgram' or 'cbow', not {model!r}")
+    if hierarchical not in (False, True):
+        raise Word2VecError(f"hierarchical must be True or False, not {hierarchical!r}")
+    if not (progress is None or callable(progress)):
+        raise Word2VecError(f"progress must be a function, not {progress!r:.40}")
+    if not isinstance(vocabulary, Vocabulary | None):
+        raise Word2VecError(f"vocabulary must be a Vocabulary, not {vocabulary!r:.40}")
     if not negative and not hierarchical:
         raise Word2VecError("with negative=0, nothing is trained unless hierarchical=True")
     require_repeatable(corpus)
@@ -82,16 +87,19 @@ def train(
     def jobs() -> Iterator[_Job]:
         done = 0
         for epoch in range(1, epochs + 1):
-            before = done
+            before, knows_any = done, False
             for words, ends in numbered:
+                knows_any = knows_any or bool((words >= 0).any())
                 rates, done = (rate(done), rate(done + len(words))), done + len(words)
                 work = partial(learner.train, words, ends, rates, int(random.integers(2**63)))
                 yield work, partial(report, epoch, done)
             if done == before:
                 raise Word2VecError(f"the corpus is empty when read for epoch {epoch}")
+            if not knows_any:
+                raise Word2VecError("no word of the corpus is in the vocabulary")
 
     def report(epoch: int, words: int) -> None:
-        if progress:
+        if progress is not None:
             progress(Progress(epoch, words, total, rate(words), perf_counter() - started))
 
     _run(jobs(), threads)
@@ -99,13 +107,6 @@ def train(
     if not np.isfinite(vectors).all():
         raise Word2VecError(f"the training diverged: try an alpha under {alpha}")
     return WordVectors(vocabulary.words, vectors)
-
-
-def _require_least(kind: type, least: int, **settings: float) -> None:
-    for name, value in settings.items():
-        if not isinstance(value, kind) or not least <= value < math.inf:
-            noun = "an integer" if kind is Integral else "a number"
-            raise Word2VecError(f"{name} must be {noun} from {least} up, not {value!r}")
 
 
 def _run(jobs: Iterable[_Job], threads: int) -> None:

@@ -1,7 +1,8 @@
 """Trained vectors: look-up, neighbours and files."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from nd4py.core.arrays.types import Array
 from nd4py.core.errors import suggestion
 from nd4py.core.word2vec import files
-from nd4py.core.word2vec.errors import Word2VecError
+from nd4py.core.word2vec.errors import Word2VecError, require_least
 
 
 class WordVectors:
@@ -17,9 +18,15 @@ class WordVectors:
 
     def __init__(self, words: Iterable[str], vectors: Array) -> None:
         self.words, self.vectors = list(words), np.asarray(vectors, np.float32)
-        if self.vectors.ndim != 2 or len(self.vectors) != len(self.words):
+        if (
+            self.vectors.ndim != 2
+            or len(self.vectors) != len(self.words)
+            or not self.vectors.shape[1]
+        ):
             shape = list(self.vectors.shape)
             raise Word2VecError(f"{len(self.words)} words need a row each, not shape {shape}")
+        for word in self.words:
+            _require_word(word)
         # Of a word that a file lists twice, the first vector counts.
         self._rows = {word: row for row, word in reversed(list(enumerate(self.words)))}
 
@@ -38,12 +45,16 @@ class WordVectors:
     def __len__(self) -> int:
         return len(self.words)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.words)
+
     def __contains__(self, word: object) -> bool:
         return word in self._rows
 
     def __getitem__(self, word: str) -> Array:
+        _require_word(word)
         if word not in self._rows:
-            raise KeyError(f"there is no vector for {word!r}{suggestion(str(word), self.words)}")
+            raise KeyError(f"there is no vector for {word!r}{suggestion(word, self.words)}")
         return self.vectors[self._rows[word]]
 
     def __repr__(self) -> str:
@@ -61,8 +72,9 @@ class WordVectors:
         `nearest("king", "woman", minus=["man"])` solves an analogy.
         """
         minus = [minus] if isinstance(minus, str) else list(minus)
-        if not words or count < 0:
-            raise Word2VecError("nearest needs at least one word, and a count from 0 up")
+        require_least(Integral, 0, count=count)
+        if not words:
+            raise Word2VecError("nearest needs at least one word")
         signed = [_unit(self[word]) for word in words] + [-_unit(self[word]) for word in minus]
         lengths = np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
         cosines = self.vectors @ _unit(np.sum(signed, axis=0)) / np.where(lengths, lengths, 1)
@@ -70,6 +82,11 @@ class WordVectors:
         best = np.argsort(-cosines, kind="stable")[: count + len(asked)]
         found = [(self.words[row], float(cosines[row])) for row in best]
         return [pair for pair in found if pair[0] not in asked][:count]
+
+
+def _require_word(word: object) -> None:
+    if not isinstance(word, str):
+        raise Word2VecError(f"a word must be a string, not {word!r:.40}")
 
 
 def _unit(vector: Array) -> Array:

@@ -4,12 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain, repeat
+from numbers import Integral
 
 import numpy as np
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.word2vec.corpus import Corpus, blocks, passages
-from nd4py.core.word2vec.errors import Word2VecError
+from nd4py.core.word2vec.errors import Word2VecError, require_least
 
 
 class Vocabulary:
@@ -19,6 +20,7 @@ class Vocabulary:
     """
 
     def __init__(self, counts: Mapping[str, int], min_count: int = 5) -> None:
+        require_least(Integral, 0, min_count=min_count)
         kept = [word for word, count in counts.items() if count >= max(min_count, 1)]
         if not counts:
             raise Word2VecError("the corpus is empty")
@@ -28,7 +30,7 @@ class Vocabulary:
         for word in kept:
             if not isinstance(word, str):
                 raise Word2VecError(f"a word must be a string, not {word!r}")
-        self.words = sorted(kept, key=lambda word: -counts[word])
+        self.words = sorted(map(str, kept), key=lambda word: -counts[word])
         self.counts: Array = np.array([counts[word] for word in self.words], np.int64)
         self.corpus_words = sum(counts.values())
         """The length of the corpus, rare words included."""
@@ -39,7 +41,13 @@ class Vocabulary:
         if isinstance(corpus, str | os.PathLike):
             spellings = Counter(chain.from_iterable(map(bytes.split, blocks(corpus))))
             return cls({word.decode(): count for word, count in spellings.items()}, min_count)
-        return cls(Counter(chain.from_iterable(words for words, _ in passages(corpus))), min_count)
+        counts: Counter[str] = Counter()
+        for words, _ in passages(corpus):
+            try:
+                counts.update(words)
+            except TypeError as error:
+                raise Word2VecError(f"a word must be a string, not of {error}") from None
+        return cls(counts, min_count)
 
     def __len__(self) -> int:
         return len(self.words)

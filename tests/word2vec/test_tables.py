@@ -5,7 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nd4py.core.word2vec import HuffmanTree, Vocabulary, negative_table, sigmoid_table
+from nd4py.core.word2vec import (
+    HuffmanTree,
+    Vocabulary,
+    Word2VecError,
+    negative_table,
+    sigmoid_table,
+)
 from nd4py.core.word2vec.tables import alias_table
 
 COUNTS = [5, 3, 2, 1, 1]
@@ -71,3 +77,9 @@ def test_the_alias_table_gives_each_word_its_share(counts):
 
 def test_the_sigmoid_table_starts_at_minus_six():
     assert sigmoid_table(4) == pytest.approx([0.00247262, 0.04742587, 0.5, 0.95257413], abs=1e-8)
+
+
+@pytest.mark.parametrize("counts", [[], [0, 0], [1, -1]], ids=str)
+def test_counts_that_give_no_distribution_are_refused(counts):
+    with pytest.raises(Word2VecError, match="counts must be"):
+        negative_table(counts)

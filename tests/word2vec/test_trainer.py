@@ -1,3 +1,4 @@
+import gzip
 import threading
 import tracemalloc
 
@@ -155,8 +156,10 @@ def test_one_long_line_streams_in_whole_words(tmp_path, monkeypatch):
         (b"cut\n\xe6\x97", "line 2: byte 0xe6"),
         (b"x" * 600_000, "a word is over"),
         (None, "No such file"),
+        (gzip.compress(b"a b"), "corpus.txt: the file is compressed with gzip"),
+        ("a b".encode("utf-16"), "the file is in UTF-16"),
     ],
-    ids=["empty", "blank", "rare", "latin-1", "cut", "no spaces", "missing"],
+    ids=["empty", "blank", "rare", "latin-1", "cut", "no spaces", "missing", "gzip", "utf-16"],
 )
 def test_a_bad_file_is_refused(tmp_path, content, message):
     if content is not None:
@@ -172,6 +175,14 @@ def test_a_bad_file_is_refused(tmp_path, content, message):
         ({"corpus": [[1, 2] * 5]}, "a word must be a string"),
         ({"corpus": iter([["a"]])}, "cannot be an iterator"),
         ({"corpus": [], "vocabulary": Vocabulary({"a": 5, "b": 5})}, "empty when read for epoch 1"),
+        ({"corpus": None}, "the corpus must be a path or lists of words, not None"),
+        ({"corpus": [1, 2]}, "a sentence must be a list of words, not 1"),
+        ({"corpus": [[["a"]]]}, "a word must be a string"),
+        ({"vocabulary": ["a"]}, "vocabulary must be a Vocabulary"),
+        ({"vocabulary": Vocabulary({"x": 5, "y": 5})}, "no word of the corpus is in the vocab"),
+        ({"progress": True}, "progress must be a function"),
+        ({"hierarchical": "no"}, "hierarchical must be True or False"),
+        ({"width": True}, "width must be an integer"),
         ({"width": 0}, "width must be an integer from 1 up, not 0"),
         ({"window": 2.5}, "window must be an integer"),
         ({"alpha": float("nan")}, "alpha must be a number"),

@@ -1,3 +1,5 @@
+import gzip
+import os
 import struct
 
 import numpy as np
@@ -84,6 +86,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, binary):
     ("content", "message"),
     [
         (b"2 2\na 1 2\nb 3\n", "line 3 has 1 values, not 2"),
+        (gzip.compress(b"1 1\na 1\n", mtime=0), "compressed with gzip"),
         (b"1 2\na 1 x\n", "line 2: could not convert"),
         (b"1 2\n\xff 1 2\n", "line 2: the word .* is not valid UTF-8"),
         (b"1 2\nB64:? 1 2\n", "not valid Base64"),
@@ -102,6 +105,44 @@ def test_a_failed_save_keeps_the_earlier_file(tmp_path):
         random_vectors(["b", "\ud800"]).save(tmp_path / "v")
     assert WordVectors.load(tmp_path / "v").words == ["a"]
     assert [path.name for path in tmp_path.iterdir()] == ["v"]
+
+
+def test_a_save_keeps_links_and_permissions(tmp_path):
+    real, link = tmp_path / ("v" * 250), tmp_path / "link"
+    real.touch(0o600)
+    link.symlink_to(real)
+    random_vectors(["a"]).save(link)
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
+    assert list(WordVectors.load(real)) == ["a"]
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDWR), "rb", buffering=0) as reader:
+        WordVectors(["a"], [[1]]).save(pipe)
+        assert pipe.is_fifo() and reader.read(99) == b"1 1\na 1\n"
+        with pytest.raises(Word2VecError, match="cannot be a pipe"):
+            WordVectors.load(pipe)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [(".", "Is a directory"), ("file/v", "Not a directory"), ("v.bin.gz", "not compressed")],
+)
+def test_a_name_that_cannot_be_saved_to_is_refused(tmp_path, monkeypatch, name, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(Word2VecError, match=message):
+        random_vectors(["a"]).save(name)
+
+
+def test_what_is_no_word_or_count_is_refused():
+    vectors = random_vectors(["a", "b"])
+    for call in (lambda: vectors.nearest(["a", "b"]), lambda: random_vectors([1])):
+        with pytest.raises(Word2VecError, match="a word must be a string"):
+            call()
+    with pytest.raises(Word2VecError, match="count must be an integer"):
+        vectors.nearest("a", count=2.5)
 
 
 @both_formats
