@@ -1,6 +1,5 @@
 """The disk cache saves time, and can cost nothing but time."""
 
-import os
 import shutil
 
 import pytest
@@ -99,13 +98,35 @@ def test_damaged_entries_are_compiled_again_and_replaced(cache, tmp_path):
         assert run(_SCRIPT, _sources(tmp_path), ND4PY_CACHE_DIR=cache) == f"3.0 3.0 {outcome}"
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
-def test_a_read_only_cache_costs_only_time(cache, tmp_path):
+# Root may write anywhere, until it gives up the capabilities that let it.
+_AS_PLAIN_USER = """
+    import ctypes, os, struct, tempfile
+
+    if os.geteuid() == 0:
+        version_3 = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
+        assert ctypes.CDLL(None).capset(version_3, ctypes.create_string_buffer(24)) == 0
+    try:
+        tempfile.mkstemp(dir=os.path.join(os.environ["ND4PY_CACHE_DIR"], "kernels"))
+    except PermissionError:
+        print("read-only", end=" ")
+"""
+
+
+@pytest.mark.parametrize(("factor", "wanted"), [(2.0, "3.0 3.0 loaded"), (5.0, "6.0 6.0 compiled")])
+def test_a_read_only_cache_costs_only_time(cache, tmp_path, factor, wanted):
     before = _entries(cache)
     before[0].parent.chmod(0o555)
-    printed = run(_SCRIPT, _sources(tmp_path, factor=5.0), ND4PY_CACHE_DIR=cache)
+    printed = run(_AS_PLAIN_USER + _SCRIPT, _sources(tmp_path, factor), ND4PY_CACHE_DIR=cache)
     before[0].parent.chmod(0o755)
-    assert (printed, _entries(cache)) == ("6.0 6.0 compiled", before)
+    assert (printed, _entries(cache)) == (f"read-only {wanted}", before)
+
+
+def test_entries_that_can_be_neither_read_nor_replaced_cost_only_time(cache, tmp_path):
+    for path in _entries(cache):
+        path.unlink()
+        path.mkdir()
+    assert run(_SCRIPT, _sources(tmp_path), ND4PY_CACHE_DIR=cache) == "3.0 3.0 compiled"
+    assert not _entries(cache)
 
 
 def test_a_cache_that_cannot_be_made_costs_only_time(tmp_path):
