@@ -39,11 +39,13 @@ from nd4py.suites.errors import SuiteError
 from nd4py.suites.keys import keys_of
 from nd4py.suites.loading import load_text
 from nd4py.suites.model import Case, Domain
-from nd4py.suites.spec import Margin
+from nd4py.suites.spec import Margin, Tolerance
 
 __all__ = ["KernelFault", "assert_close", "assert_computes", "check_kernel"]
 
 _FUNCTION_KEYS = ("kernel", "reference", "grad")
+# Fewer elements than this are judged in less time than it takes to load the compiler.
+_WORTH_A_KERNEL = 1 << 20
 
 
 class KernelFault(AssertionError):
@@ -116,10 +118,21 @@ def assert_close(got: Any, wanted: Any, *, exact: bool = False, **margin: float)
     ours, theirs = as_numpy(got), as_numpy(wanted)
     with _as_assertion():
         require_shape("the array", ours.shape, theirs.shape)
-        compare("the array", ours, Wanted(theirs, None, _tolerance(ours, theirs, exact, margin)))
+        tolerance = _tolerance(ours, theirs, exact, margin)
+        if not _passes_quickly(ours, theirs, tolerance):
+            compare("the array", ours, Wanted(theirs, None, tolerance))
 
 
-def _tolerance(got: Array, wanted: Array, exact: bool, margin: dict[str, float]) -> Any:
+def _passes_quickly(got: Array, wanted: Array, tolerance: Tolerance) -> bool:
+    if got.size < _WORTH_A_KERNEL or not {got.dtype, wanted.dtype}.issubset(dtypes.FLOATS):
+        return False
+    from nd4py.core.backends.cpu.comparing import is_surely_close  # It needs Numba.
+
+    rule = msgspec.structs.asdict(tolerance) if isinstance(tolerance, Margin) else {}
+    return is_surely_close(got, wanted, **{key: v for key, v in rule.items() if v is not None})
+
+
+def _tolerance(got: Array, wanted: Array, exact: bool, margin: dict[str, float]) -> Tolerance:
     for array in (got, wanted):
         if array.dtype not in dtypes.CODES:
             raise TypeError(f"only real numbers can be compared, not {array.dtype}")

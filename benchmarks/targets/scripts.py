@@ -26,15 +26,14 @@ def word2vec(rows: Sequence[str], wanted: Filter, threads: int, budget: float) -
 
 
 def comparing(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
-    from nd4py.core.backends.cpu.comparing import compare
+    from nd4py.runner.testing import assert_close
 
     got = np.random.default_rng(0).standard_normal(10_000_000, np.float32)
     near = np.nextafter(got, np.float32(0))
     peers = {"assert_allclose": partial(np.testing.assert_allclose, got, near, 1e-6)}
-    for name, rule in (("within 2 ULP", {"ulps": 2}), ("within rtol 1e-6", {"rtol": 1e-6})):
-        if wanted(name):
-            assert not compare(got, near, **rule).wrong and compare(got, -near, **rule).wrong
-            yield race(name, partial(compare, got, near, **rule), peers, threads, budget)
+    for name, rule in (("2 ULP", {"ulps": 2}), ("rtol 1e-6", {"rtol": 1e-6}), ("the default", {})):
+        if wanted(name := f"assert_close within {name}"):
+            yield race(name, partial(assert_close, got, near, **rule), peers, threads, budget)
 
 
 def training(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:

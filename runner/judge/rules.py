@@ -29,11 +29,21 @@ def default_tolerance(dtype: DType, wanted: Array) -> Tolerance:
     """The absolute part shrinks with the values, so that zeros never pass for small ones."""
     if not dtypes.is_float(dtype):
         return "exact"
-    distinct = wanted[tuple(slice(None if stride else 1) for stride in wanted.strides)]
-    sizes = np.abs(np.asarray(distinct, np.float64))
-    largest = float(sizes.max(initial=0, where=np.isfinite(sizes)))
     rtol = _DEFAULT_RTOL[dtype]
-    return Margin(rtol=rtol, atol=rtol / 10 * min(largest or 1.0, 1.0))
+    return Margin(rtol=rtol, atol=rtol / 10 * (_largest_up_to_one(wanted) or 1.0))
+
+
+def _largest_up_to_one(values: Array) -> float:
+    """Of the finite magnitudes. It reads in blocks, and most often only the first."""
+    distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+    flags: Any = "buffered", "external_loop", "zerosize_ok"
+    largest = 0.0
+    for block in np.nditer(distinct, flags, buffersize=1 << 15):
+        sizes = np.abs(np.asarray(block, np.float64))
+        largest = max(largest, float(sizes.max(initial=0, where=np.isfinite(sizes))))
+        if largest >= 1:
+            return 1.0
+    return largest
 
 
 def counts_ulps(tolerance: Tolerance | None) -> bool:
