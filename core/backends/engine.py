@@ -60,6 +60,9 @@ class Engine(Protocol):
     def map(self, function: Scalar, out: Array | Sequence[Array], *operands: Any) -> None:
         """`out = function(*operands)`, broadcast. For several outputs it returns a tuple."""
 
+    def map_pairs(self, function: Scalar, out: Array, x: Array, *operands: Any) -> None:
+        """`map` from each adjacent pair of x's last axis, and the operands, to that of `out`."""
+
     def reduce(
         self,
         fold: Fold,

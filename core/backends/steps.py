@@ -49,6 +49,11 @@ def mapped(engine: Engine, function: Scalar, *operands: Any) -> Array:
     return out
 
 
+def map_strided_pairs(map: Any, function: Scalar, out: Array, x: Array, *operands: Any) -> None:
+    """`map_pairs` by way of a target's `map`."""
+    map(function, (out[..., ::2], out[..., 1::2]), x[..., ::2], x[..., 1::2], *operands)
+
+
 def folded(engine: Engine, fold: folds.Fold, axis: Axes, *operands: Any, **stages: Any) -> Array:
     """A reduction as an intermediate result, keeping the rank. The first operand has full shape."""
     out = scratch(engine, reduced_shape(operands[0].shape, axis), operands[0].dtype)

@@ -42,7 +42,10 @@ def _rope(
     def turn(first: float, second: float, cos: float, sin: float, sign: float) -> Any:
         return first * cos - second * (sign * sin), second * cos + first * (sign * sin)
 
-    engine.map(turn, _pairs(out, interleaved), *_pairs(x, interleaved), cos, sin, sign)
+    if interleaved:
+        engine.map_pairs(turn, out, x, cos, sin, sign)
+    else:
+        engine.map(turn, _pairs(out, False), *_pairs(x, False), cos, sin, sign)
 
 
 def _infer(x: Array, cos: Array, sin: Array, interleaved: bool) -> Like:

@@ -6,6 +6,7 @@ _MODULES = {
     "memory": "empty asarray",
     "copying": "copy",
     "mapping": "map",
+    "pairs": "map_pairs",
     "reducing": "reduce",
     "locating": "arg_reduce",
     "scanning": "scan",

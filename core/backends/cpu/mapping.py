@@ -141,7 +141,7 @@ def apply(
     for row in loop(0, tile.rows):
         targets, sources = ([grid.row(row) for grid in side] for side in (outs, operands))
         fixed = {index: sources[index][0] for index, alike in enumerate(uniform) if alike}
-        for column in _independent_loop(tile.columns, 4 if long else 1):
+        for column in independent_loop(tile.columns, 4 if long else 1):
             values = [fixed[i] if i in fixed else one[column] for i, one in enumerate(sources)]
             for target, result in zip(targets, code(*values), strict=True):
                 target[column] = convert(result, target.dtype)
@@ -153,7 +153,7 @@ class _Distinct(ir.MDValue):
         super().descr(text)
 
 
-def _independent_loop(count: Value, interleave: int) -> Iterator[Value]:
+def independent_loop(count: Value, interleave: int) -> Iterator[Value]:
     """A loop of one block that LLVM may vectorise, even where an output is an operand too."""
     module = builder().module
     for index in loop(0, count):

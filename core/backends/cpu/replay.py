@@ -16,7 +16,7 @@ from nd4py.core.backends.rehearsal import NeedsValues, StandIn
 _PLANNED = {
     "arg_reduce", "convolve", "convolve_input_grad", "convolve_weight_grad", "convolve_winograd",
     "copy", "gather", "gemm", "gemm_bytes",
-    "map", "max_pool_grad", "normalize", "pool", "reduce", "scan",
+    "map", "map_pairs", "max_pool_grad", "normalize", "pool", "reduce", "scan",
     "softmax", "sum_pool_grad",
 }  # fmt: skip
 

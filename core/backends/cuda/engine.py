@@ -15,7 +15,7 @@ from nd4py.core.errors import OpError
 
 _MODULES = {
     "copying": "copy",
-    "mapping": "map",
+    "mapping": "map map_pairs",
     "reducing": "reduce",
     "extremes": "arg_reduce",
     "scanning": "scan",

@@ -1,7 +1,7 @@
 """The map engine."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from nd4py.core.backends.cuda.primitives import device_function, each
 from nd4py.core.backends.cuda.views import memory_order, operand_view, view
 from nd4py.core.backends.engine import Scalar
 from nd4py.core.backends.scalars import is_unsigned, real_dtype, working_type
+from nd4py.core.backends.steps import map_strided_pairs
 
 _PACKS_AT_ONCE = 2
 
@@ -58,6 +59,9 @@ def map(function: Scalar, out: DeviceArray | Sequence[DeviceArray], *operands: A
     arrays = in_packs(into, width), in_packs(sources, width)
     items = items_for(device, given.arrays, width)
     sweep(device, first.size // width, _read_operands, write, arrays, items, work=first.size)
+
+
+map_pairs = partial(map_strided_pairs, map)
 
 
 @device_function
