@@ -105,7 +105,7 @@ def _shortcut(given: Sequence[Array], out: Array | None, bind: Binder) -> Shortc
                 may_overlap = array is out or array.base is not None or out.base is not None
                 if may_overlap and dispatch.is_in_the_way(call, array, out):
                     return None
-        launch((*given, out))
+        launch(given + (out,))  # noqa: RUF005  (unpacking is slower)
         return out
 
     return making_several if call.several else making_one  # type: ignore[return-value]

@@ -1,31 +1,36 @@
 """A program made ready for arrays of one set of layouts, so that a call costs next to nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from operator import itemgetter
+from dataclasses import dataclass, replace
 from typing import Any
 
-from nd4py.core.arrays.dtypes import INT64, UINT8
+import numpy as np
+
+from nd4py.core.arrays.dtypes import FLOAT64, INT64
 from nd4py.core.arrays.types import Array
-from nd4py.core.backends.cpu import threads
+from nd4py.core.backends.cpu import simd, threads
+from nd4py.core.backends.cpu.objects import ARRAY_DATA, TUPLE_ITEMS
+from nd4py.core.backends.cpu.simd import Pointer, Value
 from nd4py.core.backends.cpu.simd.programs import program, table, workspace
 from nd4py.core.backends.cpu.tiling.plans import recorded_runs
 
-_UNSHIFTED = table([0] * 16)
+_CONSTANT = -1
 
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """The kernel takes a call's operands, the constants, a workspace and a range of the items."""
+    """The kernel takes a call's operands, the tables, a workspace and a range of the items."""
 
     kernel: Callable[[Any], None]
-    constants: tuple[Any, ...]
+    sources: Array
+    """For each operand and table: its position in the call's tuple and a shift in bytes, or
+    `_CONSTANT` and its value."""
+    tables: list[Array]
+    """Held, as `sources` has only their addresses."""
     workspace_bytes: int
     items: int
     nanoseconds: float
     """A guess at all the work on one core."""
-    shifts: Array = field(default_factory=lambda: _UNSHIFTED)
-    """The bytes from the start of each array of a call to where the kernel starts in it."""
 
     @classmethod
     def of(
@@ -38,42 +43,50 @@ class Launch:
         nanoseconds: float,
         **settings: Any,
     ) -> "Launch":
-        """`kinds` are those of a call's operands, and `scratch` is a count and a dtype."""
+        """`kinds` are a call's dtypes, then `float` for each number. `scratch`: count and dtype."""
         tables = [one if hasattr(one, "dtype") else table(one) for one in tables]
         count, dtype = scratch
-        own = *kinds, *(one.dtype for one in tables), dtype, int, int
-        arrays = sum(not isinstance(kind, type) for kind in kinds)
-        kernel = program(_shifted, INT64, *own, body=generate, arrays=arrays, **settings)
-        return cls(kernel, tuple(tables), count * dtype.itemsize, items, nanoseconds)
+        sources = [(position, 0) for position in range(len(kinds))]
+        sources += [(_CONSTANT, one.ctypes.data) for one in tables]
+        kinds = *kinds, *(one.dtype for one in tables)
+        kernel = program(_fetch, INT64, int, dtype, int, int, body=generate, of=kinds, **settings)
+        return cls(kernel, table(sources), tables, count * dtype.itemsize, items, nanoseconds)
 
     def run(self, *arrays: Array, numbers: tuple[float, ...] = ()) -> None:
         if (runs := recorded_runs()) is not None:
-            runs.append((replace(self, constants=numbers + self.constants), arrays))
+            fixed = [(_CONSTANT, np.float64(number).view(INT64)) for number in numbers]
+            runs.append((self._with_sources(len(arrays), fixed), arrays))
         else:
-            threads.split(self.run_part, self.items, self.nanoseconds, arrays + numbers)
-
-    def run_part(self, operands: tuple[Any, ...], first: int, last: int) -> None:
-        scratch = workspace(self.workspace_bytes)
-        self.kernel((self.shifts, *operands, *self.constants, scratch, first, last))
+            self._run_on((*arrays, *map(float, numbers)))
 
     def replayer(self, places: Sequence[tuple[int, int]]) -> Callable[[Any], None]:
         """As for a `Plan`."""
-        positions, shifts = zip(*places, strict=True)
-        pick, moved = itemgetter(*positions), replace(self, shifts=table(shifts))
+        moved = self._with_sources(0, places)
         if self.nanoseconds >= 2 * threads.SHARE_NANOSECONDS:
-            return lambda arrays: moved.run(*pick(arrays))
-        kernel, constants, size, items = (
-            self.kernel,
-            self.constants,
-            self.workspace_bytes,
-            self.items,
-        )
-        head = (moved.shifts,)
-        return lambda arrays: kernel(head + pick(arrays) + constants + (workspace(size), 0, items))
+            return moved._run_on
+        kernel, size, items = self.kernel, self.workspace_bytes, self.items
+        return lambda arrays: kernel((moved.sources, id(arrays), workspace(size), 0, items))
+
+    def _with_sources(self, first: int, sources: Sequence[tuple[int, Any]]) -> "Launch":
+        changed = self.sources.copy()
+        for row, source in enumerate(sources, first):
+            changed[row] = source
+        return replace(self, sources=changed)
+
+    def _run_on(self, operands: tuple[Any, ...]) -> None:
+        threads.split(self._run_part, self.items, self.nanoseconds, operands)
+
+    def _run_part(self, operands: tuple[Any, ...], first: int, last: int) -> None:
+        self.kernel((self.sources, id(operands), workspace(self.workspace_bytes), first, last))
 
 
-def _shifted(shifts: Any, *operands: Any, body: Any, arrays: int, **settings: Any) -> None:
-    moved = [
-        (one.view(UINT8) + shifts[n]).view(one.dtype) for n, one in enumerate(operands[:arrays])
-    ]
-    body(*moved, *operands[arrays:], **settings)
+def _fetch(sources: Pointer, call: Value, *rest: Any, body: Any, of: Any, **settings: Any) -> None:
+    """A float object holds its value where an array object holds its address."""
+    operands = []
+    for row, kind in enumerate(of):
+        position, word = sources[2 * row], simd.Variable(sources[2 * row + 1])
+        with simd.when(position != _CONSTANT):
+            operand = Pointer.to(call + TUPLE_ITEMS, INT64)[position]
+            word.value += Pointer.to(operand + ARRAY_DATA, INT64)[0]
+        operands.append(word.value.view(FLOAT64) if kind is float else Pointer.to(word.value, kind))
+    body(*operands, *rest, **settings)

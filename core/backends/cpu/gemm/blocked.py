@@ -69,8 +69,8 @@ def blocking(
         most_depth = room // width // 2
     most_depth = _even_share(depth, most_depth, 8)
     room = max(room // max(most_depth, 16) // width, 1) * width
-    ahead = most_depth * b.row_step * is_streamed
     is_large = batch * rows * (columns + depth) * size > BLOCK_BYTES and columns >= width
+    ahead = most_depth * b.row_step if is_streamed else b.batch_step * (batch > 1 and is_large)
     return Blocking(
         most_depth, _even_share(columns, room, width), packs_a, packs_b, is_large, ahead
     )

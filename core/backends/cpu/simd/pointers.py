@@ -27,6 +27,11 @@ class Pointer:
     shape: tuple[Any, ...] = ()
     strides: tuple[Any, ...] = ()
 
+    @classmethod
+    def to(cls, address: Value, dtype: DType) -> Pointer:
+        """From an address that is held as an integer."""
+        return cls(builder().inttoptr(address.ir, ir.IntType(8).as_pointer()), dtype)
+
     @property
     def working(self) -> DType:
         """The dtype that loads give."""
