@@ -116,11 +116,6 @@ def indices_from_floats(name: str) -> Callable[[dict[str, Any]], None]:
 
 
 def whole_array_axis(named: dict[str, Any]) -> None:
-    """An `adapt` for reductions: no axis, or ND4J's largest one, means the whole array.
-
-    So does a gradient of one element, whatever the axes.
-    """
+    """An `adapt` for reductions: no axis, or ND4J's largest one, means the whole array."""
     if named.get("axis") in ((), WHOLE_ARRAY, (WHOLE_ARRAY,)):
-        named["axis"] = None
-    if "grad" in named and named["grad"].size == 1:
         named["axis"] = None

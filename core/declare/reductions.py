@@ -1,6 +1,7 @@
 """Declares a reduction: the arguments, shape rule and ND4J front that all of them share."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -9,7 +10,7 @@ from nd4py.core.arrays.types import Array, Axes, DType
 from nd4py.core.backends.engine import Engine
 from nd4py.core.declare.args import Arg, AxisSet, Flag
 from nd4py.core.declare.domain import over_axes
-from nd4py.core.declare.gradients import backward
+from nd4py.core.declare.gradients import backward, backward_fields
 from nd4py.core.declare.positional import Positional, whole_array_axis
 from nd4py.core.declare.record import FLOAT, Input, Like, Op
 from nd4py.core.declare.registry import declare
@@ -39,6 +40,18 @@ def reducing_front(*flags: str, inputs: str = "x", **fields: Any) -> Positional:
         adapt=whole_array_axis,
         **fields,
     )
+
+
+def gradient_front(forward: Op) -> Positional:
+    """To ND4J a gradient of one element means the whole array, whatever the axes."""
+    front = backward_fields(forward)["nd4j"]
+
+    def adapt(named: dict[str, Any]) -> None:
+        front.adapt(named)
+        if named["grad"].size == 1:
+            named["axis"] = None
+
+    return replace(front, adapt=adapt)
 
 
 def reduction(
@@ -87,7 +100,12 @@ def reduction(
         **(defaults | fields),
     )
     if gradient:
-        backward(forward, *map(_with_grad_kept, gradient), unspecified=forward.unspecified)
+        backward(
+            forward,
+            *map(_with_grad_kept, gradient),
+            nd4j=gradient_front(forward),
+            unspecified=forward.unspecified,
+        )
     return forward
 
 

@@ -26,7 +26,7 @@ from nd4py.core.declare import (
 )
 from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.gradients import backward
-from nd4py.core.declare.reductions import reducing_front
+from nd4py.core.declare.reductions import gradient_front, reducing_front
 from nd4py.core.errors import require
 
 
@@ -240,7 +240,7 @@ DOT = declare(
     domain=lambda pick: over_axes(pick) * 2,
     flops=lambda x, y, **args: 2 * x.size,
 )
-backward(DOT, reduce_dot_bp, _dot_bp)
+backward(DOT, reduce_dot_bp, _dot_bp, nd4j=gradient_front(DOT))
 
 
 def _infer_cross(a: Array, b: Array) -> Like:
