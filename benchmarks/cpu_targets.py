@@ -18,7 +18,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -28,10 +28,11 @@ from unittest.mock import patch
 import click
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from support import bench
-from targets import table
+from targets import one_thread, table
 from targets.records import Figure, Row
-from targets.rows import MESSAGE_OF, ROWS
+from targets.rows import MESSAGE_OF, ROWS, Cases
 
 from nd4py.core import ops
 from nd4py.runner.environment import describe_environment
@@ -46,17 +47,33 @@ def matches(pattern: str, name: str) -> bool:
 def through_bench(
     row: Row, wanted: Callable[[str], bool], threads: int, budget: float, peers: tuple[str, ...]
 ) -> list[Figure]:
+    cases = {name: case for name, case in (row.cases or {}).items() if wanted(name)}
+    peers = peers or row.peers
+    if threads == 1:
+        return timed(cases, threads, budget, peers)
+    figures = {}
+    for op in dict.fromkeys(case["op"] for case in cases.values()):
+        own = {name: case for name, case in cases.items() if case["op"] == op}
+        for figure in timed(own, threads, budget, [alone := f"{one_thread.__file__}:{op}"]):
+            figures[figure.case] = replace(figure, gain=figure.ratios.get(alone), peers={})
+    if row.is_compute_bound:  # There a gain is asked for only where the peers have it.
+        short = {name: cases[name] for name, one in figures.items() if (one.gain or 0) < table.GAIN}
+        for figure in timed(short, threads, budget, peers):
+            figures[figure.case].peers = figure.peers
+    return list(figures.values())
+
+
+def timed(named: Cases, threads: int, budget: float, peers: Sequence[str]) -> list[Figure]:
+    if not named:
+        return []
     with tempfile.TemporaryDirectory() as folder:
         cases = [
             {"name": name, **case, "inputs": [as_input(each, folder) for each in case["inputs"]]}
-            for name, case in (row.cases or {}).items()
-            if wanted(name)
+            for name, case in named.items()
         ]
-        if not cases:
-            return []
         suite = Path(folder, "targets.json")
         suite.write_text(json.dumps({"cases": cases}))
-        versus = [word for peer in peers or row.peers for word in ("--vs", peer)]
+        versus = [word for peer in peers for word in ("--vs", peer)]
         report = bench(suite, *versus, "--threads", threads, "--budget", budget)
     return [as_figure(result, threads) for result in report.cases]
 

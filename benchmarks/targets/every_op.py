@@ -1,7 +1,7 @@
 """Every op that has a kernel, on about a million elements, beside NumPy.
 
 The inputs come from the op's own domain. NumPy's side is the peer's recipe where there is one, and
-otherwise the op's plain NumPy reference, run in float32. Results are not compared here: the
+otherwise the op's plain NumPy reference, run in float32, with views copied. Results are not compared here: the
 `conformance` suite does that.
 """
 
@@ -85,7 +85,11 @@ def _measure(op: Op, threads: int, budget: float) -> Figure:
         each for entry in call.inputs for each in (entry if isinstance(entry, list) else [entry])
     ]
     ours = partial(getattr(ops, op.name), *given, **call.args)
-    theirs = {"reference in float32": partial(op.reference, *call.inputs, **call.args)}
+    theirs = {
+        "reference in float32": _with_own_results(
+            partial(op.reference, *call.inputs, **call.args), given
+        )
+    }
     with suppress(Unsupported):
         theirs = {"numpy": peer.prepare(call, None)} if peer.has(op) else theirs
     if op.mutates:  # both sides then pay for the same copy
@@ -94,6 +98,20 @@ def _measure(op: Op, threads: int, budget: float) -> Figure:
     figure = race(name, ours, theirs, threads, budget)
     figure.remark = " ".join("x".join(map(str, array.shape)) or "1" for array in call.arrays)
     return figure
+
+
+def _with_own_results(compute: Callable[[], Any], inputs: list[Any]) -> Callable[[], Any]:
+    """Our results are never views, so NumPy's are copied where they are."""
+
+    def listed() -> list[Any]:
+        return list(made) if isinstance(made := compute(), list | tuple) else [made]
+
+    results = list(map(np.asarray, listed()))
+    is_view = [
+        0 in one.strides or any(np.may_share_memory(one, other) for other in inputs + results[:n])
+        for n, one in enumerate(results)
+    ]
+    return lambda: [np.array(x) if view else x for x, view in zip(listed(), is_view, strict=True)]
 
 
 def _restored(pairs: list[tuple[Any, Any]], call: Callable[[], Any]) -> Callable[[], Any]:

@@ -8,6 +8,7 @@ import msgspec
 
 from nd4py.runner.bench import rounds, statistics
 from nd4py.runner.bench.clock import HostClock, Thunk, collector_paused
+from targets.one_thread import on_one_thread
 
 PEERS = ("numpy", "torch", "onnxruntime")
 
@@ -20,6 +21,8 @@ class Figure(msgspec.Struct, kw_only=True):
     """Each peer's seconds."""
     ratios: dict[str, float] = {}
     """Each peer's time over ours, from paired rounds."""
+    gain: float | None = None
+    """Our own time on one thread over this one, from paired rounds."""
     share: float | None = None
     """Of the roofline."""
     remark: str = ""
@@ -48,13 +51,21 @@ class Row:
 
 def race(case: str, ours: Thunk, peers: dict[str, Thunk], threads: int, budget: float) -> Figure:
     """Interleaved rounds as in `nd4py bench`. The caller compares the results."""
-    samplers = {name: _sampler(call) for name, call in {"ours": ours, **peers}.items()}
+    alone = {"alone": on_one_thread(ours)} if threads > 1 else {}
+    samplers = {name: _sampler(call) for name, call in {"ours": ours, **alone, **peers}.items()}
     with collector_paused():
         samples = rounds.interleave(samplers, rounds.Rule(budget), seed=0)
     medians = {name: statistics.median_interval(each).value for name, each in samples.items()}
-    ratios = {name: statistics.paired_ratio(samples[name], samples["ours"]).value for name in peers}
+    ratios = {
+        name: statistics.paired_ratio(samples[name], samples["ours"]).value for name in samples
+    }
     return Figure(
-        case=case, threads=threads, seconds=medians.pop("ours"), peers=medians, ratios=ratios
+        case=case,
+        threads=threads,
+        seconds=medians["ours"],
+        peers={name: medians[name] for name in peers},
+        ratios={name: ratios[name] for name in peers},
+        gain=ratios.get("alone"),
     )
 
 

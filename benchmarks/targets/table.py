@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from nd4py.reports.bench.figures import number, seconds
 from targets.records import Figure, Row
 
-_GAIN = 1.7
+GAIN = 1.7
 """What a second thread must bring a compute-bound row, where it brings the peer as much."""
 _NOISE = 0.95
+_NEVER_SPLIT = 50e-6
+"""A call this brief runs the same code whatever the threads, so a gain would be the harness's."""
 _LONG_ROW, _LISTED = 40, 5
 
 
@@ -33,7 +35,7 @@ def details(row: Row, figures: Sequence[Figure]) -> Iterator[str]:
             _times(one.ratios[peer]),
             _times(one.ratios["numpy"]) if "numpy" in one.ratios else "",
             "" if one.share is None else f"{one.share:.0%}",
-            f"{_times(_gain(one, two))} (peer {_times(_peer_gain(one, two))})" if two else "",
+            _gains(one, two) if two else "",
             notes,
         )
     yield ""
@@ -70,8 +72,8 @@ def _misses(row: Row, one: Figure, two: Figure | None) -> str:
     if row.floor_against_numpy and "numpy" in one.ratios:
         found["miss against NumPy"] = one.ratios["numpy"] < row.floor_against_numpy
     if two:
-        should_gain = row.is_compute_bound and _peer_gain(one, two) >= _GAIN
-        found["miss on 2 threads"] = _gain(one, two) < (_GAIN if should_gain else _NOISE)
+        should_gain = row.is_compute_bound and _peer_gain(one, two) >= GAIN
+        found["miss on 2 threads"] = _gain(one, two) < (GAIN if should_gain else _NOISE)
     return ", ".join(f"**{text}**" for text, is_so in found.items() if is_so)
 
 
@@ -82,15 +84,20 @@ def _firsts(figures: Sequence[Figure]) -> list[Figure]:
 
 def _second(one: Figure, figures: Sequence[Figure]) -> Figure | None:
     alike = (two for two in figures if two.case == one.case and two.threads > one.threads)
-    return next((two for two in alike if two.ratios and one.ratios), None)
+    return next((two for two in alike if two.ratios and one.seconds > _NEVER_SPLIT), None)
 
 
 def _gain(one: Figure, two: Figure) -> float:
-    return one.seconds / two.seconds
+    return two.gain or one.seconds / two.seconds
 
 
 def _peer_gain(one: Figure, two: Figure) -> float:
-    return min(one.peers.values()) / min(two.peers.values())
+    """0 where the peers were not timed on two threads."""
+    return min(one.peers.values()) / min(two.peers.values(), default=float("inf"))
+
+
+def _gains(one: Figure, two: Figure) -> str:
+    return _times(_gain(one, two)) + f" (peer {_times(_peer_gain(one, two))})" * bool(two.peers)
 
 
 def _times(ratio: float) -> str:
