@@ -84,7 +84,9 @@ def _reverse_sequence(
     out, x = (np.moveaxis(one, (batch_axis, axis), (-2, -1)) for one in (out, x))
     signed = engine.empty((len(lengths), 1), dtypes.INT64)
     engine.copy(signed, lengths[:, None])
-    sources = engine.empty(x.shape[-2:], dtypes.INT32 if x.shape[-1] < 2**31 else dtypes.INT64)
+    order = "F" if abs(out.strides[-2]) < abs(out.strides[-1]) else "C"
+    dtype = dtypes.INT32 if x.shape[-1] < 2**31 else dtypes.INT64
+    sources = engine.empty(x.shape[-2:], dtype, order)
     engine.map(source, sources, counting(engine, x.shape[-1]), signed)
     engine.gather(out, x, np.broadcast_to(sources, x.shape))
 

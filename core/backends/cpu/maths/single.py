@@ -49,12 +49,10 @@ def cos(x: Value) -> Value:
 
 def tan(x: Value) -> Value:
     quarter_turns, r = _reduce_angle(x, 4)
-    # Lambert's continued fraction, cut where it is good for an eighth of a turn.
-    sine = r * horner(r * r, [10395.0, -1260.0, 21.0])
-    cosine = horner(r * r, [10395.0, -4725.0, 210.0, -1.0])
-    sine, cosine = sine.astype(FLOAT32), cosine.astype(FLOAT32)
-    odd = quarter_turns & 1 != 0
-    return (x == 0.0).pick(x, odd.pick(-cosine, sine) / odd.pick(sine, cosine))
+    r = r.astype(FLOAT32)
+    tail = fitted(lambda z: (math.tan(z**0.5) / z**0.5 - 1) / z, 0, 0.64, 6)
+    tangent = fma(r * r * r, horner(r * r, tail), r)
+    return (x == 0.0).pick(x, (quarter_turns & 1 != 0).pick(-1.0 / tangent, tangent))
 
 
 def _angle(rise: Value, run: Value) -> Value:
