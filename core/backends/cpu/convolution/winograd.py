@@ -27,17 +27,6 @@ from nd4py.core.backends.winograd import TRANSFORMS, Coefficients
 _TILES_TOGETHER = 24
 
 
-class _Grid(NamedTuple):
-    """A square of vectors in memory."""
-
-    origin: Pointer
-    down: Any
-    across: Any
-
-    def at(self, row: int, column: int) -> Pointer:
-        return self.origin + (row * self.down + column * self.across)
-
-
 class _Plan(NamedTuple):
     """The first three are the sizes of the matrices that each cell of a tile has."""
 
@@ -105,7 +94,7 @@ def _convolve(
     is_first = simd.Variable(True)
     for piece in frames.each_piece(framed, staged, x, *pieces):
         for n in simd.loop(0, piece.windows):
-            source = _Grid(staged + framed.sources[n], framed.taps[side], pitch)
+            source = Matrix(staged + framed.sources[n], framed.taps[side], pitch)
             _transform(transforms.data, _by_cell(data + n * pitch, plan.data, side), source, depth)
         for left in simd.loop(low, high, width):
             weights, columns = (
@@ -113,7 +102,9 @@ def _convolve(
                 simd.minimum(width, high - left),
             )
             for channel in simd.loop(0, is_first.value.pick(depth, 0)):
-                source = _Grid(w + (channel * plan.channel_step + left), plan.w_down, plan.w_across)
+                source = Matrix(
+                    w + (channel * plan.channel_step + left), plan.w_down, plan.w_across
+                )
                 target = _by_cell(weights + channel * width, plan.weights, side)
                 _transform(transforms.weights, target, source, columns)
             for cell in simd.loop(0, side**2):
@@ -125,20 +116,26 @@ def _convolve(
                     block, Matrix(data + cell * plan.data, pitch, 1), piece.windows
                 )
             for n in simd.loop(0, piece.windows):
-                target = _Grid(results + (framed.targets[n] + left), plan.out_row, framed.out.pitch)
+                target = Matrix(
+                    results + (framed.targets[n] + left), plan.out_row, framed.out.pitch
+                )
                 source = _by_cell(products + n * width, plan.products, side)
                 _transform(transforms.result, target, source, columns, bias + left)
         is_first.value = False
         frames.write_piece(framed, piece, out, results, low, high)
 
 
-def _by_cell(origin: Pointer, size: Value, side: int) -> _Grid:
-    return _Grid(origin, side * size, size)
+def _by_cell(origin: Pointer, size: Value, side: int) -> Matrix:
+    return Matrix(origin, side * size, size)
 
 
 @simd.outlined
 def _transform(
-    matrix: Coefficients, target: _Grid, source: _Grid, channels: Value, bias: Pointer | None = None
+    matrix: Coefficients,
+    target: Matrix,
+    source: Matrix,
+    channels: Value,
+    bias: Pointer | None = None,
 ) -> None:
     """`target = matrix @ source @ matrix.T + bias` for each channel, in whole vectors."""
     lanes, side = simd.lanes(target.origin), range(len(matrix[0]))
