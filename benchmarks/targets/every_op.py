@@ -1,8 +1,8 @@
 """Every op that has a kernel, on about a million elements, beside NumPy.
 
 The inputs come from the op's own domain. NumPy's side is the peer's recipe where there is one, and
-otherwise the op's plain NumPy reference, run in float32, with views copied. Results are not compared here: the
-`conformance` suite does that.
+otherwise the op's plain NumPy reference, run in float32, with views copied. Results are not
+compared here: the `conformance` suite does that.
 """
 
 from collections.abc import Callable, Iterator, Sequence
