@@ -22,6 +22,8 @@ serve(*{args!r})"""
 # Its input closes when the parent ends, however that happens. It then ends the process group.
 _KEEPER = ["/bin/sh", "-c", "read _; kill -9 0"]
 _MOST_PRINTED_BYTES = 1 << 20
+# A crash orphans what has left the process group. Such processes still have this variable.
+_MARK = "ND4PY_WORKER"
 
 
 class Process:
@@ -36,7 +38,8 @@ class Process:
         self.channel, self.slate = Channel(ours), Slate(slate)
         self.slate.show(0, 0.0, 0, True, False)  # starting up is not counted
         self._earlier_printed = ""
-        self._descendants: list[Any] = []
+        self._descendants: list[Any] | None = None
+        self._mark = os.urandom(8).hex()
         self._keeper = subprocess.Popen(
             _KEEPER,
             stdin=subprocess.PIPE,
@@ -56,7 +59,7 @@ class Process:
             pass_fds=descriptors,
             process_group=self._keeper.pid,
             cwd=folder,
-            env={**os.environ, **environment},
+            env={**os.environ, **environment, _MARK: self._mark},
         )
         self.pid = self._child.pid
         theirs.close()
@@ -95,7 +98,7 @@ class Process:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._keeper.pid, signal.SIGKILL)
         self._child.kill()
-        for descendant in self._descendants:
+        for descendant in self._descendants or ():
             with suppress(psutil.Error):
                 descendant.kill()
 
@@ -107,9 +110,19 @@ class Process:
         os.close(self._printed)
 
     def _note_descendants(self) -> None:
-        """Once the worker has ended, they can no longer be traced to it."""
+        """Once the worker has ended, only a search of all processes finds them."""
         import psutil
 
         if self._child.poll() is None:
             with suppress(psutil.Error):
                 self._descendants = psutil.Process(self.pid).children(recursive=True)
+        elif self._descendants is None:
+            self._descendants = list(filter(self._has_mark, psutil.process_iter()))
+
+    def _has_mark(self, process: Any) -> bool:
+        import psutil
+
+        try:
+            return process.environ().get(_MARK) == self._mark
+        except (psutil.Error, OSError):
+            return False

@@ -30,6 +30,10 @@ KERNELS = """
         _start_child(start_new_session=True)
         return relu(x)
 
+    def crashes_beside_a_daemon(x):
+        _start_child(start_new_session=True)
+        os.abort()
+
     def hoards(x):
         hoard = [np.ones(1 << 21) for _ in range(32)]
         time.sleep(600)
@@ -77,9 +81,12 @@ def test_workers_end_with_a_parent_that_is_killed(tmp_path):
     wait_until(lambda: all(map(has_ended, pids)))
 
 
-def test_a_process_that_left_its_session_is_ended_too(tmp_path):
-    project(tmp_path, "leaves_a_daemon")
-    assert run(tmp_path, "s.json").code == 0
+@pytest.mark.parametrize(
+    ("kernel", "code"), [("leaves_a_daemon", 0), ("crashes_beside_a_daemon", 1)]
+)
+def test_a_process_that_left_its_session_is_ended_too(tmp_path, kernel, code):
+    project(tmp_path, kernel)
+    assert run(tmp_path, "s.json").code == code
     pids = pids_in(tmp_path)
     wait_until(lambda: all(map(has_ended, pids)))
 
