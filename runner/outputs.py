@@ -14,6 +14,7 @@ from nd4py.runner.contender import Contender
 from nd4py.runner.errors import CaseError
 from nd4py.runner.oracle import Oracle
 from nd4py.runner.scene import OUTPUT, Scene
+from nd4py.suites.array_rules import value_problems
 from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.model import Invocation
 
@@ -110,6 +111,8 @@ def _new_output(
     if spec.sources or spec.patch or adds_on:
         if not spec.given("file", "copy", "initial"):
             spec = replace(spec, shape=shape, dtype=dtype.name)
+            for key, problem in value_problems(spec, dtype.name):
+                raise CaseError(f"output {index}: {key}: {problem}")
         if like is not None and like.order == "F" and not spec.given("order", "layout", "strides"):
             spec = replace(spec, order="f")
         return scene.filled(spec, (OUTPUT, scene.step, index))

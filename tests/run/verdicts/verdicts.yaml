@@ -118,6 +118,7 @@ cases:
   - {tags: [error], name: a buffer of another shape, kernel: sound.py:relu_into, outputs: [{shape: [5, 3]}]}
   - {tags: [error], name: a buffer of another kind, kernel: sound.py:relu_into, outputs: [{dtype: int32}]}
   - {tags: [error], name: a wider integer buffer, kernel: sound.py:relu_into, dtype: int8, outputs: [{dtype: int32}]}
+  - {tags: [error], name: a fill that the buffer cannot hold, kernel: sound.py:relu_into, outputs: [{fill: 1e39}]}
   - {tags: [error], name: xfail excuses no error, kernel: sound.py:rellu, xfail: known}
 
   - {tags: [skipped], name: unsupported, kernel: sound.py:unsupported}
