@@ -4,7 +4,9 @@ Fresh pages from the system cost more than most kernels that fill them. So the m
 array is kept when its last view dies, and serves the next array of about that size.
 """
 
+import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
@@ -19,6 +21,8 @@ from nd4py.core.arrays.types import Array, DType, Shape
 CACHE_LINE = 64
 _RECYCLED_FROM = 128 << 10
 _MOST_KEPT_BYTES, _MOST_BLOCKS = 128 << 20, 48
+# A larger block is kept only until none has been asked for in this long.
+_HUGE_SECONDS = 1.0
 # A store delays later loads from the same place in another page. With the output at the start of a
 # page, the inputs that NumPy allocates are just ahead of it and never just behind.
 _PAGE = 4096
@@ -41,23 +45,60 @@ class _Block:
 
 _UNUSED = _Block(0).claim()[1]
 _blocks: list[_Block] = []
+_huge_blocks: list[_Block] = []
+"""Those that are too large to keep for good."""
+_expiries: list[threading.Timer] = []
+
+if hasattr(os, "register_at_fork"):
+    for _timed in (_huge_blocks, _expiries):  # A child has no timer running.
+        os.register_at_fork(after_in_child=_timed.clear)
 
 
 def empty(shape: Shape, dtype: DType, order: Any = "C") -> Array:
     size = prod(shape) * dtype.itemsize
-    if not _RECYCLED_FROM <= size <= _MOST_KEPT_BYTES:
+    if size < _RECYCLED_FROM:
         return np.empty(shape, dtype, order)
-    for block in _blocks:
+    memory, start = _kept_memory(size) if size <= _MOST_KEPT_BYTES else _huge_memory(size)
+    return np.ndarray(shape, dtype, memory, start, None, order)
+
+
+def _unused(blocks: list[_Block], size: int) -> tuple[Array, int] | None:
+    for block in blocks:
         if size <= block.size <= size + size // 4:
             memory, references = block.claim()
             if references == _UNUSED:
-                return np.ndarray(shape, dtype, memory, block.start, None, order)
+                return memory, block.start
+    return None
+
+
+def _kept_memory(size: int) -> tuple[Array, int]:
+    if found := _unused(_blocks, size):
+        return found
     block = _Block(size)
-    array = np.ndarray(shape, dtype, block.bytes, block.start, None, order)
+    found = block.bytes, block.start
     newest = [block, *_blocks[: _MOST_BLOCKS - 1]]
     totals = accumulate(one.size for one in newest)
     _blocks[:] = newest[: sum(total <= _MOST_KEPT_BYTES for total in totals)]
-    return array
+    return found
+
+
+def _huge_memory(size: int) -> tuple[Array, int]:
+    """A loop needs two blocks, as its last result lives until the next is made."""
+    if not (found := _unused(_huge_blocks, size)):
+        _huge_blocks[:] = [block for block in _huge_blocks if block.claim()[1] != _UNUSED][-1:]
+        block = _Block(size)
+        found = block.bytes, block.start
+        _huge_blocks.append(block)
+    expiry = threading.Timer(_HUGE_SECONDS, _huge_blocks.clear)
+    earlier, _expiries[:] = _expiries[:], [expiry]
+    for timer in earlier:
+        timer.cancel()
+    expiry.daemon = True
+    try:
+        expiry.start()
+    except RuntimeError:  # No more threads are to be had.
+        _huge_blocks.clear()
+    return found
 
 
 def maker(shape: Shape, dtype: DType, order: Any = "C") -> Callable[[], Array]:
