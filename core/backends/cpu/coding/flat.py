@@ -9,7 +9,7 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.copying import copy
 
-PREFETCH_BYTES = 16384
+PREFETCH_BYTES = 2048
 """How far ahead to ask for memory. The hardware's prefetcher stops at the edge of each page."""
 
 
@@ -40,4 +40,4 @@ def prefetch_ahead(array: simd.Pointer, start: simd.Value, count: int) -> None:
     """Asks for the cache lines that lie `PREFETCH_BYTES` beyond these `count` elements."""
     size = array.dtype.itemsize
     for offset in range(PREFETCH_BYTES, PREFETCH_BYTES + count * size, 64):
-        simd.prefetch(array, start + offset // size, 2)
+        simd.prefetch(array, start + offset // size)

@@ -18,7 +18,7 @@ _GROUP = 16  # Elements that are passed over together if none is a hit.
 _BLOCK = 4096
 _MANY_HITS = 16  # In one block. From here on, a branch on each group is too often mispredicted.
 _FIRST_ROOM = 1 << 14
-_ENTRIES_AHEAD = 128
+_ENTRIES_AHEAD = 384
 
 # For each mask of 8 lanes, the lanes that it holds. Only AVX-512 can pack them together itself.
 _LANES_IN = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
@@ -74,7 +74,6 @@ def _encode(message: Array, count: int, x: Array, position: int, step: float) ->
 def _next_hit(x: Array, position: int, step: float) -> int:
     """The first hit from `position` on. Without one, a position past the end."""
     while position + _GROUP <= x.size and not _has_hit(x, position, step):
-        prefetch_ahead(x, position, _GROUP)
         position += _GROUP
     while position < x.size and not abs(simd.get(x, position)) >= step:
         position += 1
@@ -102,7 +101,8 @@ def _send_block(
     hits, lanes = simd.Variable(0), 16 if "avx512f" in simd.FEATURES else 8
     for is_dense in simd.either(last_hits >= _MANY_HITS):
         for group in simd.loop(start, start + length, _GROUP):
-            prefetch_ahead(x, group, _GROUP)
+            if is_dense:  # A loop that only reads is faster unaided.
+                prefetch_ahead(x, group, _GROUP)
             with nullcontext() if is_dense else simd.when(_has_hit(x, group, step)):
                 for first in (group + offset for offset in range(0, _GROUP, lanes)):
                     values = simd.load(x, first, lanes)
