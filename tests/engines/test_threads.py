@@ -1,7 +1,10 @@
 """Kernels share work between threads, and can be called from threads and forked children."""
 
+import ctypes
 import os
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,6 +24,42 @@ def test_ranges_cover_the_work_on_several_threads():
 
     with threads.using_threads(2):
         assert threads.split(part, 101, 1e9, grain=8) == [(0, 48), (48, 101)]
+
+
+def _as_task(function):
+    task = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(function)
+    return task, ctypes.cast(task, ctypes.c_void_p).value
+
+
+@pytest.mark.parametrize("failing", [None, 0, 999])
+def test_a_posted_task_is_covered_once_by_at_most_its_threads(failing):
+    covered, workers = [], set()
+
+    def part(one, two, start, stop):
+        workers.add(threading.get_ident())
+        covered.extend(range(one + start, one + stop))
+        time.sleep(0.001)
+        return failing not in range(start, stop)
+
+    _task, address = _as_task(part)
+    for helpers in (3, 1, 1, 2):
+        covered.clear(), workers.clear()
+        assert threads.post(address, 7, 0, 1000, 1e6, helpers) == (failing is None)
+        assert sorted(covered) == list(range(7, 1007)) and len(workers) <= 1 + helpers
+
+
+def test_a_sleeping_thread_is_woken_for_a_long_posting():
+    workers, both = set(), threading.Event()
+
+    def part(*_):
+        workers.add(threading.get_ident())
+        if len(workers) == 2:
+            both.set()
+        return both.wait(120)
+
+    _task, address = _as_task(part)
+    time.sleep(0.05)
+    assert threads.post(address, 0, 0, 100, 1e9, 1)
 
 
 def test_an_error_on_any_thread_reaches_the_caller():
@@ -79,3 +118,20 @@ def test_memory_is_reused_only_when_no_view_is_left():
     assert not np.may_share_memory(second := memory.empty(*form), exported)
     del exported
     assert memory.empty(*form).ctypes.data == address != second.ctypes.data
+
+
+def test_huge_memory_is_reused_and_soon_given_back(monkeypatch):
+    form = (200 << 20,), np.dtype(np.uint8)
+    monkeypatch.setattr(memory, "_HUGE_SECONDS", 600)
+    first = memory.empty(*form)
+    owner = weakref.ref(first.base)
+    assert memory.empty(*form).base is not owner()
+    del first
+    monkeypatch.setattr(memory, "_HUGE_SECONDS", 0.01)
+    again = memory.empty(*form)
+    assert again.base is owner()
+    del again
+    deadline = time.monotonic() + 120
+    while owner() is not None:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

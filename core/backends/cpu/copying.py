@@ -45,20 +45,13 @@ def _plan(out: Layout, source: Layout) -> Plan:
     return program.plan()
 
 
-def elementwise_program(
-    axes: Sequence[Axis], operands: int, tile: int, stored: int | None = None
-) -> Program:
-    """Tiles of about `tile` elements, in which each operand is read along its own lines.
-
-    Only the first `stored` operands have memory, if that is given.
-    """
+def elementwise_program(axes: Sequence[Axis], operands: int, tile: int) -> Program:
+    """Tiles of about `tile` elements, in which each operand is read along its own lines."""
     *others, column = axes or [unit_axis(operands)]
     crossing = [
         axis
         for axis in others
-        if any(
-            a == 1 and abs(b) > 1 for a, b in zip(axis.steps[:stored], column.steps, strict=False)
-        )
+        if any(a == 1 and abs(b) > 1 for a, b in zip(axis.steps, column.steps, strict=True))
     ]
     row = (crossing or others or [unit_axis(operands)])[-1]
     if row.size * column.size < SHORT * 4 and others:

@@ -11,16 +11,17 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.memory import CACHE_LINE
 from nd4py.core.backends.cpu.tiling import shuffling
 from nd4py.core.backends.cpu.tiling.axes import SHORT, Axis, unit_axis
-from nd4py.core.backends.cpu.tiling.plans import Plan, Program, View
+from nd4py.core.backends.cpu.tiling.plans import STREAMED_FROM, Plan, Program, View
+from nd4py.core.backends.cpu.tiling.shuffling import Traffic
 
 _TARGET, _SOURCE = 0, 1
 _TILE = 8192
-# The columns of a transposed tile. Each is a stream through the source.
+# The columns of a transposed tile. Each is a stream through the source. Short ones come twice over.
 _COLUMNS = 32
-# A target of this many bytes leaves the caches anyway, so its lines are not read before the write.
-_STREAMED_FROM = 12 << 20
 # A group up to this size takes few shuffles. One that is up to 4 times as large beats small blocks.
 _SMALL_GROUP = 8
+# Runs are read in this many streams, or in as many as make this much of the target adjacent.
+_STREAMS, _ADJACENT_BYTES = 8, 512
 _LONG_RUN_BYTES = 16384
 
 
@@ -90,11 +91,13 @@ def _views(program: Program, dtype: DType) -> tuple[View, View]:
     return program.operand(_TARGET, dtype), program.operand(_SOURCE, dtype)
 
 
-def _streams(axes: Sequence[Axis], adjacent: Sequence[Axis], dtype: DType) -> bool:
-    """Whether to write past the caches. The `adjacent` axes must make up whole lines."""
+def _traffic(axes: Sequence[Axis], adjacent: Sequence[Axis], dtype: DType, whole: bool) -> Traffic:
+    """To be streamed, stores must be `whole` cache lines, and the `adjacent` axes made of those."""
+    if _size(axes) * dtype.itemsize < STREAMED_FROM:
+        return Traffic()
     lengths = [_size(adjacent), *(axis.steps[_TARGET] for axis in _without(axes, adjacent))]
-    in_lines = all(length * dtype.itemsize % CACHE_LINE == 0 for length in lengths)
-    return in_lines and _size(axes) * dtype.itemsize >= _STREAMED_FROM
+    streams = whole and all(length * dtype.itemsize % CACHE_LINE == 0 for length in lengths)
+    return Traffic(streams, fetches_target=not streams, fetches_source=True)
 
 
 def _regrouping(axes: Sequence[Axis], group: list[Axis], along: Axis, dtype: DType) -> Plan:
@@ -111,23 +114,26 @@ def _in_runs(axes: Sequence[Axis], run: Axis, dtype: DType) -> Plan | None:
     *others, column = others
     row = min(others, key=lambda axis: abs(axis.steps[_SOURCE]), default=unit_axis(2))
     area = 2 * _TILE // run.size
-    columns = min(column.size, max(area // row.size, int(area**0.5), 1))
-    program = Program([*others, column], row, column, area // columns, columns, run.size)
-    shuffling.add_runs(program, *_views(program, dtype), run.size, _streams(axes, [run], dtype))
+    columns = min(column.size, max(_STREAMS, _ADJACENT_BYTES // (run.size * dtype.itemsize)))
+    as_read = sorted([*others, column], key=lambda axis: -abs(axis.steps[_SOURCE]))
+    program = Program(as_read, row, column, area // columns, columns, run.size)
+    shuffling.add_runs(
+        program, *_views(program, dtype), run.size, _traffic(axes, [run], dtype, True)
+    )
     return program.plan()
 
 
 def _transposing(axes: Sequence[Axis], rows: list[Axis], columns: list[Axis], dtype: DType) -> Plan:
     fills_lines = shuffling.block_side(_size(rows), dtype) * dtype.itemsize == CACHE_LINE
-    streams = fills_lines and _streams(axes, columns, dtype)
-    width = _tile_length(columns, _COLUMNS)
-    height = _tile_length(rows, _TILE * (4 if streams else 1) // (width * _size(columns[1:])))
+    traffic = _traffic(axes, columns, dtype, fills_lines)
+    width = _tile_length(columns, _COLUMNS * (2 if _size(rows) * _COLUMNS < _TILE else 1))
+    height = _tile_length(rows, _TILE // (width * _size(columns[1:])))
     inner = rows[1:] + columns[1:]
     as_read = sorted(_without(axes, inner), key=lambda axis: -abs(axis.steps[_SOURCE]))
     program = Program(as_read, rows[0], columns[0], height, width, _size(inner))
     rows = [rows[0]._replace(size=height), *rows[1:]]
     columns = [columns[0]._replace(size=width), *columns[1:]]
-    shuffling.add_transpose(program, *_views(program, dtype), rows, columns, streams)
+    shuffling.add_transpose(program, *_views(program, dtype), rows, columns, traffic)
     return program.plan(0.1)
 
 

@@ -1,7 +1,8 @@
 """Spreads a kernel over a range on a pool of threads. Importing it imports no Numba.
 
 Kernels are serial and release the GIL, so there is no threading layer to break after a fork and
-nothing to compile twice.
+nothing to compile twice. `split` hands Python calls to the pool. `post` hands it machine code,
+which is far quicker while its threads are awake.
 """
 
 import os
@@ -10,13 +11,39 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 from queue import SimpleQueue
+from time import perf_counter_ns
 from typing import Any
 
 from nd4py.core.errors import OpError
 
 # Waking a thread takes about 50 µs, so a smaller share than this gains nothing.
 SHARE_NANOSECONDS = 100_000
+# The same for machine code that is posted to a thread which is still awake.
+POSTED_NANOSECONDS = 15_000
+LINGER_NANOSECONDS = 200_000
+"""How long a thread that has nothing to do stays awake."""
+_LEAST_CLAIM_NANOSECONDS = 3_000
+_CAN_LINGER = hasattr(os, "sched_yield")
+
+
+class Word(IntEnum):
+    """The words of a board, which `lingering.py` reads. Those from `TASK` on are a posting."""
+
+    SIGNALS = 0  # Only a hint, so that a lost update does no harm.
+    WATCHERS = 1
+    IS_TAKEN = 2
+    VISITORS = 3
+    TASK = 4
+    ONE = 5
+    TWO = 6
+    COUNT = 7
+    LEAST = 8
+    THREADS = 9
+    NEXT = 10
+    FAILURES = 11
+    SEATS = 12
 
 
 class _Signals:
@@ -24,17 +51,22 @@ class _Signals:
 
     def __init__(self) -> None:
         self._entries: SimpleQueue[Any] = SimpleQueue()
-        self._count = array("q", [0])  # Only a hint, so that a lost update does no harm.
+        self._board = array("q", bytes(8 * len(Word)))
+        self.address = self._board.buffer_info()[0]
 
     def put(self, entry: Any) -> None:
         self._entries.put(entry)
-        self._count[0] += 1
+        self._board[Word.SIGNALS] += 1
 
     def get(self) -> Any:
-        wanted = self._count[0] + 1
+        wanted = self._board[Word.SIGNALS] + 1
         if self._entries.empty() and _pool.linger:
-            _pool.linger(self._count.buffer_info()[0], wanted)
+            _pool.linger(self.address, wanted)
         return self._entries.get()
+
+    def awake(self) -> int:
+        """The readers that are polling, or have been woken."""
+        return self._board[Word.WATCHERS] + self._entries.qsize()
 
 
 class _Job:
@@ -69,6 +101,8 @@ class _Pool:
     def __init__(self) -> None:
         self.limit: int | None = None
         self.linger: Callable[[int, int], None] | None = None
+        self._post: Callable[..., int] | None = None
+        self._last_posting = 0
         self.forget_threads()
 
     def forget_threads(self) -> None:
@@ -77,7 +111,7 @@ class _Pool:
         self._growing = threading.Lock()
 
     def offer(self, job: _Job, helpers: int) -> None:
-        if self.linger is None and hasattr(os, "sched_yield"):
+        if self.linger is None and _CAN_LINGER:
             from nd4py.core.backends.cpu.lingering import lingerer  # It needs Numba.
 
             self.linger = lingerer()
@@ -90,6 +124,20 @@ class _Pool:
                 self._size += 1
         for _ in range(min(helpers, self._size)):
             self._jobs.put(job)
+
+    def post(self, helpers: int, is_long: bool, *posting: int) -> bool:
+        """Whether the task succeeded. It takes the helpers that are awake, and may wake more."""
+        # Short calls repay the waking only if they come one after another.
+        is_due = is_long or perf_counter_ns() < self._last_posting + LINGER_NANOSECONDS
+        if is_due and self._jobs.awake() < helpers:
+            self.offer(_Job(lambda: None, []), helpers)  # It only wakes them.
+        if self._post is None:
+            from nd4py.core.backends.cpu.lingering import poster  # It needs Numba.
+
+            self._post = poster()
+        succeeded = self._post(self._jobs.address, helpers, *posting)
+        self._last_posting = perf_counter_ns()
+        return bool(succeeded)
 
     def _serve(self) -> None:
         while True:
@@ -117,7 +165,7 @@ def thread_count() -> int:
         return core_count()
     if not setting.isdecimal() or int(setting) < 1:
         raise OpError(f"ND4PY_THREADS must be a whole number from 1 up, not {setting!r}")
-    return min(int(setting), core_count())
+    return 1 if setting == "1" else min(int(setting), core_count())
 
 
 def set_thread_count(count: int | None) -> None:
@@ -168,3 +216,21 @@ def split(
         return [kernel(*arguments, 0, count)]
     edges = [min(count, grains * share // shares * grain) for share in range(shares + 1)]
     return run_each(kernel, [(*arguments, *edges[share : share + 2]) for share in range(shares)])
+
+
+def post(task: int, one: int, two: int, count: int, nanoseconds: float, helpers: int) -> bool:
+    """Like `split` for the address of a C function, `task(one, two, start, stop)`, on int64s.
+
+    Threads claim small ranges as they go, so one that is late or slow holds nobody up. False if
+    the function gave 0 for any range.
+    """
+    least = int(count * _LEAST_CLAIM_NANOSECONDS / nanoseconds) or 1
+    is_long = nanoseconds >= 2 * SHARE_NANOSECONDS
+    return _pool.post(helpers, is_long, task, one, two, count, least)
+
+
+def helper_count(count: int, nanoseconds: float) -> int:
+    """How many further threads `post` can use on `count` parts that take this long in all."""
+    if not _CAN_LINGER or (allowed := thread_count()) == 1:
+        return 0
+    return max(min(allowed, count, int(nanoseconds // POSTED_NANOSECONDS)) - 1, 0)

@@ -27,6 +27,9 @@ LARGE = 1 << 15
 BUFFERED_TILE = 1024
 # Elements in a tile that does not. It only sets how finely threads can share the work.
 DIRECT_TILE = 16384
+# A result of this many bytes and its source crowd each other out of the caches anyway. So it is
+# written past them, which saves reading its lines first.
+STREAMED_FROM = 6 << 20
 # Nanoseconds for one byte in the outer caches, for guessing whether threads are worth waking.
 _READING, _WRITING = 0.01, 0.03
 
@@ -48,6 +51,10 @@ class View(NamedTuple):
     def transposed(self) -> "View":
         return View(self.slot, self.dtype, self.column_step, self.row_step)
 
+    def upcoming(self) -> "View":
+        """The same on the next tile, for prefetching. After the last tile it is out of bounds."""
+        return self._replace(slot=~self.slot)
+
 
 @dataclass(slots=True)
 class Plan:
@@ -59,16 +66,23 @@ class Plan:
     @property
     def is_brief(self) -> bool:
         """Whether it ends before a second thread could help."""
-        return self.nanoseconds < 2 * threads.SHARE_NANOSECONDS
+        return self.nanoseconds < 2 * threads.POSTED_NANOSECONDS
 
     def run(self, *arrays: Any) -> None:
         """Runs on arrays that have the layouts for which it was made."""
         if (runs := recorded_runs()) is not None:
             runs.append((self, arrays))
-        elif self.is_brief:
-            self.run_part(arrays, 0, self.folds)
         else:
-            threads.split(self.run_part, self.folds, self.nanoseconds, arrays)
+            self._share(arrays)
+
+    def _share(self, arrays: tuple[Any, ...]) -> None:
+        table, folds, time = self.table.buffer_info()[0], self.folds, self.nanoseconds
+        if self.is_brief or not (helpers := threads.helper_count(folds, time)):
+            succeeded = walk.entry_point()(table, id(arrays), 0, folds)
+        else:
+            succeeded = threads.post(walk.c_address(), table, id(arrays), folds, time, helpers)
+        if not succeeded:
+            raise MemoryError(NO_ROOM)
 
     def run_part(self, arrays: tuple[Any, ...], start: int, stop: int) -> None:
         if not walk.entry_point()(self.table.buffer_info()[0], id(arrays), start, stop):
@@ -76,7 +90,7 @@ class Plan:
 
     def replayer(self, places: Sequence[tuple[int, int]]) -> Callable[[Any], None]:
         """Runs it on another tuple: array `i` starts `places[i]` = (position, bytes) into that."""
-        if not self.is_brief and self.folds < threads.core_count():
+        if self.nanoseconds >= 2 * threads.SHARE_NANOSECONDS and self.folds < threads.core_count():
             raise NeedsValues  # Its engine may find another way to share the work.
         table = array("q", self.table)
         rank, slot_count = table[0], table[1]
@@ -92,7 +106,7 @@ class Plan:
             if not run(address, id(arrays), 0, plan.folds):
                 raise MemoryError(NO_ROOM)
 
-        return replay if self.is_brief else lambda arrays: plan.run(*arrays)
+        return replay if self.is_brief else plan._share
 
 
 def temporary(shape: Shape, dtype: DType) -> Array:

@@ -1,6 +1,7 @@
 """Steps that rearrange a tile in registers. They move bits, and convert nothing."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,36 +42,70 @@ def block_side(size: int, dtype: DType) -> int:
     return min(1 << size.bit_length() - 1, simd.VECTOR_BYTES // dtype.itemsize, _MOST_LANES)
 
 
+class Traffic(NamedTuple):
+    """What to do about memory that is not in the caches."""
+
+    streams: bool = False
+    """Whether whole cache lines are written past the caches."""
+    fetches_target: bool = False
+    fetches_source: bool = False
+    """Whether to ask for the next tile's part, in the order of memory, during this one."""
+
+
 def add_transpose(
     program: Program,
     target: View,
     source: View,
     rows: Sequence[Axis],
     columns: Sequence[Axis],
-    streams: bool = False,
+    traffic: Traffic = Traffic(),  # noqa: B008
     **timing: Any,
 ) -> None:
-    """`rows` are adjacent in the source and `columns` in the target. The first of each is tiled.
+    """`rows` are adjacent in the source and `columns` in the target. The first of each is tiled."""
+    dtype, tables = target.dtype, (offsets_of(rows, 0), offsets_of(columns, 1))
+    height, width = map(len, tables)
+    side = block_side(min(height, width), dtype)
+    if any(offset * dtype.itemsize % CACHE_LINE for offset in tables[0]):
+        side = min(side, CACHE_LINE // 2 // dtype.itemsize)  # Fewer stores span two lines.
+    wanted = (
+        _cache_lines(tables[0], width, dtype) if traffic.fetches_target else [],
+        _cache_lines(tables[1], height, dtype) if traffic.fetches_source else [],
+    )
+    shares, fetches = _dealt(wanted, -(-height // side) * -(-width // side))
+    factors = height // rows[0].size, width // columns[0].size
+    numbers = [*factors, height, width, *tables[0], *tables[1], *fetches]
+    code = _transpose(bits_of(dtype), side, traffic.streams, shares)
+    program.add(
+        code, target, source, target.upcoming(), source.upcoming(), numbers=numbers, **timing
+    )
 
-    With `streams`, whole cache lines are written past the caches.
-    """
-    tables = offsets_of(rows, 0), offsets_of(columns, 1)
-    factors = [
-        len(table) // axes[0].size for table, axes in zip(tables, (rows, columns), strict=True)
+
+def _cache_lines(starts: Sequence[int], length: int, dtype: DType) -> list[int]:
+    """An element in each cache line of these runs, in the order of memory."""
+    step = CACHE_LINE // dtype.itemsize
+    within = (*range(0, length, step), length - 1)
+    return sorted({(start + at) // step * step for start in starts for at in within})
+
+
+def _dealt(lists: Sequence[list[int]], hands: int) -> tuple[tuple[int, ...], list[int]]:
+    """How many of each list a hand gets, and the hands end to end. Last entries may repeat."""
+    shares = tuple(-(-len(entries) // hands) for entries in lists)
+    return shares, [
+        entries[min(hand * share + index, len(entries) - 1)]
+        for hand in range(hands)
+        for entries, share in zip(lists, shares, strict=True)
+        for index in range(share)
     ]
-    side = block_side(min(map(len, tables)), target.dtype)
-    if any(offset * target.dtype.itemsize % CACHE_LINE for offset in tables[0]):
-        side = min(side, CACHE_LINE // 2 // target.dtype.itemsize)  # Fewer stores span two lines.
-    numbers = [*factors, len(tables[0]), *tables[0], *tables[1]]
-    code = _transpose(bits_of(target.dtype), side, streams)
-    program.add(code, target, source, numbers=numbers, **timing)
 
 
 @routine
-def _transpose(tile: Tile, bits: DType, side: int, streams: bool) -> None:
-    target, source = (grid.start for grid in tile.grids(bits, bits))
+def _transpose(tile: Tile, bits: DType, side: int, streams: bool, shares: tuple[int, int]) -> None:
+    """Each block asks for its `shares` of the cache lines of the next target and source."""
+    target, source, *upcoming = (grid.start for grid in tile.grids(*[bits] * 4))
     rows, columns = tile.rows * tile.numbers[0], tile.columns * tile.numbers[1]
-    row_offsets, column_offsets = tile.numbers + 3, tile.numbers + 3 + tile.numbers[2]
+    row_offsets = tile.numbers + 4
+    column_offsets = row_offsets + tile.numbers[2]
+    fetches, fetched = column_offsets + tile.numbers[3], simd.Variable(0)
     fits = (rows >= side) & (columns >= side)
     for in_blocks in simd.either(fits):
         if not in_blocks:
@@ -78,10 +113,13 @@ def _transpose(tile: Tile, bits: DType, side: int, streams: bool) -> None:
                 for column in loop(0, columns):
                     target[row_offsets[row] + column] = source[column_offsets[column] + row]
             continue
-        for row, column in _corners(rows, columns, side, downward=streams):
+        for row, column in _corners(rows, columns, side, downward=streams and not shares[1]):
             lines = [source + column_offsets[column + line] + row for line in range(side)]
             block = simd.transpose([line.load(side) for line in lines])
-            for line in lines:  # They are too many for the hardware to follow.
+            for index, start in enumerate(upcoming[:1] * shares[0] + upcoming[1:] * shares[1]):
+                (start + fetches[fetched.value + index]).prefetch(2)
+            fetched.value += sum(shares)
+            for line in () if shares[1] else lines:  # They are too many for the hardware to follow.
                 (line + 2 * CACHE_LINE // bits.itemsize).prefetch()
             places = [target + row_offsets[row + line] + column for line in range(side)]
             _write(places, block, streams)
@@ -159,20 +197,21 @@ def _joined(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-def add_runs(program: Program, target: View, source: View, run: int, streams: bool) -> None:
+def add_runs(program: Program, target: View, source: View, run: int, traffic: Traffic) -> None:
     """Moves `run` adjacent elements for each place in the tile."""
     size = run * target.dtype.itemsize
     width = min(1 << size.bit_length() - 1, simd.VECTOR_BYTES)
-    code = _move_runs(bits_of(target.dtype), width, size <= 2 * width, streams)
-    program.add(code, target, source, numbers=[size])
+    code = _move_runs(bits_of(target.dtype), width, size <= 2 * width, traffic)
+    program.add(code, target, source, target.upcoming(), source.upcoming(), numbers=[size])
 
 
 @routine
-def _move_runs(tile: Tile, bits: DType, width: int, short: bool, streams: bool) -> None:
-    target, source = tile.grids(bits, bits)
-    size = tile.numbers[0]
+def _move_runs(tile: Tile, bits: DType, width: int, short: bool, traffic: Traffic) -> None:
+    grids, size, streams = tile.grids(*[bits] * 4), tile.numbers[0], traffic.streams
     for row in loop(0, tile.rows):
         for column in loop(0, tile.columns):
-            into, read = (grid.at(row, column).view(UINT8) for grid in (target, source))
+            into, read, *upcoming = (grid.at(row, column).view(UINT8) for grid in grids)
             for start in (0, size - width) if short and not streams else block_starts(size, width):
+                for later in compress(upcoming, (traffic.fetches_target, traffic.fetches_source)):
+                    (later + start).prefetch(2)
                 _write([into + start], [(read + start).load(width)], streams)

@@ -5,6 +5,7 @@ A plan reaches it as a table of words: a header, the tile count of each axis, th
 - A slot is a place in memory that moves with the tile: origin, offset, and a stride for each axis.
 - A step is a routine, when it is due, its two extents, how many views and numbers it has, then the
   slot of each view, two steps for each view, and the numbers.
+  A view whose slot is `~slot` lies where that slot will be on the next tile.
 """
 
 from collections.abc import Callable
@@ -73,14 +74,22 @@ def _release(context: Any, address: Any) -> Any:
 
 
 @cache
-def entry_point() -> Callable[[int, int, int, int], bool]:
+def entry_point() -> Callable[[int, int, int, int], int]:
     """`_walk`, without the cost of Numba's dispatch on types."""
     return _walk.compile((types.int64,) * 4)
 
 
-@kernel(_nrt=False)
-def _walk(table: int, arrays: int, start: int, stop: int) -> bool:
-    """Runs folds `start` to `stop`, on the tuple whose `id` is `arrays`. False: out of memory."""
+@cache
+def c_address() -> int:
+    """`_walk` as a C function."""
+    entry_point()
+    compiled = _walk.overloads[(types.int64,) * 4]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
+
+
+@kernel(_nrt=False, no_cfunc_wrapper=False)
+def _walk(table: int, arrays: int, start: int, stop: int) -> int:
+    """Runs folds `start` to `stop`, on the tuple whose `id` is `arrays`. 0: out of memory."""
     header = words(table)
     rank, slot_count, step_count = header[0], header[1], header[2]
     tiles_per_fold, scratch_size = header[3], header[4]
@@ -90,15 +99,15 @@ def _walk(table: int, arrays: int, start: int, stop: int) -> bool:
     slots = table + 8 * (HEADER_SIZE + rank)
     slot_bytes = 8 * (SLOT_SIZE + rank)
 
-    memory = _allocate(scratch_size + CACHE_LINE + 8 * (4 + rank + 3 * slot_count))
+    memory = _allocate(scratch_size + CACHE_LINE + 8 * (4 + rank + 5 * slot_count))
     if memory == 0:
-        return False
+        return 0
     scratch = (memory + CACHE_LINE - 1) & -CACHE_LINE
     extents = words(scratch + scratch_size)
     position = words(scratch + scratch_size + 32)
     origins = words(scratch + scratch_size + 32 + 8 * rank)
-    current = words(scratch + scratch_size + 32 + 8 * (rank + slot_count))
-    chosen = scratch + scratch_size + 32 + 8 * (rank + 2 * slot_count)
+    current = words(scratch + scratch_size + 32 + 8 * (rank + 2 * slot_count))
+    chosen = scratch + scratch_size + 32 + 8 * (rank + 3 * slot_count)
 
     for slot in range(slot_count):
         origin, offset = words(slots + slot * slot_bytes)[0], words(slots + slot * slot_bytes)[1]
@@ -110,15 +119,24 @@ def _walk(table: int, arrays: int, start: int, stop: int) -> bool:
         position[axis] = rest % counts[axis]
         rest //= counts[axis]
 
-    within, once = 0, ONCE
-    for _ in range((stop - start) * tiles_per_fold):
+    within, once, rows_left, columns_left = 0, ONCE, 0, 0
+    # The position runs one tile ahead of the work.
+    for tile in range(-1, (stop - start) * tiles_per_fold):
+        if tile >= 0:
+            rows_left = all_rows - position[row_axis] * tile_rows
+            columns_left = all_columns - position[column_axis] * tile_columns
+            axis = rank - 1
+            while axis > 0 and position[axis] == counts[axis] - 1:
+                position[axis] = 0
+                axis -= 1
+            position[axis] += 1
         for slot in range(slot_count):
             strides, address = words(slots + slot * slot_bytes + 8 * SLOT_SIZE), origins[slot]
             for axis in range(rank):
                 address += position[axis] * strides[axis]
-            current[slot] = address
-        rows_left = all_rows - position[row_axis] * tile_rows
-        columns_left = all_columns - position[column_axis] * tile_columns
+            current[slot], current[~slot] = current[~slot], address
+        if tile < 0:
+            continue
         due = ALWAYS | once | FIRST * (within == 0) | LAST * (within == tiles_per_fold - 1)
 
         at = slots + slot_count * slot_bytes
@@ -138,10 +156,5 @@ def _walk(table: int, arrays: int, start: int, stop: int) -> bool:
                 _call(step[0], extents[step[2]], extents[step[3]], first, chosen, steps, numbers)
 
         within, once = (0 if due & LAST else within + 1), 0
-        axis = rank - 1
-        while axis > 0 and position[axis] == counts[axis] - 1:
-            position[axis] = 0
-            axis -= 1
-        position[axis] += 1
     _release(memory)
-    return True
+    return 1
