@@ -22,7 +22,7 @@ class Word2VecError(ValueError):
     """A corpus, a setting or a vector file that cannot be used. The message says why and where."""
 
 
-def require_least(kind: type, least: int, **settings: Any) -> None:
+def require_least(kind: Any, least: int, **settings: Any) -> None:
     for name, value in settings.items():
         if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < math.inf:
             noun = "an integer" if kind is Integral else "a number"

@@ -79,6 +79,11 @@ def test_a_reorder_that_writes_past_the_caches(axes, shift):
     assert np.array_equal(out, x)
 
 
+@pytest.mark.parametrize("shape", [(13, 29, 61, 71), (16, 32, 56, 56)], ids=str)
+def test_reorders_that_fetch_the_next_tile(shape):
+    test_reorders_between_the_layouts(shape)
+
+
 def test_map(trials):
     for rng, shape in trials:
         dtype = _pick(rng, [*_USUAL, dtypes.INT16])
@@ -149,6 +154,28 @@ def test_arg_reduce(trials, fold, oracle):
         _assert_exact(got, wanted)
 
 
+@pytest.mark.parametrize(
+    "shape", [(2100, 17), (531, 64), (141, 250), (17, 4097), (2, 70_001)], ids=str
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_extremes_of_rows_with_ties_infinities_and_nans(shape, dtype):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-40, 1, shape).astype(dtype)
+    if x.dtype.kind == "f":
+        x[:, ::2] *= np.where(x[:, ::2], 1, -1)  # Zeros of both signs are equal.
+        x[1::7], x[2::7], x[3::7, -1] = -np.inf, np.inf, np.nan
+        x[::5, rng.integers(shape[1], size=3)] = np.nan, -np.nan, np.inf
+    values, positions = np.empty((len(x), 1), dtype), np.empty((len(x), 1), np.int64)
+    for fold, extreme, where in (
+        (folds.MAXIMUM, x.max, x.argmax),
+        (folds.MINIMUM, x.min, x.argmin),
+    ):
+        engine.reduce(fold, values, x)
+        engine.arg_reduce(fold, positions, x)
+        _assert_exact(values, extreme(1, keepdims=True))
+        _assert_exact(positions, where(1, keepdims=True))
+
+
 def test_scan(trials):
     for rng, shape in trials:
         x = _stored(rng, random_values(rng, shape, _pick(rng, [*_USUAL, dtypes.INT32]))).array
@@ -189,6 +216,17 @@ def test_normalize(trials):
             engine.normalize(out, *operands)
 
         _assert_close(_run(rng, wanted, dtype, launch), wanted, floor=8)
+
+
+@pytest.mark.parametrize("width", [1024, 1001])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_normalization_that_writes_past_the_caches(width, dtype):
+    rng = np.random.default_rng(0)
+    x, gain = rng.normal(size=(1600, width)).astype(dtype), rng.normal(size=width).astype(dtype)
+    padded = np.full((1600, width + 3), 7, dtype)
+    engine.normalize(padded[:, 1:-2], x, gain, None, 0.5, False)
+    _assert_close(padded[:, 1:-2], x / np.sqrt((x * x).mean(1, keepdims=True) + 0.5) * gain, 8)
+    assert (padded[:, [0, -2, -1]] == 7).all()
 
 
 def _indices(rng, shape, length):

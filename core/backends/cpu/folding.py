@@ -21,6 +21,8 @@ def _keeping_nan(extreme: Combine) -> Combine:
         best = extreme(value, total)  # which keeps a NaN in `total`
         if value.dtype.kind != "f":
             return best
+        if simd.HAS_MASKS:
+            return (value == value).pick(best, value)
         # All bits set is a NaN. This keeps a blend off the chain that each step waits for.
         bits = f"i{value.dtype.itemsize}"
         return (best.view(bits) | -(value != value).astype(bits)).view(value.dtype)

@@ -12,27 +12,37 @@ import numpy as np
 from nd4py.core.arrays.axes import broadcast_shape
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends import scalars
-from nd4py.core.backends.cpu import folding, mapping, threads
+from nd4py.core.backends.cpu import folding, mapping, simd, threads
 from nd4py.core.backends.cpu.copying import copy
 from nd4py.core.backends.cpu.folding import Combiner
 from nd4py.core.backends.cpu.maths.scalar_code import Function, scalar_code
-from nd4py.core.backends.cpu.simd import loop
+from nd4py.core.backends.cpu.simd import Value, loop
 from nd4py.core.backends.cpu.tiling.axes import (
     Layout,
     layout_of,
 )
 from nd4py.core.backends.cpu.tiling.conversion import convert
-from nd4py.core.backends.cpu.tiling.lines import Across, Place, places_in_row
+from nd4py.core.backends.cpu.tiling.lines import (
+    Across,
+    Combine,
+    Place,
+    Total,
+    fold_rows,
+    places_in_row,
+    row_groups,
+)
 from nd4py.core.backends.cpu.tiling.moves import staged_input
 from nd4py.core.backends.cpu.tiling.plans import KEPT_PLANS, LARGE, Plan
-from nd4py.core.backends.cpu.tiling.routines import Tile, routine
-from nd4py.core.backends.cpu.tiling.totals import Totals, folding_program
+from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
+from nd4py.core.backends.cpu.tiling.totals import ACROSS, Totals, folding_program
 from nd4py.core.backends.cpu.tiling.walk import LAST, Extent
 from nd4py.core.backends.engine import Scalar
 from nd4py.core.backends.folds import Fold
 
-# Going down, this many rows are read side by side. Memory is fastest as a few streams.
-_STREAMS = 8
+# Going down, this many rows are read side by side. They lie far apart, so each is a long stream.
+# A tile of few rows takes twice as many, to pass over its totals less often.
+_STREAMS, _FEW_ROWS = 4, 64
+_MOST_ROWS_TOGETHER = 16
 
 
 class _Stages(NamedTuple):
@@ -125,8 +135,19 @@ def _plan(stages: _Stages, out: Layout, key: tuple[Any, ...], terms: int = 0) ->
     neutral = Fold(stages.combine.definition, stages.neutral).start(working)
     carried = working if program.is_one_tile_per_fold else folding.running_dtype(combiner, working)
     running = totals.starting_at(neutral, carried)
-    folder = (_fold_across if across else _fold_down)(combiner, values.dtype, working, carried)
-    partial = running if across or carried == working else totals.buffer(working)
+    choices, lanes = (
+        (combiner, values.dtype, working, carried),
+        folding.lanes_for(combiner, working),
+    )
+    if not across:
+        folder = _fold_down(*choices, _STREAMS * (2 if large and program.rows < _FEW_ROWS else 1))
+        partial = running if carried == working else totals.buffer(working)
+    elif (
+        large and program.columns <= ACROSS and 0 < lanes <= min(program.rows, _MOST_ROWS_TOGETHER)
+    ):
+        folder, partial = _fold_short_rows(*choices), program.buffer(working, lanes, lanes)
+    else:
+        folder, partial = _fold_across(*choices), running
     program.add(folder, values, running, partial, program.constant(neutral, working))
     result = totals.converted(running, working)
     if stages.finish:
@@ -150,15 +171,41 @@ def _fold_across(
 ) -> None:
     values, totals, _, constant = tile.grids(stored, carried, carried, working)
     combine, neutral = folding.generator_of(combiner, working), constant.start[0]
+    lanes = folding.lanes_for(combiner, working)
     for row in loop(0, tile.rows):
-        line = Across(tile, row, folding.lanes_for(combiner, working), 4)
-        total = line.fold(combine, neutral, lambda place: convert(place.load(values), working))
-        totals.start[row] = combine(totals.start[row], total.astype(carried))
+        for start in loop(0, tile.columns, ACROSS):
+            piece = replace(values, start=values.start + start)
+            line = Across(tile, row, lanes, 4, simd.minimum(tile.columns - start, ACROSS))
+            total = _folded(line, piece, combine, neutral).result()
+            totals.start[row] = combine(totals.start[row], total.astype(carried))
+
+
+@routine
+def _fold_short_rows(
+    tile: Tile, combiner: Combiner, stored: DType, working: DType, carried: DType
+) -> None:
+    """Each row is folded into a vector of `square`, and then all their lanes at once."""
+    values, totals, square, constant = tile.grids(stored, carried, working, working)
+    combine, neutral = folding.generator_of(combiner, working), constant.start[0]
+    lanes = folding.lanes_for(combiner, working)
+    for group, count in row_groups(tile, lanes):
+        for row in loop(0, count):
+            line = Across(tile, group.column + row, lanes, 4)
+            square.row(row).store(_folded(line, values, combine, neutral).vector())
+        folded = fold_rows(combine, square, lanes).astype(carried)
+        group.store(totals, combine(group.load(totals), folded))
+
+
+def _folded(line: Across, values: Grid, combine: Combine, neutral: Value) -> Total:
+    total = Total(line, combine, neutral)
+    for place in line.places():
+        total.add(place, convert(place.load(values), neutral.dtype))
+    return total
 
 
 @routine
 def _fold_down(
-    tile: Tile, combiner: Combiner, stored: DType, working: DType, carried: DType
+    tile: Tile, combiner: Combiner, stored: DType, working: DType, carried: DType, streams: int
 ) -> None:
     """The tile is folded into `partial`, which is `totals` itself unless that is wider."""
     values, totals, partial, constant = tile.grids(stored, carried, working, working)
@@ -170,11 +217,13 @@ def _fold_down(
     if carried != working:
         for place in places():
             replace(place, mask=None).store(partial, constant.start[0])
-    grouped = tile.rows - tile.rows % _STREAMS
-    for start, stop, count in ((0, grouped, _STREAMS), (grouped, tile.rows, 1)):
-        for row in loop(start, stop, count):
+    apart = tile.rows // streams
+    for start, stop, count in ((0, apart, streams), (apart * streams, tile.rows, 1)):
+        for row in loop(start, stop):
             for place in places():
-                terms = [replace(place, row=row + line).load(values) for line in range(count)]
+                terms = [
+                    replace(place, row=row + apart * line).load(values) for line in range(count)
+                ]
                 total = functools.reduce(combine, [convert(term, working) for term in terms])
                 # The buffer has room for whole vectors, and a load must wait for a masked store.
                 whole = replace(place, mask=None)

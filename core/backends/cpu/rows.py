@@ -15,19 +15,21 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.maths import exponential
 from nd4py.core.backends.cpu.simd import Value, Variable, as_value, loop
 from nd4py.core.backends.cpu.tiling.axes import SHORT, Layout, layout_of, line_and_others
-from nd4py.core.backends.cpu.tiling.lines import Across, Line, Place, Total, lines
+from nd4py.core.backends.cpu.tiling.lines import Across, Line, Place, Total, lines, streaming_places
 from nd4py.core.backends.cpu.tiling.moves import add_line_move, staged_input, staged_output
-from nd4py.core.backends.cpu.tiling.plans import KEPT_PLANS, Plan, Program, View
+from nd4py.core.backends.cpu.tiling.plans import KEPT_PLANS, STREAMED_FROM, Plan, Program, View
 from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
 from nd4py.core.backends.cpu.tiling.walk import ONCE, Extent
 
 _TILE = 4096
 # Lines that run down the columns are taken at least this many at a time.
-_STRIP = 64
+_STRIP = 128
 # The first and last rows of a softmax tile have nothing to overlap with.
 _PIPELINED_ROWS = 32
 # A loop this busy keeps too few loads in flight for memory to keep up unasked.
 _AHEAD_BYTES = 4096
+# In a shorter line, too many cache lines are shared with its neighbours to be streamed.
+_STREAMED_LINE = 768
 
 
 def softmax(out: Array, x: Array, log: bool = False) -> None:
@@ -62,7 +64,11 @@ def _softmax_plan(log: bool, out: Layout, x: Layout) -> Plan:
     program, across = _whole_lines((out, x), _PIPELINED_ROWS if is_direct else 1)
     values = staged_input(program, program.operand(1, x[2]), real)
     with staged_output(program, program.operand(0, out[2]), real) as target:
-        program.add((_softmax_across if across else _softmax_down)(real, log), target, values)
+        if across:
+            program.add(_softmax_across(real, log), target, values)
+        else:
+            upcoming = target.upcoming(), values.upcoming()
+            program.add(_softmax_down(real, log), target, values, *upcoming)
     return program.plan(0.1 * real.itemsize)
 
 
@@ -127,17 +133,17 @@ def _softmax_across(tile: Tile, real: DType, log: bool) -> None:
 
 @routine
 def _softmax_down(tile: Tile, real: DType, log: bool) -> None:
-    sweeps = _Softmax(tile, real, log)
+    sweeps, upcoming = _Softmax(tile, real, log), tile.grids(*[real] * 4)[2:]
+
+    def fetch_upcoming(place: Place) -> None:
+        for grid in upcoming:
+            place.prefetch(grid)
+
     for line in lines(tile, False, simd.lanes_of(real)):
         top = sweeps.top(line)
-        scale = sweeps.scale(line, top, partial(_fetch_following, line, (sweeps.x, sweeps.out)))
+        scale = sweeps.scale(line, top, fetch_upcoming)
         for place in line.places():
             sweeps.finish(place, top, scale)
-
-
-def _fetch_following(line: Line, grids: Sequence[Grid], place: Place) -> None:
-    for grid in grids:
-        line.following(place).prefetch(grid)
 
 
 @lru_cache(KEPT_PLANS)
@@ -149,7 +155,10 @@ def _normalize_plan(steps: tuple[bool, bool, bool], epsilon: float, *layouts: La
     values = staged_input(program, x, real)
     with staged_output(program, out, real) as target, np.errstate(over="ignore"):
         constant = program.constant(epsilon, real)
-        program.add(_normalize(real, across, *steps), target, values, constant, *vectors)
+        is_large = program.size * real.itemsize >= STREAMED_FROM
+        streams = across and is_large and target is out and program.columns >= _STREAMED_LINE
+        code = _normalize(real, across, streams, *steps)
+        program.add(code, target, values, constant, *vectors)
     return program.plan(0.05 * real.itemsize)
 
 
@@ -165,13 +174,15 @@ def _along_line(program: Program, vector: View, real: DType, across: bool) -> Vi
 
 @routine
 def _normalize(
-    tile: Tile, real: DType, across: bool, center: bool, scales: bool, shifts: bool
+    tile: Tile, real: DType, across: bool, streams: bool, center: bool, scales: bool, shifts: bool
 ) -> None:
     out, x, epsilon, *vectors = tile.grids(*[real] * (3 + scales + shifts))
     for line in lines(tile, across, simd.lanes_of(real)):
         mean, scale = _moments(line, x, center, epsilon.start[0])
-        for place in line.places():
-            _fetch_following(line, (x, out), place)
+        row = line.summary.column
+        for place in streaming_places(row, line.length, out) if streams else line.places():
+            for grid in (x,) if streams else (x, out):
+                line.following(place).prefetch(grid)
             value = (place.load(x) - mean) * scale
             if scales:
                 value *= line.shared(place, vectors[0])

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Value, Variable, loop
-from nd4py.core.backends.cpu.tiling.routines import Grid, Tile
+from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, address_of
 
 Combine: TypeAlias = Callable[[Value, Value], Value]
 
@@ -25,12 +25,17 @@ class Place:
     column: Any
     lanes: int
     mask: Value | None = None
+    streams: bool = False
+    """Whether a store goes past the caches."""
 
     def load(self, grid: Grid) -> Value:
         return (grid.row(self.row) + self.column).load(self.lanes, self.mask)
 
     def store(self, grid: Grid, value: Value) -> None:
-        (grid.row(self.row) + self.column).store(value.spread(self.lanes), self.mask)
+        if self.streams:
+            (grid.row(self.row) + self.column).stream(value)
+        else:
+            (grid.row(self.row) + self.column).store(value.spread(self.lanes), self.mask)
 
     def moved(self, rows: int, columns: int) -> "Place":
         return Place(self.row + rows, self.column + columns, self.lanes)
@@ -54,6 +59,21 @@ def places_in_row(row: Any, length: Value, lanes: int, unroll: int) -> Iterator[
             yield Place(row, done, lanes, simd.iota(lanes) < length - done)
 
 
+def streaming_places(row: Any, length: Value, grid: Grid) -> Iterator[Place]:
+    """Covers a long row of `grid`, and writes its whole cache lines past the caches."""
+    size = grid.start.dtype.itemsize
+    per_line = CACHE_LINE // size
+    start = (-address_of(grid.row(row)) & CACHE_LINE - 1) // size
+    stop = start + (length - start & -per_line)
+    for column in loop(start, stop, per_line):
+        yield Place(row, column, per_line, streams=True)
+    # Even a masked store must keep out of the lines that are streamed.
+    for edge in loop(start - per_line, stop + 1, stop - start + per_line):
+        lane = simd.iota(per_line)
+        Place(row + 1, edge, 1).prefetch(grid)
+        yield Place(row, edge, per_line, (lane >= -edge) & (lane < length - edge))
+
+
 class Line(ABC):
     length: Value
     widths: tuple[int, ...]
@@ -71,14 +91,6 @@ class Line(ABC):
     @abstractmethod
     def shared(self, place: Place, grid: Grid) -> Value:
         """Reads a view that has one element for each position along the lines."""
-
-    @abstractmethod
-    def position(self, place: Place) -> Value:
-        """How far along the line a place starts."""
-
-    @abstractmethod
-    def lane_offsets(self, lanes: int) -> Any:
-        """How much farther along the line each lane of a place is."""
 
     @abstractmethod
     def gathered(self, combine: Combine, parts: Sequence[Value]) -> Value:
@@ -103,6 +115,10 @@ class Total:
         term = term if place.mask is None else place.mask.pick(term, self._neutral)
         part.value = self._combine(part.value, term)
 
+    def vector(self) -> Value:
+        """The result, still spread over the lanes of one vector."""
+        return _in_one_vector(self._combine, [part.value for part in self.parts.values()])
+
     def result(self) -> Value:
         return self._line.gathered(self._combine, [part.value for part in self.parts.values()])
 
@@ -110,9 +126,12 @@ class Total:
 class Across(Line):
     """One row. What holds for the whole line is a scalar."""
 
-    def __init__(self, tile: Tile, row: Value, lanes: int, unroll: int) -> None:
+    def __init__(
+        self, tile: Tile, row: Value, lanes: int, unroll: int, length: Value | None = None
+    ) -> None:
         self._row, self._lanes, self._unroll = row, lanes, unroll
-        self.length, self.widths = tile.columns, (lanes * unroll, lanes)
+        self.length = tile.columns if length is None else length
+        self.widths = lanes * unroll, lanes
         self.summary = Place(0, row, 0)
 
     def places(self) -> Iterator[Place]:
@@ -124,20 +143,8 @@ class Across(Line):
     def shared(self, place: Place, grid: Grid) -> Value:
         return (grid.start + place.column).load(place.lanes, place.mask)
 
-    def position(self, place: Place) -> Value:
-        return place.column
-
-    def lane_offsets(self, lanes: int) -> Any:
-        return simd.iota(lanes)
-
     def gathered(self, combine: Combine, parts: Sequence[Value]) -> Value:
-        total, *narrower = parts
-        for other in narrower:
-            while total.lanes > other.lanes:
-                half = total.lanes // 2
-                low, high = (simd.shuffle(total, total, range(i, i + half)) for i in (0, half))
-                total = combine(low, high)
-            total = combine(total, other)
+        total = _in_one_vector(combine, parts)
         return simd.fold_lanes(combine, total) if total.lanes else total
 
 
@@ -157,12 +164,6 @@ class Down(Line):
     def shared(self, place: Place, grid: Grid) -> Value:
         return grid.start[place.row]
 
-    def position(self, place: Place) -> Value:
-        return place.row
-
-    def lane_offsets(self, lanes: int) -> Any:
-        return 0
-
     def gathered(self, combine: Combine, parts: Sequence[Value]) -> Value:
         return parts[0]
 
@@ -174,3 +175,31 @@ def lines(tile: Tile, across: bool, lanes: int, unroll: int = 4) -> Iterator[Lin
     else:
         for top in places_in_row(0, tile.columns, lanes, unroll):
             yield Down(tile, top)
+
+
+def _in_one_vector(combine: Combine, parts: Sequence[Value]) -> Value:
+    """Folds vectors of falling widths into one of the last."""
+    total, *narrower = parts
+    for other in narrower:
+        while total.lanes > other.lanes:
+            total = combine(*simd.pieces(total, total.lanes // 2))
+        total = combine(total, other)
+    return total
+
+
+def fold_rows(combine: Combine, square: Grid, lanes: int) -> Value:
+    """Lane `i` is the fold of row `i`. Together, rows take far fewer shuffles than one by one."""
+    vectors = [square.row(row).load(lanes) for row in range(lanes)]
+    while len(vectors) > 1:
+        vectors = [
+            combine(*(simd.shuffle(a, b, range(odd, 2 * lanes, 2)) for odd in (0, 1)))
+            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+    return vectors[0]
+
+
+def row_groups(tile: Tile, lanes: int) -> Iterator[tuple[Place, Value]]:
+    """Up to `lanes` rows: their place in a view with an element for each row, and their number."""
+    for top in loop(0, tile.rows, lanes):
+        count = simd.minimum(tile.rows - top, lanes)
+        yield Place(0, top, lanes, simd.few_lanes(count, lanes)), count

@@ -18,7 +18,9 @@ from nd4py.core.backends.cpu.tiling.plans import BUFFERED_TILE, DIRECT_TILE, Pro
 from nd4py.core.backends.cpu.tiling.walk import FIRST, LAST, Extent
 
 # The most terms that are summed in the working precision, across a row and down the columns.
-_ACROSS, _DOWN = 4096, 256
+ACROSS, _DOWN = 4096, 256
+# A tile that is only read goes by so fast that it must be large to hide the step to the next.
+_READ_TILE = 4 * DIRECT_TILE
 # The totals of this many columns stay in the first cache.
 _WIDEST = 4096
 # From this many adjacent columns on, part of a vector for each row beats a transposition.
@@ -43,10 +45,8 @@ def folding_program(
     strided = any(abs(step) > 1 for step in column.steps[inputs])
     area = 2 * BUFFERED_TILE
     if column.folded and not strided:
-        columns = min(column.size, area if buffered else _ACROSS)
-        return Program(
-            axes, row, column, (area if buffered else DIRECT_TILE) // columns, columns
-        ), True
+        area = area if buffered else _READ_TILE
+        return Program(axes, row, column, area // column.size, area), True
     if not (buffered or strided or any(step != 1 for step in column.steps[inputs])):
         return Program(axes, row, column, _DOWN, _WIDEST), False
     columns = min(column.size, area // min(row.size, SHORT if strided else SHORT // 2))
