@@ -227,6 +227,17 @@ def _power(x: Array, y: Array) -> Array:
     return np.power(x, y if dtypes.is_float(y.dtype) else np.maximum(y, 0))
 
 
+def _base_gradient(x: Array, y: Array, grad: Array) -> Array:
+    """A negative base takes its sign from y itself, as y - 1 may round to another parity."""
+    lower = np.where(x < 0, -np.power(-1.0, y) * np.abs(x) ** (y - 1), x ** (y - 1))
+    return np.where(y == 0, 0.0, grad * y * lower)
+
+
+def _base_slope(x: float, y: float, grad: float) -> float:
+    sign = -math.pow(-1.0, y) if x < 0.0 else 1.0
+    return 0.0 if y == 0.0 else grad * y * sign * math.pow(-x if x < 0.0 else x, y - 1.0)
+
+
 binary(
     "pow power",
     "x to the power y.",
@@ -236,10 +247,7 @@ binary(
     kernel=_by_kind(lambda x, y: math.pow(x, y), _integer_power),
     unspecified={"a negative integer exponent": lambda x, y: (y < 0) & (y.dtype.kind == "i")},
     gradients=[
-        Formula(
-            lambda x, y, grad: np.where(y == 0, 0.0, grad * y * x ** (y - 1)),
-            lambda x, y, grad: 0.0 if y == 0.0 else grad * y * math.pow(x, y - 1.0),
-        ),
+        Formula(_base_gradient, _base_slope),
         # The logarithm exists for a positive base only; elsewhere the gradient is taken as 0.
         Formula(
             lambda x, y, grad: np.where(x > 0, grad * x**y * np.log(x), 0.0),
