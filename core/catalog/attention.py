@@ -144,11 +144,19 @@ def _domain(pick: Picker) -> list[Any]:
     batch, shared = pick.size("batch"), pick.size("key heads", 1)
     heads = shared * pick.size("heads for each key head", 1, 8)
     keys, width = pick.size("keys", 1), pick.size("width", 1)
-    lengths = pick.choice("queries", ("as many as keys", "one", "any number"))
-    queries = {"as many as keys": keys, "one": 1}.get(lengths) or pick.size("length")
+    lengths = {
+        "as many as keys": keys,
+        "one": 1,
+        "somewhat fewer than keys": keys - keys // 4,
+        "any number": None,
+    }
+    queries = lengths[pick.choice("queries", list(lengths))] or pick.size("length")
     is_narrower = pick.choice("v has its own width", (False, True))
     v = (batch, shared, keys, pick.size("value width", 1) if is_narrower else width)
     mask = _pick_mask(pick, (batch, heads, queries, keys))
+    if pick.portable:  # Fused kernels, PyTorch's among them, scale after masks and maxima.
+        is_masked = pick.arg("causal") or mask is not None
+        pick.arg("scale", [None, 1.0, 0.05, *[0.0] * (not is_masked)])
     return [(batch, heads, queries, width), (batch, shared, keys, width), v, mask]
 
 

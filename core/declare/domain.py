@@ -98,6 +98,7 @@ class Picker(ABC):
     def axes(self, rank: int, name: str = "axis") -> Any:
         pairs = [(first, second) for second in range(rank) for first in range(second)]
         mixed = [(-1, 0), tuple(range(rank))] if rank > 2 else []
+        mixed += [(-2, -1), (rank - 1, 0)] if rank > 1 else []
         return self.arg(name, [None, *range(-1, -rank - 1, -1), *range(rank), *pairs, *mixed])
 
     def draw(self, domain: "Domain | None" = None) -> list[Drawn | None]:

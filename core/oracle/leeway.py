@@ -33,6 +33,25 @@ def regrouped(product: Any, *factors: Any) -> Any:
     return unless_overflowing(product, lambda a, b, c: a * b * c, *sizes)
 
 
+def underflowing(value: Any, factor: Any) -> Any:
+    """`value`, a step towards which may underflow and then be multiplied by `factor`."""
+    return _with_more(value, value.rounding.tiny * factor) if isinstance(value, Tracked) else value
+
+
+def chained(logarithm: Any, peak: Any, weights: Any, axis: Any) -> Any:
+    """The `logarithm` of a sum of `weights`, which a kernel may take by a chain of `logaddexp`.
+
+    Each link rounds a number that still has `peak` in it, but can lose no more than its own term.
+    """
+    if not isinstance(logarithm, Tracked):
+        return logarithm
+    link = logarithm.rounding.unit * finite_size(peak.value + logarithm.value)
+    shares = finite_size(weights.value / weights.value.sum(axis, keepdims=True))
+    lost = np.minimum(link, shares).sum(axis, keepdims=True)
+    # The peak itself is never lost.
+    return _with_more(logarithm, np.fmin(-np.log1p(-lost), size_of(logarithm)) / 2)
+
+
 def renormalized(total: Any, weights: Any) -> Any:
     """The `total` of some weights, by which a kernel may divide anew even at a weight of zero."""
     if not isinstance(total, Tracked):

@@ -186,7 +186,7 @@ def _sums_exactly(magnitude: Array, operands: Sequence[Operand], rounding: Round
         return bool(np.array_equal(value, np.rint(value), equal_nan=True))
 
     return (
-        all(operand.error is None for operand in operands)
+        all(operand.error is None or not operand.error.any() for operand in operands)
         and np.max(magnitude, initial=0) * rounding.unit <= 1
         and all(is_whole(one.value.flat[:16]) and is_whole(one.value) for one in operands)
     )

@@ -14,6 +14,7 @@ _TRIES_FOR_A_START = 400
 _MODEST_ELEMENTS, _LARGEST_HOME = 2**16, 2**26
 # Up to this length, every other axis can afford to be longer than 1.
 _SHORT_STRETCH = 150
+_LEAST_TILE = 16
 
 
 def find_home(subject: Subject, dtype: DType, seed: int) -> Sketch | None:
@@ -62,6 +63,20 @@ def random_sizes(questions: list[Question], rng: np.random.Generator) -> dict[st
             size = -(-size // block) * block
         allowance /= max(size, 1)
         answers[questions[index].name] = size
+    return answers
+
+
+def tiled_sizes(questions: list[Question], rng: np.random.Generator) -> dict[str, int]:
+    """Up to three sizes past the edges of unequal tiles. Each of the others is 1 or small."""
+    answers = {question.name: int(rng.choice([1, 1, 2, 3])) for question in questions}
+    roomy = [question for question in questions if question.options[-1] > 2 * _LEAST_TILE]
+    grown = rng.permutation(len(roomy))[: rng.choice([2, 2, 3])]
+    doublings = int((10 if len(grown) < 3 else 7) * rng.random() ** 1.5)
+    for index in grown:
+        doubled = doublings if index == grown[-1] else int(rng.integers(doublings + 1))
+        doublings -= doubled
+        tile = _LEAST_TILE << doubled
+        answers[roomy[index].name] = tile + int(rng.choice([0, 1, 3, 5, tile // 2 + 1]))
     return answers
 
 

@@ -175,7 +175,7 @@ class Lab:
 def _form(specimen: Specimen) -> Hashable:
     def layout(name: str) -> str:
         way = specimen.storage.get(name, storage.CONTIGUOUS)
-        return "C" if storage.is_contiguous(way) else "F" if way == "F order" else "any"
+        return "C" if storage.is_contiguous(way) else "F" if way == storage.FORTRAN else "any"
 
     arrays = tuple((one.dtype, one.ndim, layout(name)) for name, one in specimen.data.items())
     return arrays, layout(OUT), tuple(map(type, specimen.sketch.args.values()))

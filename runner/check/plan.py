@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nd4py.runner.check.drafts import any_of, gambler, modest, random_sizes, stretched
+from nd4py.runner.check.drafts import any_of, gambler, modest, random_sizes, stretched, tiled_sizes
 from nd4py.runner.check.hazards import sizes, storage, values
 from nd4py.runner.check.specimen import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill, sketch
 from nd4py.runner.check.subject import Subject
@@ -23,7 +23,8 @@ _FEW_SIZES = 7
 _LARGEST_SMALL_SIZE = 9
 # Past the usual block sizes: a vector unroll, a block of threads, a tile in cache.
 _LENGTHS = (150, 1100, 4500)
-_PAST_TILES = (291, 1061, 4133)
+_PAST_TILES = (99, 291, 1061, 4133)
+_GAMBLES = 4
 _BLOCKS = (8, 16, 32, 64, 128)
 _TILES = (16, 32, 64, 128, 256, 32, 64, 512)
 _GROUPS_FOR_A_TILE = 6
@@ -91,6 +92,11 @@ class Plan:
         """Arguments and values meet far more often on calls that cost next to nothing."""
         rng = self._rng("small")
         return self._seeded("small", (self._small_mixture(rng) for _ in count()))
+
+    def tiled_mixtures(self) -> Iterator[Recipe]:
+        """A fast path is often kept for certain arguments, storage and sizes all together."""
+        rng = self._rng("tiled")
+        return self._seeded("tiled", (self._tiled_mixture(rng) for _ in count()))
 
     def mixtures(self) -> Iterator[Recipe]:
         rng = self._rng("mixtures")
@@ -222,14 +228,22 @@ class Plan:
 
     def _options(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
         """An option's own code has its own blocks, which the ordinary call never enters."""
-        variants = sorted(self._variants(), key=lambda draft: draft.args == self.home.args)
+        most_sizes = len(self.home.sizes) + 1
+        variants = [] if lap else [one for one in self._variants() if len(one.sizes) <= most_sizes]
         for length in _PAST_TILES:
-            for variant in variants:
-                base = self._varied(rng, 1) if lap else variant
+            bases = self._flagged(variants) if length == _PAST_TILES[0] else iter(variants)
+            for base in in_turn(bases, (self._varied(rng, 1) for _ in range(_GAMBLES))):
                 for size in base.sizes:
-                    if length in size.options:
+                    if length <= 2 * size.options[-1]:
                         recipe = stretched(base, size, length + lap, _FEW_ROWS)
                         yield replace(recipe, values=self._sharp(base, rng, rng.random() < 0.5))
+
+    def _flagged(self, variants: list[Sketch]) -> Iterator[Sketch]:
+        """Each variant with one more flag set."""
+        for base in variants:
+            for name in (name for name, value in base.args.items() if value is False):
+                if True in getattr(base.questions.get(name), "options", ()):
+                    yield from filter(None, [self._valid(base, {name: True})])
 
     def _tiles(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
         for tile in _TILES if self.home.sizes else ():
@@ -276,6 +290,15 @@ class Plan:
             hazards |= self._aimed(base, any_of(self.value_hazards, rng), rng)
         ways = self._stored(base, rng) if rng.random() < 0.5 else {}
         return replace(base.recipe.answering(answers), values=hazards, storage=ways)
+
+    def _tiled_mixture(self, rng: np.random.Generator) -> Recipe:
+        base = self._varied(rng, rng.choice([0.5, 1]))
+        hazards = self._sharp(base, rng, rng.random() < 0.5) if rng.random() < 0.6 else {}
+        ways = self._stored(base, rng)
+        if not ways and storage.FORTRAN in self.storages and rng.random() < 0.5:
+            ways = {name: storage.FORTRAN for name in base.arrays if rng.random() < 0.6}
+        recipe = base.recipe.answering(tiled_sizes(base.sizes, rng))
+        return replace(recipe, values=hazards, storage=ways)
 
     def _mixture(self, rng: np.random.Generator) -> Recipe:
         base = self._varied(rng, rng.choice([0.2, 0.5, 1]))

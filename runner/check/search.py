@@ -36,7 +36,8 @@ _STREAMS = (
     (Plan.options, 1, 0.02),
     (Plan.tiles, 0.7, _FOR_ONE_CALL),
     (Plan.small_mixtures, 1.3, 0.01),
-    (Plan.mixtures, 1, 0.01),
+    (Plan.tiled_mixtures, 1.2, 0.01),
+    (Plan.mixtures, 0.8, 0.01),
 )
 
 

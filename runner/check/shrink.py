@@ -14,7 +14,7 @@ from nd4py.runner.check.pace import Allowance
 from nd4py.runner.check.picker import Question, is_same
 from nd4py.runner.check.specimen import Specimen, build
 
-_PLAINEST_STORAGE = ("F order", "sliced")
+_PLAINEST_STORAGE = (storage.FORTRAN, "sliced")
 _OPTIONS_TRIED = 6
 _CHUNKS_TRIED = 48
 _SHORT_AXIS = 130
@@ -67,7 +67,9 @@ class Shrinker:
             return
         for name, way in list(self.best.storage.items()):
             others = {key: kept for key, kept in self.best.storage.items() if key != name}
-            ways = [] if way in _PLAINEST_STORAGE or storage.is_contiguous(way) else ["F order"]
+            ways = (
+                [] if way in _PLAINEST_STORAGE or storage.is_contiguous(way) else [storage.FORTRAN]
+            )
             plainer = [others] * bool(others) + [others | {name: plain} for plain in ways]
             self._take(self.best.changed(storage=ways) for ways in plainer)
 

@@ -10,7 +10,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.declare import FLOAT, NUMBER, Flag, Positional, Real
 from nd4py.core.declare.elementwise import Elementwise, Formula
 from nd4py.core.declare.gradients import backward
-from nd4py.core.oracle import special
+from nd4py.core.oracle import leeway, special
 
 family = Elementwise("activation")
 unary = family.unary
@@ -26,6 +26,11 @@ def logistic(x: float) -> float:
 
 def log_one_plus_exp(x: float) -> float:
     return (x if x > 0.0 else 0.0) + math.log1p(math.exp(-abs(x)))
+
+
+def _tanh_gradient(x: Array, grad: Array) -> Array:
+    # As 1 / cosh², it has twice the error of a library function near 0 too.
+    return grad * special.blurred(1 - np.square(np.tanh(x)), roundings_of_one=4)
 
 
 def _tanh_slope(x: float, grad: float) -> float:
@@ -45,7 +50,7 @@ def _silu_slope(x: float, grad: float) -> float:
 
 def _silu_gradient(x: Array, grad: Array) -> Array:
     y = special.sigmoid(x)
-    return grad * y * (1 + x * (1 - y))
+    return leeway.unless_overflowing(grad * y * (1 + x * (1 - y)), np.multiply, x, grad)
 
 
 def _mish_slope(x: float, grad: float) -> float:
@@ -63,7 +68,7 @@ unary(
     "The hyperbolic tangent.",
     np.tanh,
     lambda x: math.tanh(x),
-    gradients=[Formula(lambda x, grad: grad * (1 - np.square(np.tanh(x))), _tanh_slope)],
+    gradients=[Formula(_tanh_gradient, _tanh_slope)],
     gradient_synonyms="TanhGrad",
 )
 unary(
@@ -73,7 +78,7 @@ unary(
     lambda x: 0.0 if x < 0.0 else math.tanh(x),
     gradients=[
         Formula(
-            lambda x, grad: np.where(x > 0, grad * (1 - np.square(np.tanh(x))), 0.0),
+            lambda x, grad: np.where(x > 0, _tanh_gradient(x, grad), 0.0),
             lambda x, grad: _tanh_slope(x, grad) if x > 0.0 else 0.0,
         )
     ],

@@ -13,6 +13,7 @@ from nd4py.core.backends.steps import folded, scratch, widened
 from nd4py.core.declare import FLOAT, Int, Like, Op, Positional, declare
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward
+from nd4py.core.oracle import leeway
 
 
 def softmax(x: Array, axis: int) -> Array:
@@ -23,8 +24,10 @@ def softmax(x: Array, axis: int) -> Array:
 
 def log_softmax(x: Array, axis: int) -> Array:
     """The logarithm of the softmax, taken so that it does not underflow."""
-    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    peak = x.max(axis, keepdims=True, initial=-np.inf)
+    shifted = x - peak
+    weights = np.exp(shifted)
+    return shifted - leeway.chained(np.log(weights.sum(axis, keepdims=True)), peak, weights, axis)
 
 
 def softmax_bp(x: Array, grad: Array, axis: int) -> Array:

@@ -141,9 +141,10 @@ class _Normalization:
         def largest_step(scaled: Array, x: Array, inverse: Array) -> Array:
             """The slope through the variance is often taken as Σ(scaled · x) / deviation³."""
             total = (scaled * np.maximum(x, 1)).sum(over, keepdims=True)
-            return total * np.maximum(inverse, 1) ** 3
+            return np.maximum(total * np.maximum(inverse, 1) ** 3, inverse**-3)
 
         grad_x = standardized_bp(seen, scaled, over, epsilon, self.center)
+        grad_x = leeway.underflowing(grad_x, factors[0] * np.maximum(factors[1], 1) ** 3)
         grad_x = leeway.unless_overflowing(grad_x, largest_step, scaled, *factors)
         grad_gain = summed_to(leeway.regrouped(grad * unit, grad, *factors), spreads[0])
         grads = [grad_x.reshape(x.shape), grad_gain.reshape(gain.shape)]

@@ -15,6 +15,7 @@ from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import OF_NOTHING, reduction, term_count
 from nd4py.core.errors import require
+from nd4py.core.oracle import leeway
 
 
 def centered(x: Array, axis: Axes) -> Array:
@@ -63,7 +64,8 @@ def _dispersion(names: str, summary: str, references: Any, scalar: Any, slope: A
 
 
 def _variance_bp(x: Array, grad: Array, axis: Shape, unbiased: bool) -> Array:
-    return 2 * centered(x, axis) / (term_count(x, axis) - unbiased) * grad
+    gap = centered(x, axis)
+    return leeway.regrouped(2 * gap / (term_count(x, axis) - unbiased) * grad, gap, grad, 2.0)
 
 
 def _stdev(x: Array, axis: Shape, unbiased: bool) -> Array:

@@ -19,6 +19,7 @@ from nd4py.core.declare.reductions import (
     reduction,
     term_count,
 )
+from nd4py.core.oracle import leeway
 from nd4py.core.oracle.expectation import errors_of
 from nd4py.core.oracle.rounding import Rounding, finite_size
 from nd4py.core.oracle.sums import integer_overflow
@@ -154,15 +155,15 @@ reduction(
 def logsumexp(x: Array, axis: Shape) -> Array:
     largest = x.max(axis, keepdims=True, initial=-np.inf)
     shift = np.where(np.isinf(largest), 0.0, largest)
-    return shift + np.log(np.exp(x - shift).sum(axis, keepdims=True))
+    weights = np.exp(x - shift)
+    return shift + leeway.chained(np.log(weights.sum(axis, keepdims=True)), shift, weights, axis)
 
 
 def _logsumexp_bound(rounding: Rounding, x: Array, axis: Axes, keepdims: bool) -> Array:
-    """A chain of `logaddexp` rounds the result itself once for each term."""
+    """A kernel may round its result several times, as by a change of base."""
     axes = axis_indices(axis, x.ndim)
-    terms = np.isfinite(x).sum(axes, keepdims=True)
-    chained = (terms + 4) * rounding.unit * (finite_size(logsumexp(x, axes)) + 1)
-    bound = errors_of(logsumexp, rounding, x, axes) + chained
+    rescaled = 4 * rounding.unit * (finite_size(logsumexp(x, axes)) + 1)
+    bound = errors_of(logsumexp, rounding, x, axes) + rescaled
     return bound if keepdims else bound.squeeze(axes)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from nd4py.core.arrays.types import Array, Shape
 
 CONTIGUOUS = "C order"
+FORTRAN = "F order"
 MISALIGNED = "misaligned start"
 _ROW_PADDING = 3
 
@@ -59,7 +60,7 @@ def _scaled(axis: int, factor: int) -> Callable[[Shape], Strides]:
 # Each with the least rank at which it differs from the others.
 _STRIDES: dict[str, tuple[int, Callable[[Shape], Strides]]] = {
     CONTIGUOUS: (0, _packed),
-    "F order": (2, _f_order),
+    FORTRAN: (2, _f_order),
     "sliced": (1, _sliced),
     "padded rows": (2, _padded_rows),
     "negative strides": (1, _scaled(-1, -1)),
@@ -102,7 +103,7 @@ def spec_keys(storage: str, shape: Shape) -> dict[str, Any]:
     """The keys of a suite's array that store it so."""
     if storage == CONTIGUOUS:
         return {}
-    if storage == "F order":
+    if storage == FORTRAN:
         return {"order": "f"}
     strides = _STRIDES[storage][1](shape)
     behind = sum((1 - size) * min(stride, 0) for size, stride in zip(shape, strides, strict=True))

@@ -127,6 +127,7 @@ _FINITE: dict[str, Hazard] = {
     "tiny": lambda c: c.normal(max(float(c.limits.eps) ** 1.25, float(c.limits.tiny))),
     "subnormals": lambda c: c.uniform(-1, 1) * float(c.limits.tiny),
     "signed zeros": lambda c: c.among([-0.0, 0.0, -1.0, 1.0]),
+    "signed zeros at the top": lambda c: c.among([-0.0, 0.0, -1.0]),
     "full mantissas": _full_mantissas,
     "nearly equal": _nearly_equal,
     "halfway points": lambda c: c.among(range(-12, 13)) / 2,
