@@ -205,6 +205,20 @@ def test_softmax(trials):
         _assert_close(got, wanted, floor=log)
 
 
+@pytest.mark.parametrize(
+    "shape", [(3, 129, 250), (1, 1024, 1024), (1, 701, 2311), (2, 3, 9001)], ids=str
+)
+@pytest.mark.parametrize("log", [False, True])
+def test_softmax_down_the_columns(shape, log):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32).swapaxes(1, 2)
+    x[0, 1, -1], x[0, 2, 0], x[0, 3, 1], x[0, 4] = np.nan, -np.inf, np.inf, -np.inf
+    with np.errstate(all="ignore"):
+        weights = np.exp(x - x.astype(float).max(-1, keepdims=True))
+        wanted = (np.log if log else np.asarray)(weights / weights.sum(-1, keepdims=True))
+    engine.softmax(got := np.empty_like(x), x, log)
+    _assert_close(got, wanted, floor=log)
+
+
 def test_normalize(trials):
     for rng, shape in trials:
         dtype, center = _pick(rng, _USUAL), bool(rng.integers(2))

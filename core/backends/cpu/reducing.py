@@ -29,6 +29,7 @@ from nd4py.core.backends.cpu.tiling.lines import (
     Total,
     fold_rows,
     places_in_row,
+    places_in_streams,
     row_groups,
 )
 from nd4py.core.backends.cpu.tiling.moves import staged_input
@@ -39,7 +40,7 @@ from nd4py.core.backends.cpu.tiling.walk import LAST, Extent
 from nd4py.core.backends.engine import Scalar
 from nd4py.core.backends.folds import Fold
 
-# Going down, this many rows are read side by side. They lie far apart, so each is a long stream.
+# Going down, this many rows are read side by side.
 # A tile of few rows takes twice as many, to pass over its totals less often.
 _STREAMS, _FEW_ROWS = 4, 64
 _MOST_ROWS_TOGETHER = 16
@@ -216,18 +217,11 @@ def _fold_down(
 
     if carried != working:
         for place in places():
-            replace(place, mask=None).store(partial, constant.start[0])
-    apart = tile.rows // streams
-    for start, stop, count in ((0, apart, streams), (apart * streams, tile.rows, 1)):
-        for row in loop(start, stop):
-            for place in places():
-                terms = [
-                    replace(place, row=row + apart * line).load(values) for line in range(count)
-                ]
-                total = functools.reduce(combine, [convert(term, working) for term in terms])
-                # The buffer has room for whole vectors, and a load must wait for a masked store.
-                whole = replace(place, mask=None)
-                whole.store(partial, combine(whole.load(partial), total))
+            place.in_buffer().store(partial, constant.start[0])
+    for group in places_in_streams(tile, lanes, 1, streams):
+        total = functools.reduce(combine, [convert(place.load(values), working) for place in group])
+        whole = group[0].in_buffer()
+        whole.store(partial, combine(whole.load(partial), total))
     if carried != working:
         for place in places():
             place.store(totals, combine(place.load(totals), place.load(partial).astype(carried)))

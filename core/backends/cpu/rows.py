@@ -2,9 +2,10 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,35 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.maths import exponential
 from nd4py.core.backends.cpu.simd import Value, Variable, as_value, loop
 from nd4py.core.backends.cpu.tiling.axes import SHORT, Layout, layout_of, line_and_others
-from nd4py.core.backends.cpu.tiling.lines import Across, Line, Place, Total, lines, streaming_places
+from nd4py.core.backends.cpu.tiling.lines import (
+    Across,
+    Line,
+    Place,
+    Total,
+    lines,
+    places_in_streams,
+    streaming_places,
+)
 from nd4py.core.backends.cpu.tiling.moves import add_line_move, staged_input, staged_output
-from nd4py.core.backends.cpu.tiling.plans import KEPT_PLANS, STREAMED_FROM, Plan, Program, View
+from nd4py.core.backends.cpu.tiling.plans import (
+    KEPT_PLANS,
+    LARGE,
+    STREAMED_FROM,
+    Plan,
+    Program,
+    View,
+)
 from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
 from nd4py.core.backends.cpu.tiling.walk import ONCE, Extent
 
 _TILE = 4096
 # Lines that run down the columns are taken at least this many at a time.
-_STRIP = 128
+_STRIP = 64
+# Going down, a softmax tile of up to this many bytes stays in the second cache beside the next.
+_CACHED_BYTES = 160 << 10
+# One that cannot is wide instead, so that its rows are long streams.
+_WIDE_STRIP = 4096
+_STREAMS, _PAGE = 4, 4096
 # The first and last rows of a softmax tile have nothing to overlap with.
 _PIPELINED_ROWS = 32
 # A loop this busy keeps too few loads in flight for memory to keep up unasked.
@@ -46,14 +67,19 @@ def normalize(
         _normalize_plan(steps, epsilon, *map(layout_of, arrays)).run(*arrays)
 
 
-def _whole_lines(layouts: Sequence[Layout], rows: int = 1) -> tuple[Program, bool]:
-    """Tiles that hold whole lines, and whether those run across: then `rows` of them or more."""
+def _whole_lines(
+    layouts: Sequence[Layout], rows: int = 1, columns: int = 0
+) -> tuple[Program, bool]:
+    """Tiles that hold whole lines, and whether those run across: then `rows` of them or more.
+
+    Otherwise a tile has these `columns`, if given.
+    """
     line, others, beside = line_and_others(layouts[0][0], layouts)
     nearer = sum(map(abs, line.steps[:2])) <= sum(map(abs, beside.steps[:2]))
     if beside.size < SHORT or (nearer and line.size >= 2 * SHORT):
         rows = max(_TILE // line.size, min(rows, beside.size // 4))  # Threads need several tiles.
         return Program([*others, line], beside, line, rows, line.size), True
-    columns = max(_STRIP, _TILE // line.size // _STRIP * _STRIP)
+    columns = columns or max(_STRIP, _TILE // line.size // _STRIP * _STRIP)
     return Program([*others, line], line, beside, line.size, columns), False
 
 
@@ -62,14 +88,32 @@ def _softmax_plan(log: bool, out: Layout, x: Layout) -> Plan:
     real = scalars.real_dtype([out[2], x[2]])
     is_direct = all(one[2] == real and one[1][-1:] == (real.itemsize,) for one in (out, x))
     program, across = _whole_lines((out, x), _PIPELINED_ROWS if is_direct else 1)
+    if not across and out[2] == x[2] == real and program.column.steps == (1, 1):
+        program, _ = _whole_lines((out, x), columns=_strip_width(program, real))
     values = staged_input(program, program.operand(1, x[2]), real)
     with staged_output(program, program.operand(0, out[2]), real) as target:
         if across:
             program.add(_softmax_across(real, log), target, values)
         else:
-            upcoming = target.upcoming(), values.upcoming()
-            program.add(_softmax_down(real, log), target, values, *upcoming)
+            _add_softmax_down(program, target, values, log)
     return program.plan(0.1 * real.itemsize)
+
+
+def _strip_width(program: Program, real: DType) -> int:
+    """The columns for a tile that is read in place, in strips of equal width."""
+    size, width = program.column.size, _CACHED_BYTES // (program.rows * real.itemsize)
+    strips = -(-size // (min(width, _WIDE_STRIP) if width >= 2 * _STRIP else _WIDE_STRIP))
+    return -(-size // (strips * _STRIP)) * _STRIP
+
+
+def _add_softmax_down(program: Program, target: View, values: View, log: bool) -> None:
+    real, is_large = values.dtype, program.size >= LARGE
+    fetches = is_large and program.rows * program.columns * real.itemsize <= 2 * _CACHED_BYTES
+    # Streams that are whole pages apart would compete for the same sets of the first cache.
+    collides = program.rows // _STREAMS * values.row_step * real.itemsize % _PAGE == 0
+    code = _softmax_down(real, log, _STREAMS if is_large and not collides else 1, fetches)
+    totals = program.buffer(real, 2, -(-program.columns // _STRIP) * _STRIP)
+    program.add(code, target, values, target.upcoming(), values.upcoming(), totals)
 
 
 class _Softmax:
@@ -91,12 +135,17 @@ class _Softmax:
     def scale(self, line: Line, top: Value, meanwhile: Callable[[Place], None]) -> Value:
         def weight(place: Place) -> Value:
             meanwhile(place)
-            value = exponential.decay(place.load(self.x) - top)
-            if not self._log:
-                place.store(self.out, value)
-            return value
+            return self.weigh(place, top)
 
-        total = line.fold(operator.add, self._zero, weight)
+        return self.scale_for(line.fold(operator.add, self._zero, weight))
+
+    def weigh(self, place: Place, top: Value) -> Value:
+        value = exponential.decay(place.load(self.x) - top)
+        if not self._log:
+            place.store(self.out, value)
+        return value
+
+    def scale_for(self, total: Value) -> Value:
         return exponential.log(total) if self._log else 1.0 / total
 
     def finish(self, place: Place, top: Value, scale: Value) -> None:
@@ -132,18 +181,32 @@ def _softmax_across(tile: Tile, real: DType, log: bool) -> None:
 
 
 @routine
-def _softmax_down(tile: Tile, real: DType, log: bool) -> None:
-    sweeps, upcoming = _Softmax(tile, real, log), tile.grids(*[real] * 4)[2:]
+def _softmax_down(tile: Tile, real: DType, log: bool, streams: int, fetches: bool) -> None:
+    """Each sweep takes the tile row by row. The columns' maxima and sums are in a buffer."""
+    sweeps, lanes = _Softmax(tile, real, log), simd.lanes_of(real)
+    *upcoming, totals = tile.grids(*[real] * 5)[2:]
 
-    def fetch_upcoming(place: Place) -> None:
-        for grid in upcoming:
+    def groups() -> Iterator[tuple[list[Place], Place, Place]]:
+        for group in places_in_streams(tile, lanes, _STREAMS // streams, streams):
+            yield group, group[0].in_buffer(0), group[0].in_buffer(1)
+
+    for column in loop(0, tile.columns, lanes):
+        for row, neutral in enumerate((-math.inf, 0.0)):
+            Place(row, column, lanes).store(totals, as_value(neutral, real))
+    for group, top, _ in groups():
+        values = [place.load(sweeps.x) for place in group]
+        top.store(totals, reduce(simd.maximum, values, top.load(totals)))
+    for group, top, total in groups():
+        for place, grid in product(group, upcoming if fetches else ()):
             place.prefetch(grid)
-
-    for line in lines(tile, False, simd.lanes_of(real)):
-        top = sweeps.top(line)
-        scale = sweeps.scale(line, top, fetch_upcoming)
-        for place in line.places():
-            sweeps.finish(place, top, scale)
+        weights = [sweeps.weigh(place, top.load(totals)) for place in group]
+        total.store(totals, total.load(totals) + reduce(operator.add, weights))
+    for column in loop(0, tile.columns, lanes):
+        total = Place(1, column, lanes)
+        total.store(totals, sweeps.scale_for(total.load(totals)))
+    for group, top, scale in groups():
+        for place in group:
+            sweeps.finish(place, top.load(totals), scale.load(totals))
 
 
 @lru_cache(KEPT_PLANS)

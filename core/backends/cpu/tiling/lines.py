@@ -6,7 +6,7 @@ each lane. Either way the views' columns are adjacent.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from nd4py.core.backends.cpu import simd
@@ -40,6 +40,10 @@ class Place:
     def moved(self, rows: int, columns: int) -> "Place":
         return Place(self.row + rows, self.column + columns, self.lanes)
 
+    def in_buffer(self, row: int = 0) -> "Place":
+        """Its columns in a buffer, unmasked, since a load must wait for a masked store."""
+        return Place(row, self.column, self.lanes)
+
     def prefetch(self, grid: Grid) -> None:
         """Asks for its memory, which need not exist."""
         for lane in range(0, self.lanes, CACHE_LINE // grid.start.dtype.itemsize):
@@ -57,6 +61,18 @@ def places_in_row(row: Any, length: Value, lanes: int, unroll: int) -> Iterator[
     if lanes:
         with simd.when(done < length):
             yield Place(row, done, lanes, simd.iota(lanes) < length - done)
+
+
+def places_in_streams(tile: Tile, lanes: int, unroll: int, streams: int) -> Iterator[list[Place]]:
+    """Covers a tile in groups of the same columns. A group's rows lie far apart, as memory is
+    fastest in a few long streams.
+    """
+    apart = tile.rows // streams
+    spans = [(0, apart, streams), (apart * streams, tile.rows, 1)]
+    for start, stop, count in spans if streams > 1 else spans[:1]:
+        for row in loop(start, stop):
+            for place in places_in_row(row, tile.columns, lanes, unroll):
+                yield [replace(place, row=row + apart * line) for line in range(count)]
 
 
 def streaming_places(row: Any, length: Value, grid: Grid) -> Iterator[Place]:

@@ -106,7 +106,7 @@ class Plan:
             if not run(address, id(arrays), 0, plan.folds):
                 raise MemoryError(NO_ROOM)
 
-        return replay if self.is_brief else plan._share
+        return replay if self.is_brief or self.folds == 1 else plan._share
 
 
 def temporary(shape: Shape, dtype: DType) -> Array:
