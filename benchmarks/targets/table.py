@@ -8,7 +8,7 @@ from targets.records import Figure, Row
 GAIN = 1.7
 """What a second thread must bring a compute-bound row, where it brings the peer as much."""
 _NOISE = 0.95
-_NEVER_SPLIT = 50e-6
+_NEVER_SPLIT = 25e-6
 """A call this brief runs the same code whatever the threads, so a gain would be the harness's."""
 _LONG_ROW, _LISTED = 40, 5
 

@@ -38,6 +38,13 @@ def helper(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     return numba.njit(**{**_OPTIONS, "no_cpython_wrapper": True, **options})(function)
 
 
+def c_function(dispatcher: Any, signature: Any) -> int:
+    """The address at which C code can call a kernel that has `no_cfunc_wrapper=False`."""
+    dispatcher.compile(signature)
+    compiled = dispatcher.overloads[signature]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
+
+
 def _make_symbols_unique() -> None:
     # Numba tells closures of one name apart by a counter. Were it to start at 1 in each process,
     # code from the cache could be linked against a namesake from another.

@@ -15,7 +15,7 @@ from nd4py.core.backends.cpu.compiling import kernel
 from nd4py.core.backends.cpu.simd import Value, staged
 
 _HEADER = object.__basicsize__  # Its last word is the type.
-TUPLE_ITEMS, _TUPLE_SIZE = tuple.__basicsize__, _HEADER
+TUPLE_ITEMS, TUPLE_SIZE = tuple.__basicsize__, _HEADER
 ARRAY_DATA = _HEADER
 # In words from there. The rank and the flags take half a word each.
 _RANK, _SHAPE, _STRIDES, _DTYPE, _FLAGS = 1, 2, 3, 5, 6
@@ -55,7 +55,7 @@ def _mixed(digest: Value, word: Value) -> Value:
 
 @kernel(_nrt=False, nogil=False)
 def _digest(ndarray: int, none: int, inputs: int, out: int) -> int:
-    count = words(inputs + _TUPLE_SIZE)[0]
+    count = words(inputs + TUPLE_SIZE)[0]
     digest = count + 1
     for index in range(count + (out != none)):
         array = words(inputs + TUPLE_ITEMS)[index] if index < count else out

@@ -18,9 +18,10 @@ from nd4py.core.backends.cpu.compiling import kernel
 from nd4py.core.backends.cpu.memory import aligned_empty
 from nd4py.core.backends.cpu.simd.pointers import Pointer
 from nd4py.core.backends.cpu.simd.staging import Address, staged
+from nd4py.core.backends.cpu.threads import core_count
 
 _Record = TypeVar("_Record")
-_KEPT_BYTES = 16 << 20
+_KEPT_BYTES = max(16, 2 * core_count()) << 20
 """Only the pages that are used take up memory."""
 _per_thread = threading.local()
 

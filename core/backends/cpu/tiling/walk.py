@@ -19,7 +19,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nd4py.core.backends.cpu.compiling import kernel
+from nd4py.core.backends.cpu.compiling import c_function, kernel
 from nd4py.core.backends.cpu.memory import CACHE_LINE
 from nd4py.core.backends.cpu.objects import ARRAY_DATA, TUPLE_ITEMS, words
 from nd4py.core.backends.cpu.tiling.routines import SIGNATURE
@@ -82,9 +82,7 @@ def entry_point() -> Callable[[int, int, int, int], int]:
 @cache
 def c_address() -> int:
     """`_walk` as a C function."""
-    entry_point()
-    compiled = _walk.overloads[(types.int64,) * 4]
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
+    return c_function(_walk, (types.int64,) * 4)
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=False)
