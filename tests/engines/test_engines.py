@@ -79,8 +79,8 @@ def test_a_reorder_that_writes_past_the_caches(axes, shift):
     assert np.array_equal(out, x)
 
 
-@pytest.mark.parametrize("shape", [(13, 29, 61, 71), (16, 32, 56, 56)], ids=str)
-def test_reorders_that_fetch_the_next_tile(shape):
+@pytest.mark.parametrize("shape", [(13, 29, 61, 71), (16, 32, 56, 56), (2, 3, 512, 521)], ids=str)
+def test_reorders_that_outgrow_the_caches(shape):
     test_reorders_between_the_layouts(shape)
 
 

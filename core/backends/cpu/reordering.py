@@ -12,12 +12,14 @@ from nd4py.core.backends.cpu.memory import CACHE_LINE
 from nd4py.core.backends.cpu.tiling import shuffling
 from nd4py.core.backends.cpu.tiling.axes import SHORT, Axis, unit_axis
 from nd4py.core.backends.cpu.tiling.plans import STREAMED_FROM, Plan, Program, View
-from nd4py.core.backends.cpu.tiling.shuffling import Traffic
+from nd4py.core.backends.cpu.tiling.shuffling import CACHED, Traffic
 
 _TARGET, _SOURCE = 0, 1
 _TILE = 8192
 # The columns of a transposed tile. Each is a stream through the source. Short ones come twice over.
 _COLUMNS = 32
+# A transposition of this many bytes outgrows the second cache, and so fetches its next tile.
+_FETCHED_FROM = 1 << 20
 # A group up to this size takes few shuffles. One that is up to 4 times as large beats small blocks.
 _SMALL_GROUP = 8
 # Runs are read in this many streams, or in as many as make this much of the target adjacent.
@@ -91,10 +93,15 @@ def _views(program: Program, dtype: DType) -> tuple[View, View]:
     return program.operand(_TARGET, dtype), program.operand(_SOURCE, dtype)
 
 
+def _fills_lines(size: int, dtype: DType) -> bool:
+    """Whether the vectors along an axis are whole cache lines."""
+    return shuffling.block_side(size, dtype) * dtype.itemsize >= CACHE_LINE
+
+
 def _traffic(axes: Sequence[Axis], adjacent: Sequence[Axis], dtype: DType, whole: bool) -> Traffic:
     """To be streamed, stores must be `whole` cache lines, and the `adjacent` axes made of those."""
     if _size(axes) * dtype.itemsize < STREAMED_FROM:
-        return Traffic()
+        return CACHED
     lengths = [_size(adjacent), *(axis.steps[_TARGET] for axis in _without(axes, adjacent))]
     streams = whole and all(length * dtype.itemsize % CACHE_LINE == 0 for length in lengths)
     return Traffic(streams, fetches_target=not streams, fetches_source=True)
@@ -103,7 +110,9 @@ def _traffic(axes: Sequence[Axis], adjacent: Sequence[Axis], dtype: DType, whole
 def _regrouping(axes: Sequence[Axis], group: list[Axis], along: Axis, dtype: DType) -> Plan:
     columns = _TILE // _size(group) // SHORT * SHORT
     program = Program(_without(axes, group), unit_axis(2), along, 1, columns, _size(group))
-    shuffling.add_regroup(program, *_views(program, dtype), group, along.steps)
+    is_one_stream = along.steps[_TARGET] == _size(group) and _fills_lines(along.size, dtype)
+    streams = is_one_stream and _size(axes) * dtype.itemsize >= STREAMED_FROM
+    shuffling.add_regroup(program, *_views(program, dtype), group, along.steps, streams)
     return program.plan()
 
 
@@ -124,8 +133,9 @@ def _in_runs(axes: Sequence[Axis], run: Axis, dtype: DType) -> Plan | None:
 
 
 def _transposing(axes: Sequence[Axis], rows: list[Axis], columns: list[Axis], dtype: DType) -> Plan:
-    fills_lines = shuffling.block_side(_size(rows), dtype) * dtype.itemsize == CACHE_LINE
-    traffic = _traffic(axes, columns, dtype, fills_lines)
+    traffic = _traffic(axes, columns, dtype, _fills_lines(_size(rows), dtype))
+    if traffic == CACHED and _size(axes) * dtype.itemsize >= _FETCHED_FROM:
+        traffic = Traffic(fetches_target=True, fetches_source=True)
     width = _tile_length(columns, _COLUMNS * (2 if _size(rows) * _COLUMNS < _TILE else 1))
     height = _tile_length(rows, _TILE // (width * _size(columns[1:])))
     inner = rows[1:] + columns[1:]

@@ -125,12 +125,13 @@ class _Pool:
         for _ in range(min(helpers, self._size)):
             self._jobs.put(job)
 
-    def post(self, helpers: int, is_long: bool, *posting: int) -> bool:
+    def post(self, helpers: int, nanoseconds: float, *posting: int) -> bool:
         """Whether the task succeeded. It takes the helpers that are awake, and may wake more."""
-        # Short calls repay the waking only if they come one after another.
-        is_due = is_long or perf_counter_ns() < self._last_posting + LINGER_NANOSECONDS
-        if is_due and self._jobs.awake() < helpers:
-            self.offer(_Job(lambda: None, []), helpers)  # It only wakes them.
+        # Short calls repay a waking only if they come one after another.
+        is_in_a_row = perf_counter_ns() < self._last_posting + LINGER_NANOSECONDS
+        repaid = max(int(nanoseconds // SHARE_NANOSECONDS) - 1, is_in_a_row)
+        if repaid and (awake := self._jobs.awake()) < helpers:
+            self.offer(_Job(lambda: None, []), min(awake + repaid, helpers))  # It only wakes them.
         if self._post is None:
             from nd4py.core.backends.cpu.lingering import poster  # It needs Numba.
 
@@ -225,8 +226,7 @@ def post(task: int, one: int, two: int, count: int, nanoseconds: float, helpers:
     the function gave 0 for any range.
     """
     least = int(count * _LEAST_CLAIM_NANOSECONDS / nanoseconds) or 1
-    is_long = nanoseconds >= 2 * SHARE_NANOSECONDS
-    return _pool.post(helpers, is_long, task, one, two, count, least)
+    return _pool.post(helpers, nanoseconds, task, one, two, count, least)
 
 
 def helper_count(count: int, nanoseconds: float) -> int:

@@ -52,13 +52,16 @@ class Traffic(NamedTuple):
     """Whether to ask for the next tile's part, in the order of memory, during this one."""
 
 
+CACHED = Traffic()
+
+
 def add_transpose(
     program: Program,
     target: View,
     source: View,
     rows: Sequence[Axis],
     columns: Sequence[Axis],
-    traffic: Traffic = Traffic(),  # noqa: B008
+    traffic: Traffic = CACHED,
     **timing: Any,
 ) -> None:
     """`rows` are adjacent in the source and `columns` in the target. The first of each is tiled."""
@@ -155,6 +158,7 @@ def add_regroup(
     source: View,
     group: Sequence[Axis],
     widths: tuple[int, ...],
+    streams: bool = False,
     **timing: Any,
 ) -> None:
     """Moves a small `group` for each of the tile's columns, which are `widths` apart."""
@@ -168,11 +172,12 @@ def add_regroup(
         distinct = list(dict.fromkeys(lines))
         sides.append(_Side(width, tuple(zip(map(distinct.index, lines), within, strict=True))))
         starts += distinct
-    program.add(_regroup(bits_of(target.dtype), *sides), target, source, numbers=starts, **timing)
+    code = _regroup(bits_of(target.dtype), *sides, streams)
+    program.add(code, target, source, numbers=starts, **timing)
 
 
 @routine
-def _regroup(tile: Tile, bits: DType, into: _Side, of: _Side) -> None:
+def _regroup(tile: Tile, bits: DType, into: _Side, of: _Side, streams: bool) -> None:
     target, source = (grid.start for grid in tile.grids(bits, bits))
     written, read = (1 + max(side.places)[0] for side in (into, of))
     targets = [target + tile.numbers[line] for line in range(written)]
@@ -186,7 +191,9 @@ def _regroup(tile: Tile, bits: DType, into: _Side, of: _Side) -> None:
             for line, pointer in enumerate(targets):
                 wanted = [origins[line, place] for place in range(into.width)]
                 picks = [(i * lanes + at) * of.width + j for at in range(lanes) for i, j in wanted]
-                pointer[start * into.width] = simd.shuffle(whole, whole, picks)
+                first, moved = pointer + start * into.width, simd.shuffle(whole, whole, picks)
+                vectors = simd.pieces(moved, lanes) if streams and fits else [moved]
+                _write([first + n * lanes for n in range(len(vectors))], vectors, streams and fits)
 
 
 def _joined(vectors: list[Value]) -> Value:
