@@ -228,7 +228,7 @@ def _array_at(address: int, dtype: DType, shape: Shape, strides: Shape) -> Array
     interface = {
         "version": 3,
         "data": (address, False),
-        "typestr": f"|V{dtype.itemsize}",
+        "typestr": np.dtype(f"u{dtype.itemsize}").str,  # NumPy 2.1 crashes on a void type here
         "shape": shape,
         "strides": strides,
     }

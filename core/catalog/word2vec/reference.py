@@ -73,7 +73,7 @@ def gain(visit: Visit, d: Any, exp_table: Array) -> Any:
     """How far a row moves, given its dot product `d`. `None` leaves it out."""
     number, position = exp_table.dtype.type, slot(visit, d, exp_table)
     if not visit.in_tree and abs(d) > MAX_EXP:
-        return gain_for(visit, number(d > 0))
+        return gain_for(visit, number(int(d > 0)))
     inside = -MAX_EXP <= d < MAX_EXP or not visit.in_tree
     if inside and 0 <= position < exp_table.size:
         return gain_for(visit, exp_table[int(position)])
