@@ -134,7 +134,8 @@ def _in_runs(axes: Sequence[Axis], run: Axis, dtype: DType) -> Plan | None:
 
 def _transposing(axes: Sequence[Axis], rows: list[Axis], columns: list[Axis], dtype: DType) -> Plan:
     traffic = _traffic(axes, columns, dtype, _fills_lines(_size(rows), dtype))
-    if traffic == CACHED and _size(axes) * dtype.itemsize >= _FETCHED_FROM:
+    has_many_streams = _size(columns) >= _COLUMNS
+    if traffic == CACHED and has_many_streams and _size(axes) * dtype.itemsize >= _FETCHED_FROM:
         traffic = Traffic(fetches_target=True, fetches_source=True)
     width = _tile_length(columns, _COLUMNS * (2 if _size(rows) * _COLUMNS < _TILE else 1))
     height = _tile_length(rows, _TILE // (width * _size(columns[1:])))
