@@ -111,8 +111,11 @@ class Lab:
         self.calls += 1
         self.history.append(specimen)
         case = replace(self.case_of(specimen), timeout=self.timeout_for(specimen, hasty))
+        started = self.now()
         outcome = self.run_case(case, specimen)
-        # A first call pays for imports and other things that happen once.
+        # A first call pays for imports, and may compile by means that the clock does not know of.
+        if self.calls == 1:
+            self._off_the_clock += self.now() - started
         if outcome.passed and self.calls > 1:
             seconds = outcome.seconds / specimen.recipe.repeat
             self._pace.record(specimen.sketch.longest, specimen.work, seconds)

@@ -1,19 +1,19 @@
 """The order of a search: each hazard alone, then long axes, pairs, and mixtures without end."""
 
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, combinations, count, zip_longest
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from nd4py.runner.check.drafts import any_of, gambler, modest, random_sizes, stretched, tiled_sizes
 from nd4py.runner.check.hazards import sizes, storage, values
-from nd4py.runner.check.specimen import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill, sketch
+from nd4py.runner.check.specimen import EVERY, Recipe, Sketch, sketch
 from nd4py.runner.check.subject import Subject
+from nd4py.runner.check.variants import variants_of, with_a_flag
 
 _Item = TypeVar("_Item")
 
@@ -23,8 +23,8 @@ _FEW_SIZES = 7
 _LARGEST_SMALL_SIZE = 9
 # Past the usual block sizes: a vector unroll, a block of threads, a tile in cache.
 _LENGTHS = (150, 1100, 4500)
-_PAST_TILES = (99, 291, 1061, 4133)
-_GAMBLES = 4
+_PAST_A_SMALL_TILE, _PAST_TILES = 99, (291, 1061, 4133)
+_GAMBLES = 3
 _BLOCKS = (8, 16, 32, 64, 128)
 _TILES = (16, 32, 64, 128, 256, 32, 64, 512)
 _GROUPS_FOR_A_TILE = 6
@@ -54,13 +54,17 @@ class Plan:
             if storage.is_contiguous(way) or not subject.limits.contiguous
         ]
 
+    @cached_property
+    def _variants(self) -> list[Sketch]:
+        return list(variants_of(self.home))
+
     def alone(self) -> Iterator[Recipe]:
         """Every hazard by itself, on a small call."""
-        variants = list(self._variants())
+        variants = self._variants
         recipes = chain(
             [replace(self.home.recipe, repeat=3)],
             in_turn(
-                (variant.recipe for variant in variants),
+                (variant.recipe for variant in chain(variants, with_a_flag(variants))),
                 self._short_sizes(variants),
                 self._storage_alone(variants),
                 self._values_alone(variants),
@@ -91,7 +95,14 @@ class Plan:
     def small_mixtures(self) -> Iterator[Recipe]:
         """Arguments and values meet far more often on calls that cost next to nothing."""
         rng = self._rng("small")
-        return self._seeded("small", (self._small_mixture(rng) for _ in count()))
+        flagged = list(with_a_flag([self.home]))
+        flags_with_values = (
+            replace(base.recipe, values={EVERY: hazard})
+            for hazard in self.value_hazards
+            for base in flagged
+        )
+        mixtures = (self._small_mixture(rng) for _ in count())
+        return self._seeded("small", in_turn(flags_with_values, mixtures))
 
     def tiled_mixtures(self) -> Iterator[Recipe]:
         """A fast path is often kept for certain arguments, storage and sizes all together."""
@@ -101,30 +112,6 @@ class Plan:
     def mixtures(self) -> Iterator[Recipe]:
         rng = self._rng("mixtures")
         return self._seeded("mixtures", (self._mixture(rng) for _ in count()))
-
-    def _variants(self) -> Iterator[Sketch]:
-        """Every option of every choice, with those that only come up under another option."""
-        seen = {(name, repr(answer)) for name, answer in self.home.recipe.answers.items()}
-        waiting = deque([self.home])
-        while waiting:
-            base = waiting.popleft()
-            for question in base.choices:
-                for option in question.options:
-                    if (question.name, repr(option)) in seen:
-                        continue
-                    if variant := self._valid(base, {question.name: option}):
-                        seen |= {(name, repr(one)) for name, one in variant.recipe.answers.items()}
-                        waiting.append(variant)
-                        yield variant
-
-    def _valid(self, base: Sketch, answers: Mapping[str, Any]) -> Sketch | None:
-        """`base` with `answers`, and with more room in its other sizes if it needs that."""
-        for room in (0, 8):
-            grown = {size.name: base.recipe.answers[size.name] + room for size in base.sizes}
-            draft = modest(sketch(self.subject, base.recipe.answering({**grown, **answers})))
-            if draft and draft.elements <= max(MOST_ELEMENTS, self.home.elements) and fill(draft):
-                return draft
-        return None
 
     def _short_sizes(self, variants: list[Sketch]) -> Iterator[Recipe]:
         first_asked = {
@@ -229,21 +216,20 @@ class Plan:
     def _options(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
         """An option's own code has its own blocks, which the ordinary call never enters."""
         most_sizes = len(self.home.sizes) + 1
-        variants = [] if lap else [one for one in self._variants() if len(one.sizes) <= most_sizes]
-        for length in _PAST_TILES:
-            bases = self._flagged(variants) if length == _PAST_TILES[0] else iter(variants)
+        variants = [] if lap else [one for one in self._variants if len(one.sizes) <= most_sizes]
+        first, *longer = _PAST_TILES
+        rounds: list[tuple[int, Iterable[Sketch]]] = [
+            (first, (one for one in variants if one.args != self.home.args)),
+            (_PAST_A_SMALL_TILE, with_a_flag(variants)),
+            (first, (one for one in variants if one.args == self.home.args)),
+            *((length, variants) for length in longer),
+        ]
+        for length, bases in rounds:
             for base in in_turn(bases, (self._varied(rng, 1) for _ in range(_GAMBLES))):
                 for size in base.sizes:
                     if length <= 2 * size.options[-1]:
                         recipe = stretched(base, size, length + lap, _FEW_ROWS)
                         yield replace(recipe, values=self._sharp(base, rng, rng.random() < 0.5))
-
-    def _flagged(self, variants: list[Sketch]) -> Iterator[Sketch]:
-        """Each variant with one more flag set."""
-        for base in variants:
-            for name in (name for name, value in base.args.items() if value is False):
-                if True in getattr(base.questions.get(name), "options", ()):
-                    yield from filter(None, [self._valid(base, {name: True})])
 
     def _tiles(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
         for tile in _TILES if self.home.sizes else ():

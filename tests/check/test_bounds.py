@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nd4py.runner.testing import assert_computes
+from tests.check.collection import sound_rounded as kernels
 from tests.check.collection.sound_rows import running_mean
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -84,3 +85,37 @@ def test_attention_may_renormalise_at_keys_without_weight():
     one_query(k, v, 1 - 1000 * 2.0**-24)
     with pytest.raises(AssertionError):
         one_query(k, v, 1 - 2.0**-13)
+
+
+@pytest.mark.parametrize("length", [74, 201, 5000])
+def test_a_chain_of_logaddexp_may_stall_at_a_large_offset(length):
+    x = np.full(length, 4e5, F32)
+    assert_computes(np.logaddexp.reduce(x), "reduce_logsumexp", x)
+    assert_computes(kernels.log_softmax_by_a_chain_of_logaddexp(x, -1), "log_softmax", x)
+
+
+def test_a_long_logsumexp_may_not_drop_one_of_forty_spikes():
+    with pytest.raises(AssertionError):
+        assert_computes(F32(120 + np.log(39)), "reduce_logsumexp", spikes(2**16, *range(40)))
+
+
+def test_an_exclusive_scan_of_small_integers_is_exact():
+    x, got = np.ones(5000, F32), np.arange(5000, dtype=F32)
+    assert_computes(got, "cumsum", x, exclusive=True)
+    got[-1] -= 1
+    with pytest.raises(AssertionError):
+        assert_computes(got, "cumsum", x, exclusive=True)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "inputs"),
+    [
+        (kernels.tanh_backward_by_cosh, ([0.1], [2.3])),
+        (kernels.silu_backward_term_by_term, ([-3e38], [2])),
+        (kernels.variance_backward_scales_its_gradient_first, ([4000] + [0] * 12, -4.4e-39)),
+        (kernels.rms_norm_backward_cubes_its_factor, ([[-2e18]], [1], [[1]])),
+    ],
+)
+def test_a_gradient_may_follow_another_formula(kernel, inputs):
+    arrays = [np.array(one, F32) for one in inputs]
+    assert_computes(kernel(*arrays), f"grad({kernel.entry.op})", *arrays)

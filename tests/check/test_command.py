@@ -217,3 +217,19 @@ def test_wrong_usage_is_named(check, words, message):
     ran = check(words, SOFTMAX)
     assert ran.code == 2
     assert message in ran.text
+
+
+def test_a_slow_first_call_does_not_spend_the_budget(command):
+    source = """
+        import functools, time
+
+        @functools.cache
+        def build():
+            time.sleep(3)
+
+        def relu(x):
+            build()
+            return np.maximum(x, 0)
+    """
+    ran = command("check my.py:relu --op relu --budget 3 --calls 3", source)
+    assert ran.cases[0]["coverage"]["calls"] == 3

@@ -30,7 +30,8 @@ def log_one_plus_exp(x: float) -> float:
 
 def _tanh_gradient(x: Array, grad: Array) -> Array:
     # As 1 / cosh², it has twice the error of a library function near 0 too.
-    return grad * special.blurred(1 - np.square(np.tanh(x)), roundings_of_one=4)
+    slope = special.blurred(1 - np.square(np.tanh(x)), roundings_of_one=4)
+    return leeway.unless_overflowing(grad * slope, np.abs, grad)
 
 
 def _tanh_slope(x: float, grad: float) -> float:

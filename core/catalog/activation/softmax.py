@@ -32,7 +32,8 @@ def log_softmax(x: Array, axis: int) -> Array:
 
 def softmax_bp(x: Array, grad: Array, axis: int) -> Array:
     weights = softmax(x, axis)
-    return weights * (grad - (weights * grad).sum(axis, keepdims=True))
+    slopes = weights * (grad - (weights * grad).sum(axis, keepdims=True))
+    return leeway.underflowing(slopes, x.shape[axis])  # Each term of a row of the Jacobian may.
 
 
 def log_softmax_bp(x: Array, grad: Array, axis: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 F32 = np.float32
 _MODULES = ["faulty_rows", "faulty_elementwise", "faulty_dense", "faulty_memory", "faulty_narrow",
             "sound_rows", "sound_elementwise", "sound_dense", "sound_regrouped",
-            "sound_loops"]  # fmt: skip
+            "sound_loops", "faulty_fast_paths", "sound_rounded"]  # fmt: skip
 
 
 @dataclass(frozen=True)
