@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -97,7 +98,6 @@ _GROWING: dict[str, tuple[Callable[[int], list[tuple[int, ...]]], int, int]] = {
 def growth(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
     """Ten calls on a small problem stand as the peer of one call on ten times the work."""
     from nd4py.core import ops
-    from nd4py.runner.bench.machine import peak_growth
 
     rng = np.random.default_rng(0)
     for name in filter(wanted, _GROWING):
@@ -107,8 +107,17 @@ def growth(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
             for size in sizes
         )
         figure = race(name, large, {"ten small calls": partial(_ten_times, small)}, threads, budget)
-        figure.remark = f"memory grows {peak_growth(large) / peak_growth(small):.1f}×"
+        figure.remark = f"memory grows {_memory_of(large) / _memory_of(small):.1f}×"
         yield figure
+
+
+def _memory_of(call: Callable[[], object]) -> int:
+    """With no memory left from earlier calls to recycle."""
+    from nd4py.core.backends.cpu import memory
+    from nd4py.runner.bench.machine import peak_growth
+
+    with patch.multiple(memory, _blocks=[], _huge_blocks=[]):
+        return peak_growth(call)
 
 
 def _ten_times(call: Callable[[], object]) -> None:
