@@ -114,6 +114,7 @@ def test_an_exclusive_scan_of_small_integers_is_exact():
         (kernels.silu_backward_term_by_term, ([-3e38], [2])),
         (kernels.variance_backward_scales_its_gradient_first, ([4000] + [0] * 12, -4.4e-39)),
         (kernels.rms_norm_backward_cubes_its_factor, ([[-2e18]], [1], [[1]])),
+        (kernels.rms_norm_backward_cubes_its_factor, ([[-3.1e-11, 1.2e10]], [1, 1], [[0, 2e-6]])),
     ],
 )
 def test_a_gradient_may_follow_another_formula(kernel, inputs):

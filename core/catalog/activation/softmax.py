@@ -33,7 +33,8 @@ def log_softmax(x: Array, axis: int) -> Array:
 def softmax_bp(x: Array, grad: Array, axis: int) -> Array:
     weights = softmax(x, axis)
     slopes = weights * (grad - (weights * grad).sum(axis, keepdims=True))
-    return leeway.underflowing(slopes, x.shape[axis])  # Each term of a row of the Jacobian may.
+    # A kernel may form the Jacobian, each entry of which may underflow before or after `grad`.
+    return leeway.underflowing(slopes, (1 + leeway.size_of(grad)).sum(axis, keepdims=True))
 
 
 def log_softmax_bp(x: Array, grad: Array, axis: int) -> Array:

@@ -140,11 +140,14 @@ class _Normalization:
 
         def largest_step(scaled: Array, x: Array, inverse: Array) -> Array:
             """The slope through the variance is often taken as Σ(scaled · x) / deviation³."""
-            total = (scaled * np.maximum(x, 1)).sum(over, keepdims=True)
+            count = math.prod(shape[axis] for axis in over)  # By which it may divide last.
+            total = (scaled * np.maximum(x, count)).sum(over, keepdims=True)
             return np.maximum(total * np.maximum(inverse, 1) ** 3, inverse**-3)
 
         grad_x = standardized_bp(seen, scaled, over, epsilon, self.center)
-        grad_x = leeway.underflowing(grad_x, factors[0] * np.maximum(factors[1], 1) ** 3)
+        # Any two of x, that sum and the cube may be multiplied first.
+        third = factors[0] + (leeway.size_of(scaled) * factors[0]).sum(over, keepdims=True)
+        grad_x = leeway.underflowing(grad_x, third * np.maximum(factors[1], 1) ** 3)
         grad_x = leeway.unless_overflowing(grad_x, largest_step, scaled, *factors)
         grad_gain = summed_to(leeway.regrouped(grad * unit, grad, *factors), spreads[0])
         grads = [grad_x.reshape(x.shape), grad_gain.reshape(gain.shape)]
@@ -193,7 +196,8 @@ class _Normalization:
             flops=lambda x, *_, **__: (7 if self.center else 4) * x.size,
             **fields,
         )
-        backward(forward, self.gradient, self.gradient_kernel, unspecified=empty)
+        spreading = {"an infinite gain": lambda x, gain, *_, **__: np.isinf(gain).any()}
+        backward(forward, self.gradient, self.gradient_kernel, unspecified=empty | spreading)
 
 
 def _kept(shape: Shape, axes: Shape) -> Shape:
