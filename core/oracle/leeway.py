@@ -80,6 +80,14 @@ def unless_overflowing(value: Any, reach: Callable[..., Array], *operands: Any) 
     return _with_more(value, np.where(overflows, np.inf, 0.0)) if overflows.any() else value
 
 
+def unless_cancelling(value: Any, total: Any) -> Any:
+    """`value`, unknown where rounding decides whether `total` is zero."""
+    if not (isinstance(total, Tracked) and isinstance(value, Tracked)) or total.error is None:
+        return value
+    cancels = (total.error > 0) & (np.abs(total.value) <= total.error)
+    return _with_more(value, np.where(cancels, np.inf, 0.0)) if cancels.any() else value
+
+
 def size_of(operand: Any) -> Array:
     return finite_size(operand.value if isinstance(operand, Tracked) else operand)
 

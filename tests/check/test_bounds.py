@@ -120,3 +120,10 @@ def test_an_exclusive_scan_of_small_integers_is_exact():
 def test_a_gradient_may_follow_another_formula(kernel, inputs):
     arrays = [np.array(one, F32) for one in inputs]
     assert_computes(kernel(*arrays), f"grad({kernel.entry.op})", *arrays)
+
+
+def test_a_mean_loss_is_not_judged_where_its_weights_cancel():
+    ones, cancelling = np.ones(4, F32), F32([0.1, 3, -0.1, -3])
+    assert_computes(F32(4), "hinge_loss", ones, cancelling, -ones, reduction="mean")
+    with pytest.raises(AssertionError):
+        assert_computes(F32(4), "hinge_loss", ones, 0 * ones, -ones, reduction="mean")

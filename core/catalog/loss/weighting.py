@@ -23,6 +23,7 @@ from nd4py.core.declare import (
     declare,
     promotion,
 )
+from nd4py.core.oracle import leeway
 from nd4py.core.oracle.sums import summed_to
 
 _REDUCTION = Choice("mean", among=("none", "sum", "mean", "mean_by_nonzero"))
@@ -193,7 +194,7 @@ def _divisor(weights: Array, reduction: str) -> Any:
 
 
 def _divided(total: Array, divisor: Any) -> Array:
-    return np.where(divisor == 0, 0.0, total / divisor)
+    return leeway.unless_cancelling(np.where(divisor == 0, 0.0, total / divisor), divisor)
 
 
 def _run_divisor(engine: Engine, weights: Array, reduction: str) -> Array | float:
