@@ -34,8 +34,9 @@ class Model:
         words, self._width, self._cbow, self._threads = len(vocabulary), width, cbow, threads
         nodes = words - 1 if hierarchical else 0
         inputs, outputs = _zeros(words, width), _zeros(nodes + (words if negative else 0), width)
-        # word2vec.c divides by the width, and its short vectors waste much of the first epoch.
-        inputs[:, :width] = (random.random((words, width), np.float32) - 0.5) / width**0.5
+        # CBOW starts as in gensim. From vectors that short, skip-gram wastes much of an epoch.
+        spread = 2 / width if cbow else width**-0.5
+        inputs[:, :width] = (random.random((words, width), np.float32) - 0.5) * spread
         sigmoid = np.hstack([0, sigmoid_table(SIGMOID_SLOTS), 1]).astype(np.float32)
         self.weights = Weights(inputs, outputs, nodes, sigmoid)
         self._busiest = range(max(nodes - _BUSY_ROWS, 0), min(nodes + _BUSY_ROWS, len(outputs)))
