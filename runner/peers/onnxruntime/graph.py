@@ -15,6 +15,13 @@ from nd4py.core.errors import Unsupported
 
 _OPSET, _IR_VERSION = 21, 10
 _FATAL_ONLY = 4
+_REFUSALS = (
+    errors.NotImplemented,
+    errors.InvalidGraph,
+    errors.InvalidArgument,
+    errors.Fail,
+    errors.RuntimeException,
+)
 
 
 class Graph:
@@ -78,6 +85,6 @@ def _session(model: Any) -> Any:
         return onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )
-    except (errors.NotImplemented, errors.InvalidGraph, errors.Fail) as error:
+    except _REFUSALS as error:
         reason = str(error).splitlines()[0].rpartition(" : ")[2]
         raise Unsupported(f"the library refuses the model: {reason}") from None
