@@ -17,6 +17,7 @@ from nd4py.core.backends.engine import load_engine
 from nd4py.core.backends.rehearsal import NeedsValues, StandIn
 from nd4py.core.declare.call import Call
 from nd4py.core.declare.record import Delegated, Op
+from nd4py.core.forking import IMPORTING
 
 Shortcut: TypeAlias = Callable[[tuple[Array, ...], Array | None], Any]
 """From the inputs and `out` to the result. It gives `None` where the long way must be taken."""
@@ -53,7 +54,8 @@ class Shortcuts:
         return tuple(results) if call.several else results[0]
 
     def _note(self, given: tuple[Any, ...], out: Any, arguments: str) -> None:
-        from nd4py.core.backends.cpu.objects import layout_digester  # It needs Numba.
+        with IMPORTING:
+            from nd4py.core.backends.cpu.objects import layout_digester  # It needs Numba.
 
         self.digest = layout_digester()
         if len(self.known) >= _KEPT:
@@ -126,7 +128,8 @@ def _is_direct(call: Call, stand_ins: Sequence[StandIn], out: Array | None) -> b
 
 
 def _recorded(call: Call, given: Sequence[Array], outs: Sequence[Array]) -> Any:
-    from nd4py.core.backends.cpu.replay import Recorder  # It needs Numba.
+    with IMPORTING:
+        from nd4py.core.backends.cpu.replay import Recorder  # It needs Numba.
 
     recorder = Recorder([*given, *outs])
     written = [StandIn(out, len(given) + index) for index, out in enumerate(outs)]

@@ -19,7 +19,6 @@ It never raises: `1.0 / 0.0` is infinite and `math.log(-1.0)` is NaN. Its result
 the output's dtype as by `dtypes.convert`.
 """
 
-import importlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
@@ -27,6 +26,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.backends.folds import Fold
 from nd4py.core.errors import OpError, suggestion
+from nd4py.core.forking import import_late
 
 Scalar: TypeAlias = Callable[..., Any]
 
@@ -152,4 +152,4 @@ def load_engine(target: str) -> Engine:
     if target not in BACKENDS:
         known = ["reference", *BACKENDS]
         raise OpError(f"unknown target {target!r}{suggestion(target, known)}")
-    return cast(Engine, importlib.import_module(BACKENDS[target]).open_engine(target))
+    return cast(Engine, import_late(BACKENDS[target]).open_engine(target))

@@ -1,10 +1,10 @@
 """Gathers a target's engines from its modules, importing each only when it is first used."""
 
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
 from nd4py.core.errors import Unsupported
+from nd4py.core.forking import import_late
 
 
 class LazyEngine:
@@ -22,6 +22,6 @@ class LazyEngine:
             raise AttributeError(name)
         if name not in self._homes:
             raise Unsupported(f"the {self.target} target has no {name} kernel")
-        engine = getattr(importlib.import_module(self._homes[name]), name)
+        engine = getattr(import_late(self._homes[name]), name)
         setattr(self, name, engine)
         return engine

@@ -1,6 +1,5 @@
 """The list of ops, and how a declaration gets onto it."""
 
-import importlib
 import pkgutil
 from collections.abc import Callable
 from functools import cache
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 
 from nd4py.core.declare.record import Op
 from nd4py.core.errors import OpError, suggestion
+from nd4py.core.forking import import_late
 from nd4py.core.plugins import load_plugins
 
 _CATALOG = "nd4py.core.catalog"
@@ -42,7 +42,7 @@ def find_op(name: str) -> Op:
     """The op with this name or synonym, in any letter case."""
     _load_catalog()
     if name.lower().startswith("grad(") and name.endswith(")"):
-        gradient = importlib.import_module("nd4py.core.oracle.gradient")
+        gradient = import_late("nd4py.core.oracle.gradient")
         return gradient.gradient_op(find_op(name[5:-1]))
     if name.lower() not in _by_name:
         _load_plugins()
@@ -59,9 +59,9 @@ def all_ops() -> list[Op]:
 
 @cache
 def _load_catalog() -> None:
-    catalog = importlib.import_module(_CATALOG)
+    catalog = import_late(_CATALOG)
     for module in pkgutil.walk_packages(catalog.__path__, f"{_CATALOG}."):
-        importlib.import_module(module.name)
+        import_late(module.name)
 
 
 def _load_plugins() -> None:

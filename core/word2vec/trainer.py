@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from nd4py.core.backends.cpu.threads import thread_count
+from nd4py.core.forking import IMPORTING
 from nd4py.core.word2vec.corpus import Corpus, require_repeatable
 from nd4py.core.word2vec.errors import Word2VecError, require_least
 from nd4py.core.word2vec.vectors import WordVectors
@@ -71,9 +72,9 @@ def train(
     require_repeatable(corpus)
     vocabulary = vocabulary or Vocabulary.of(corpus, min_count)
 
-    # These import Numba, which reading a vector file should not wait for.
-    from nd4py.core.word2vec.model import Model
-    from nd4py.core.word2vec.numbering import NumberedCorpus
+    with IMPORTING:  # These need Numba, which reading a vector file should not wait for.
+        from nd4py.core.word2vec.model import Model
+        from nd4py.core.word2vec.numbering import NumberedCorpus
 
     numbered, random = NumberedCorpus(corpus, vocabulary), np.random.default_rng(seed)
     learner = Model(

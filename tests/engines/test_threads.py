@@ -90,7 +90,7 @@ def test_several_python_threads_call_at_once():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_child_compiles_and_uses_threads():
     script = """
-        import os, threading
+        import os, signal, threading
         import numpy as np
         from nd4py.core import ops
         from nd4py.core.backends.cpu import threads
@@ -101,12 +101,43 @@ def test_a_forked_child_compiles_and_uses_threads():
         busy = threading.Thread(target=lambda: [ops.exp(x) for _ in range(50)])
         busy.start()
         if not (child := os.fork()):
+            signal.alarm(120)
             is_right = (ops.exp(x) == 1).all() and not ops.tanh(x).any()
             os._exit(0 if is_right and threading.active_count() == 2 else 1)
         busy.join()
         print(os.waitpid(child, 0)[1], ops.exp(x).min())
     """
     assert run(script) == "0 1.0"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.parametrize("module", ["catalog/__init__", "numba/__init__", "replay", "lingering"])
+def test_a_fork_waits_for_an_import_in_another_thread(module):
+    script = """
+        import os, signal, sys, threading, time
+        import numpy as np
+        from nd4py.core import ops, set_thread_count
+
+        def dawdle(event, arguments):
+            path = getattr(arguments[0], "co_filename", "") if event == "exec" else ""
+            if path.endswith(f"/{sys.argv[1]}.py") and not importing.is_set():
+                importing.set()
+                time.sleep(0.3)
+
+        def work():
+            return min(ops.exp(np.zeros(1 << 22, np.float32)).min() for _ in range(3))
+
+        importing = threading.Event()
+        set_thread_count(2)
+        sys.addaudithook(dawdle)
+        threading.Thread(target=work).start()
+        assert importing.wait(120)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(int(work() != 1))
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run(script, module) == "0"
 
 
 def test_memory_is_reused_only_when_no_view_is_left():

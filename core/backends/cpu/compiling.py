@@ -11,10 +11,12 @@ from functools import partial
 from typing import Any
 
 import numba
+import numpy.ma  # noqa: F401  (else Numba imports it in a call, where no fork waits for it)
 from numba.core.bytecode import FunctionIdentity
 from numba.core.compiler_lock import global_compiler_lock
 
 from nd4py.core.backends.cpu.cache import KernelCache
+from nd4py.core.forking import hold_across_fork
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -51,16 +53,7 @@ def _make_symbols_unique() -> None:
     FunctionIdentity._unique_ids = itertools.count(int.from_bytes(os.urandom(7)))
 
 
-def _resume_in_child() -> None:
-    _make_symbols_unique()
-    global_compiler_lock._lock._at_fork_reinit()
-
-
 _make_symbols_unique()
+hold_across_fork(global_compiler_lock._lock)
 if hasattr(os, "register_at_fork"):
-    # A fork waits for any other thread's compilation, which the child could never finish.
-    os.register_at_fork(
-        before=global_compiler_lock._lock.acquire,
-        after_in_parent=global_compiler_lock._lock.release,
-        after_in_child=_resume_in_child,
-    )
+    os.register_at_fork(after_in_child=_make_symbols_unique)

@@ -17,6 +17,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from nd4py.core.errors import OpError
+from nd4py.core.forking import IMPORTING
 
 # Waking a thread takes about 50 µs, so a smaller share than this gains nothing.
 SHARE_NANOSECONDS = 100_000
@@ -112,7 +113,8 @@ class _Pool:
 
     def offer(self, job: _Job, helpers: int) -> None:
         if self.linger is None and _CAN_LINGER:
-            from nd4py.core.backends.cpu.lingering import lingerer  # It needs Numba.
+            with IMPORTING:
+                from nd4py.core.backends.cpu.lingering import lingerer  # It needs Numba.
 
             self.linger = lingerer()
         with self._growing:
@@ -133,7 +135,8 @@ class _Pool:
         if repaid and (awake := self._jobs.awake()) < helpers:
             self.offer(_Job(lambda: None, []), min(awake + repaid, helpers))  # It only wakes them.
         if self._post is None:
-            from nd4py.core.backends.cpu.lingering import poster  # It needs Numba.
+            with IMPORTING:
+                from nd4py.core.backends.cpu.lingering import poster  # It needs Numba.
 
             self._post = poster()
         succeeded = self._post(self._jobs.address, helpers, *posting)
