@@ -107,8 +107,9 @@ def _send_block(
                 for first in (group + offset for offset in range(0, _GROUP, lanes)):
                     values = simd.load(x, first, lanes)
                     sent = abs(values) >= step
-                    x[first] = sent.pick(values - simd.copysign(step, values), values)
                     message[end + hits.value] = _entries(first, sent, values < 0, lanes_in)
+                    # Straight after the load, LLVM would mask this store: slow on AMD's Zen 3.
+                    x[first] = sent.pick(values - simd.copysign(step, values), values)
                     hits.value += simd.count_ones(simd.mask_bits(sent))
     return hits.value
 
