@@ -23,11 +23,12 @@ from nd4py.core.backends.cpu.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Pointer, Value, minimum
 from nd4py.core.backends.cpu.simd.programs import read_record
 
-DEPTH = 512
+DEPTH = 2048 // VECTORS
 BLOCK_BYTES = (512 if simd.VECTOR_BYTES == 64 else 256) << 10
 """Half of the L2 cache of most CPUs with such vectors."""
 PACKED_ROWS = 8 * ROWS
-_FIRST_CACHE_BYTES = 32 << 10
+_COMPACT_BYTES = VECTORS * (16 << 10)
+"""The rows of `b` are read where they lie if they span no more than this."""
 _PAGE = 4096
 _ROW_PITCH = DEPTH + 16  # Not a power of two, so that rows fall in different cache sets.
 WORKSPACE_BYTES = 2 * BLOCK_BYTES + 8 * (PACKED_ROWS * _ROW_PITCH + 1024)
@@ -54,9 +55,7 @@ def blocking(
     width = VECTORS * lanes
     packs_a = converts or not (a.column_step == 1 or _spreads(depth, a.column_step * size))
     is_readable = b.column_step == 1 and (simd.HAS_MASKS or columns % lanes == 0)
-    is_compact = (
-        depth * abs(b.row_step) * size <= 2 * _FIRST_CACHE_BYTES or abs(b.row_step) <= width
-    )
+    is_compact = depth * abs(b.row_step) * size <= _COMPACT_BYTES or abs(b.row_step) <= width
     packs_b = converts or not (is_readable and is_compact)
     most_depth, room = DEPTH, BLOCK_BYTES // size
     is_streamed = rows <= 2 * PACKED_ROWS and packs_b and depth * columns > room

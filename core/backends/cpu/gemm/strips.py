@@ -128,7 +128,7 @@ def _multiply_tile(
 
     def terms(k: Value) -> Any:
         offset, row = offset_of(k), b.at(k, 0)
-        if vectors == VECTORS:
+        if vectors == VECTORS > 2:  # A narrower tile cannot spare the load.
             ahead.at(k, 0).prefetch(2)
         return [start + offset for start in starts], [row + n * lanes for n in range(vectors)]
 
