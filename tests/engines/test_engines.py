@@ -72,8 +72,9 @@ def test_reorders_between_the_layouts(shape):
 
 @pytest.mark.parametrize("axes", [(0, 2, 1), (1, 0, 2)])
 @pytest.mark.parametrize("shift", [0, 1])
-def test_a_reorder_that_writes_past_the_caches(axes, shift):
-    x = np.arange(64 * 48 * 1104, dtype="f4").reshape(48, 64, 1104).transpose(axes)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_reorder_that_writes_past_the_caches(axes, shift, dtype):
+    x = np.arange(64 * 48 * 1104, dtype=dtype).reshape(48, 64, 1104).transpose(axes)
     out = memory.empty((x.size + 1,), x.dtype)[shift : shift + x.size].reshape(x.shape)
     engine.copy(out, x)
     assert np.array_equal(out, x)

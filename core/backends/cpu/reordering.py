@@ -94,8 +94,9 @@ def _views(program: Program, dtype: DType) -> tuple[View, View]:
 
 
 def _fills_lines(size: int, dtype: DType) -> bool:
-    """Whether the vectors along an axis are whole cache lines."""
-    return shuffling.block_side(size, dtype) * dtype.itemsize >= CACHE_LINE
+    """Whether a vector along an axis is a cache line, or two of AVX2's are."""
+    least = CACHE_LINE // 2 if simd.VECTOR_BYTES == 32 and dtype.itemsize >= 4 else CACHE_LINE
+    return shuffling.block_side(size, dtype) * dtype.itemsize >= least
 
 
 def _traffic(axes: Sequence[Axis], adjacent: Sequence[Axis], dtype: DType, whole: bool) -> Traffic:

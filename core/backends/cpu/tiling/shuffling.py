@@ -74,10 +74,11 @@ def add_transpose(
         _cache_lines(tables[0], width, dtype) if traffic.fetches_target else [],
         _cache_lines(tables[1], height, dtype) if traffic.fetches_source else [],
     )
-    shares, fetches = _dealt(wanted, -(-height // side) * -(-width // side))
+    breadth = CACHE_LINE // dtype.itemsize if traffic.streams else side
+    shares, fetches = _dealt(wanted, -(-height // side) * -(-width // breadth))
     factors = height // rows[0].size, width // columns[0].size
     numbers = [*factors, height, width, *tables[0], *tables[1], *fetches]
-    code = _transpose(bits_of(dtype), side, traffic.streams, shares)
+    code = _transpose(bits_of(dtype), side, breadth, traffic.streams, shares)
     program.add(
         code, target, source, target.upcoming(), source.upcoming(), numbers=numbers, **timing
     )
@@ -102,37 +103,45 @@ def _dealt(lists: Sequence[list[int]], hands: int) -> tuple[tuple[int, ...], lis
 
 
 @routine
-def _transpose(tile: Tile, bits: DType, side: int, streams: bool, shares: tuple[int, int]) -> None:
-    """Each block asks for its `shares` of the cache lines of the next target and source."""
+def _transpose(
+    tile: Tile, bits: DType, side: int, breadth: int, streams: bool, shares: tuple[int, int]
+) -> None:
+    """A block is `side` rows by `breadth` columns, in squares.
+
+    Each asks for its `shares` of the cache lines of the next target and source.
+    """
     target, source, *upcoming = (grid.start for grid in tile.grids(*[bits] * 4))
     rows, columns = tile.rows * tile.numbers[0], tile.columns * tile.numbers[1]
     row_offsets = tile.numbers + 4
     column_offsets = row_offsets + tile.numbers[2]
     fetches, fetched = column_offsets + tile.numbers[3], simd.Variable(0)
-    fits = (rows >= side) & (columns >= side)
+    fits = (rows >= side) & (columns >= breadth)
     for in_blocks in simd.either(fits):
         if not in_blocks:
             for row in loop(0, rows):
                 for column in loop(0, columns):
                     target[row_offsets[row] + column] = source[column_offsets[column] + row]
             continue
-        for row, column in _corners(rows, columns, side, downward=streams and not shares[1]):
-            lines = [source + column_offsets[column + line] + row for line in range(side)]
-            block = simd.transpose([line.load(side) for line in lines])
+        for row, column in _corners((rows, side), (columns, breadth), streams and not shares[1]):
+            lines = [source + column_offsets[column + line] + row for line in range(breadth)]
+            lefts = range(0, breadth, side)
+            squares = [simd.transpose([at.load(side) for at in lines[n : n + side]]) for n in lefts]
             for index, start in enumerate(upcoming[:1] * shares[0] + upcoming[1:] * shares[1]):
                 (start + fetches[fetched.value + index]).prefetch(2)
             fetched.value += sum(shares)
             for line in () if shares[1] else lines:  # They are too many for the hardware to follow.
                 (line + 2 * CACHE_LINE // bits.itemsize).prefetch()
             places = [target + row_offsets[row + line] + column for line in range(side)]
-            _write(places, block, streams)
+            block = [vector for parts in zip(*squares, strict=True) for vector in parts]
+            _write([place + left for place in places for left in lefts], block, streams)
 
 
 def _corners(
-    rows: Value, columns: Value, side: int, downward: bool
+    rows: tuple[Value, int], columns: tuple[Value, int], downward: bool
 ) -> Iterator[tuple[Value, Value]]:
-    for outer in block_starts(columns if downward else rows, side):
-        for inner in block_starts(rows if downward else columns, side):
+    """Each pair is the tile's length and a block's."""
+    for outer in block_starts(*(columns if downward else rows)):
+        for inner in block_starts(*(rows if downward else columns)):
             yield (inner, outer) if downward else (outer, inner)
 
 
