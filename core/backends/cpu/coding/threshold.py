@@ -1,7 +1,7 @@
 """Threshold coding."""
 
 import operator
-from contextlib import nullcontext
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -16,7 +16,8 @@ from nd4py.core.catalog.compression import HEADER, THRESHOLD_KIND
 
 _GROUP = 16  # Elements that are passed over together if none is a hit.
 _BLOCK = 4096
-_MANY_HITS = 16  # In one block. From here on, a branch on each group is too often mispredicted.
+# In one block. From here on, every group is sent as if it had one, which AVX-512 does cheaply.
+_MANY_HITS = 16 if simd.VECTOR_BYTES == 64 else 160
 _FIRST_ROOM = 1 << 14
 _ENTRIES_AHEAD = 384
 
@@ -100,18 +101,33 @@ def _send_block(
     """Gives the number of hits. Whole vectors are stored, so `length` entries must have room."""
     hits, lanes = simd.Variable(0), 16 if "avx512f" in simd.FEATURES else 8
     for is_dense in simd.either(last_hits >= _MANY_HITS):
-        for group in simd.loop(start, start + length, _GROUP):
-            if is_dense:  # A loop that only reads is faster unaided.
-                prefetch_ahead(x, group, _GROUP)
-            with nullcontext() if is_dense else simd.when(_has_hit(x, group, step)):
-                for first in (group + offset for offset in range(0, _GROUP, lanes)):
-                    values = simd.load(x, first, lanes)
-                    sent = abs(values) >= step
-                    message[end + hits.value] = _entries(first, sent, values < 0, lanes_in)
-                    # Straight after the load, LLVM would mask this store: slow on AMD's Zen 3.
-                    x[first] = sent.pick(values - simd.copysign(step, values), values)
-                    hits.value += simd.count_ones(simd.mask_bits(sent))
+        for group in (_every_group if is_dense else _groups_with_hits)(x, start, length, step):
+            for first in (group + offset for offset in range(0, _GROUP, lanes)):
+                values = simd.load(x, first, lanes)
+                sent = abs(values) >= step
+                message[end + hits.value] = _entries(first, sent, values < 0, lanes_in)
+                # Straight after the load, LLVM would mask this store: slow on AMD's Zen 3.
+                x[first] = sent.pick(values - simd.copysign(step, values), values)
+                hits.value += simd.count_ones(simd.mask_bits(sent))
     return hits.value
+
+
+def _every_group(x: Pointer, start: Value, length: Value, step: Value) -> Iterator[Value]:
+    for group in simd.loop(start, start + length, _GROUP):
+        prefetch_ahead(x, group, _GROUP)
+        yield group
+
+
+def _groups_with_hits(x: Pointer, start: Value, length: Value, step: Value) -> Iterator[Value]:
+    """They are marked in a word first, as a branch on each would often be mispredicted."""
+    for first in simd.loop(start, start + length, 64 * _GROUP):
+        marks = simd.Variable(0)
+        for index in simd.loop(0, simd.minimum((start + length - first) // _GROUP, 64)):
+            prefetch_ahead(x, first + (index + 32) * _GROUP, _GROUP)
+            marks.value |= _has_hit(x, first + index * _GROUP, step).astype(np.int64) << index
+        for _ in simd.loop(0, simd.count_ones(marks.value)):
+            yield first + simd.count_ones(~marks.value & marks.value - 1) * _GROUP
+            marks.value &= marks.value - 1
 
 
 def _entries(first: Value, sent: Value, negative: Value, lanes_in: Pointer) -> Value:
