@@ -196,6 +196,11 @@ class Plan:
                         continue
                     recipe = stretched(base, size, length, rows)
                     yield replace(recipe, values=self._sharp(base, rng, base is self.home))
+                    # Summable data shows a lost term only where the op does nothing but add.
+                    if base is self.home and length in sizes.JUST_OVER:
+                        yield replace(
+                            recipe, values=dict.fromkeys(base.paintable[:1], values.SPIKES)
+                        )
 
     def _sharp(self, base: Sketch, rng: np.random.Generator, summable: bool) -> dict[str, str]:
         if summable or rng.random() < 0.2:
@@ -229,7 +234,9 @@ class Plan:
                 for size in base.sizes:
                     if length <= 2 * size.options[-1]:
                         recipe = stretched(base, size, length + lap, _FEW_ROWS)
-                        yield replace(recipe, values=self._sharp(base, rng, rng.random() < 0.5))
+                        sharp = self._sharp(base, rng, rng.random() < 0.5)
+                        # On a short axis ordinary data shows every term. Sharp data may drown one.
+                        yield replace(recipe, values=sharp if lap or length > first else {})
 
     def _tiles(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
         for tile in _TILES if self.home.sizes else ():

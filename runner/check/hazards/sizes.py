@@ -21,8 +21,9 @@ SHORT = tuple(
 )
 """From an empty axis to just over 128."""
 
+JUST_OVER = tuple(_around_powers(1, 8, _LAST_POWER))
 LONG = (
-    *_around_powers(1, 8, _LAST_POWER),
+    *JUST_OVER,
     *(size for size in (*_ROUND, *_PRIMES) if size not in SHORT),
     *_around_powers(0, 8, _LAST_POWER),
     *_around_powers(-1, 8, _LAST_POWER),
