@@ -24,6 +24,8 @@ _STEP = 2.0**-20
 _NUDGE = 2.0**-40
 # A result that moves by this share under a nudge has jumped.
 _JUMP = 2.0**-10
+# So has one that moves by only this share, if it moves little more under a far larger nudge.
+_SMALL_JUMP, _LARGE_NUDGE = 2.0**-30, 2.0**-30
 # With no formula to follow, a kernel's roundings are counted generously.
 _ROUNDINGS = 64
 
@@ -84,24 +86,32 @@ def _is_wild(*inputs: Any, **args: Any) -> bool:
 
 def _is_at_kink(reference: Callable[..., Any], *inputs: Any, **args: Any) -> bool:
     """As at relu's 0, or a tie for a maximum: libraries choose different slopes there."""
+    # The call's own gradient may be so large in one place as to hide a jump in another.
+    even = np.random.default_rng(1).uniform(1, 2, inputs[-1].shape)
 
-    def gradients(direction: float) -> list[Array]:
+    def gradients(nudge: float) -> list[Array]:
         rng = np.random.default_rng(0)
 
         def nudged(array: Array) -> Array:
-            step = _NUDGE * np.where(array == 0, 1e-200, array)
-            return np.asarray(array + direction * step * rng.uniform(-1, 1, array.shape))
+            step = nudge * np.where(array == 0, 1e-200, array)
+            return np.asarray(array + step * rng.uniform(-1, 1, array.shape))
 
-        moved = [_each_float(nudged, entry) for entry in inputs[:-1]]
-        result = reference(*moved, inputs[-1], **args)
+        result = reference(*(_each_float(nudged, entry) for entry in inputs[:-1]), even, **args)
         return list(result) if isinstance(result, list | tuple) else [result]
 
-    return any(
-        np.any(
-            np.abs(up - down) > _JUMP * finite_size(np.maximum(abs(up), abs(down))).max(initial=0)
-        )
-        for up, down in zip(gradients(1), gradients(-1), strict=True)
-    )
+    @cache
+    def far_moves() -> list[Array]:
+        ends = zip(gradients(_LARGE_NUDGE), gradients(-_LARGE_NUDGE), strict=True)
+        return [abs(up - down) for up, down in ends]
+
+    for index, (up, down) in enumerate(zip(gradients(_NUDGE), gradients(-_NUDGE), strict=True)):
+        move, size = abs(up - down), finite_size(np.maximum(abs(up), abs(down))).max(initial=0)
+        may_jump = move > _SMALL_JUMP * size
+        if np.any(move > _JUMP * size) or (
+            np.any(may_jump) and np.any(may_jump & (4 * move > far_moves()[index]))
+        ):
+            return True
+    return False
 
 
 def _each_float(change: Callable[[Array], Array], entry: Any) -> Any:

@@ -36,6 +36,20 @@ def test_the_gradient_of_a_norm_may_scale_before_it_subtracts():
     assert_computes(layer_norm_backward(*inputs), "grad(layer_norm)", *inputs)
 
 
+@pytest.mark.parametrize("slope_at_zero", [0, 0.5, 1])
+@pytest.mark.parametrize("other_grad", [1, 1e3, 1e20])
+@pytest.mark.parametrize("alpha", [0, 0.9999])
+def test_any_slope_passes_at_a_kink_however_small_its_jump(slope_at_zero, other_grad, alpha):
+    def check(x):
+        inputs = floats([x, 1], [0.003, other_grad])
+        got = inputs[1] * np.float32([alpha + (1 - alpha) * slope_at_zero, 1])
+        assert_computes(got, "grad(lrelu)", *inputs, alpha=alpha)
+
+    check(0)
+    with pytest.raises(AssertionError, match=r"at \[0\]"):
+        check(-1e-30 if slope_at_zero else 1e-30)
+
+
 def test_a_gain_that_overflows_excuses_only_its_own_column():
     inputs = floats([1e12, -1e12], [1e30, 1])
     with pytest.raises(AssertionError, match=r"at \[1\]"):
