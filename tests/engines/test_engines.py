@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from nd4py.core import ops
 from nd4py.core.arrays import dtypes
 from nd4py.core.backends import folds
 from nd4py.core.backends.cpu import memory
@@ -268,6 +269,28 @@ def test_scatter(trials):
             engine.scatter(folds.SUM, out, at, updates)
 
         _assert_exact(_run(rng, wanted, updates.dtype, launch), wanted)
+
+
+@pytest.mark.parametrize("length", [33, 256, 257, 5000])
+def test_argsort_of_keys_of_every_span(length):
+    rng = np.random.default_rng(0)
+    x = rng.integers(2**64, size=(65, length), dtype="u8") >> np.arange(65, dtype="u8")[:, None]
+    x[:, ::3] = x[:, :1]
+    for wanted in (length, 33):
+        engine.argsort(out := np.empty((len(x), wanted), "i8"), x)
+        assert np.array_equal(out, x.argsort(kind="stable")[:, :wanted])
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("shape", [(300, 1117), (9000, 21)], ids=str)
+@pytest.mark.parametrize("rare", [True, 0.25, 256, np.nan])
+def test_any_and_all_of_large_arrays(shape, axis, rare):
+    for place in [(), (0, 0), (-1, -1), (37, 20)]:
+        is_rare = np.zeros(shape, bool)
+        is_rare[place] = bool(place)
+        for x in (np.where(is_rare, rare, False), np.where(is_rare, False, rare)):
+            assert np.array_equal(ops.reduce_any(x, axis=axis), x.any(axis))
+            assert np.array_equal(ops.reduce_all(x, axis=axis), x.all(axis))
 
 
 def test_argsort(trials):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nd4py.core.arrays.axes import broadcast_shape
+from nd4py.core.arrays.dtypes import BOOL, UINT8
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends import scalars
 from nd4py.core.backends.cpu import folding, mapping, simd, threads
@@ -44,6 +45,8 @@ from nd4py.core.backends.folds import Fold
 # A tile of few rows takes twice as many, to pass over its totals less often.
 _STREAMS, _FEW_ROWS = 4, 64
 _MOST_ROWS_TOGETHER = 16
+# Without mask registers, LLVM is slow to carry vectors of bools through a loop.
+_ON_BYTES = {"add": "larger", "larger": "larger", "multiply": "smaller", "smaller": "smaller"}
 
 
 class _Stages(NamedTuple):
@@ -134,6 +137,8 @@ def _plan(stages: _Stages, out: Layout, key: tuple[Any, ...], terms: int = 0) ->
 
     totals = Totals(program, across)
     neutral = Fold(stages.combine.definition, stages.neutral).start(working)
+    if large and working == values.dtype == BOOL and combiner in _ON_BYTES and not stages.finish:
+        combiner, working = _ON_BYTES[str(combiner)], UINT8
     carried = working if program.is_one_tile_per_fold else folding.running_dtype(combiner, working)
     running = totals.starting_at(neutral, carried)
     choices, lanes = (

@@ -82,19 +82,25 @@ def _radix_rows(
     for row in range(start, stop):
         keys, spare_keys, places, spare_places = all_keys[row], work[0], work[1], work[2]
         size, bits = _keep_candidates(keys, places, counts, order.shape[1])
-        width = 6
-        while width < _DIGIT_BITS and 1 << width < size:
-            width += 1
-        for shift in range(0, bits, width):
+        width, low = _digit_width(size, bits), _bit_length(len(keys) - 1)
+        # Where there is room, a key carries its place in its low bits, and so moves alone.
+        is_packed = low + bits <= 64
+        if is_packed:
+            for i in range(size):
+                keys[i] = keys[i] << low | places[i]
+        for shift in range(low * is_packed, low * is_packed + bits, width):
             _count_digits(keys, size, shift, width, counts)
             for i in range(size):
-                digit = _digit(keys[i], shift, width)
+                key = keys[i]
+                digit = _digit(key, shift, width)
                 to = np.uint64(counts[digit])
-                spare_keys[to], spare_places[to] = keys[i], places[i]
                 counts[digit] += 1
+                spare_keys[to] = key
+                if not is_packed:
+                    spare_places[to] = places[i]
             keys, spare_keys, places, spare_places = spare_keys, keys, spare_places, places
         for i in range(order.shape[1]):
-            order[row, i] = places[i]
+            order[row, i] = keys[i] & (1 << low) - 1 if is_packed else places[i]
 
 
 @helper(_nrt=False)
@@ -103,9 +109,7 @@ def _keep_candidates(keys: Array, places: Array, counts: Array, wanted: int) -> 
     low = high = keys[0]
     for i in range(len(keys)):
         low, high = (keys[i] if keys[i] < low else low), (keys[i] if keys[i] > high else high)
-    bits = 0
-    while bits < 64 and np.uint64(high - low) >> np.uint64(bits):
-        bits += 1
+    bits = _bit_length(high - low)
     for i in range(len(keys)):
         keys[i], places[i] = keys[i] - low, i
     if 4 * wanted > len(keys) or bits < _DIGIT_BITS:
@@ -128,6 +132,23 @@ def _count_digits(keys: Array, size: int, shift: int, width: int, counts: Array)
     total = 0
     for digit in range(1 << width):
         counts[digit], total = total, total + counts[digit]
+
+
+@helper(_nrt=False)
+def _digit_width(size: int, bits: int) -> int:
+    """A pass visits every count, so a short row takes more passes with fewer of them."""
+    octave = _bit_length(size)
+    most = min(max(octave - 2, min(octave, 8), 6), _DIGIT_BITS)
+    passes = max(-(-bits // most), 1)
+    return max(-(-bits // passes), 1)
+
+
+@helper(_nrt=False)
+def _bit_length(unsigned: int) -> int:
+    bits = 0
+    while bits < 64 and np.uint64(unsigned) >> np.uint64(bits):
+        bits += 1
+    return bits
 
 
 @helper(_nrt=False)
