@@ -49,6 +49,8 @@ def time_check(entry, seed):
         flag = f"--{key.replace('_', '-')}"
         if key == "args":
             words += [f"--arg={name}={one}" for name, one in value.items()]
+        elif isinstance(value, tuple):
+            words += [f"{flag}={one}" for one in value]
         elif value is not None:
             words += (
                 [value] if key == "kernel" else [flag] if value is True else [f"{flag}={value}"]
