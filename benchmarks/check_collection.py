@@ -43,8 +43,9 @@ ORDINARY_SIDE, LONGEST_SIDE = 16, 64
 RTOL = {"float16": 1e-3, "bfloat16": 1.6e-2, "float32": 1.3e-6, "float64": 1e-7}
 
 
-def time_check(entry, seed):
+def time_check(entry, seed, *flags):
     words = [sys.executable, "-m", "nd4py.cli.main", "check", "--json", "-", "--seed", str(seed)]
+    words += flags
     for key, value in entry.keywords.items():
         flag = f"--{key.replace('_', '-')}"
         if key == "args":
@@ -176,6 +177,8 @@ def main():
     median = statistics.median(times)
     print(f"nd4py check: caught {sum(caught)} of {len(faulty)}")
     print(f"  median {median:.2f} s (target {TARGET_SECONDS:g} s), longest {max(times):.1f} s")
+    first = statistics.median(time_check(entry, options.seed, "-x")[1] for entry in faulty)
+    print(f"  with -x, which looks for no second fault: median {first:.2f} s")
     with Worker(preload=["check_collection"]) as worker:
         for name, rival in rivals.items():
             pairs = zip(faulty, times, strict=True)
