@@ -126,7 +126,7 @@ def _groups_with_hits(x: Pointer, start: Value, length: Value, step: Value) -> I
             prefetch_ahead(x, first + (index + 32) * _GROUP, _GROUP)
             marks.value |= _has_hit(x, first + index * _GROUP, step).astype(np.int64) << index
         for _ in simd.loop(0, simd.count_ones(marks.value)):
-            yield first + simd.count_ones(~marks.value & marks.value - 1) * _GROUP
+            yield first + marks.value.apply("cttz", simd.as_value(False)) * _GROUP
             marks.value &= marks.value - 1
 
 
