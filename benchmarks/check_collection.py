@@ -177,8 +177,8 @@ def main():
     median = statistics.median(times)
     print(f"nd4py check: caught {sum(caught)} of {len(faulty)}")
     print(f"  median {median:.2f} s (target {TARGET_SECONDS:g} s), longest {max(times):.1f} s")
-    first = statistics.median(time_check(entry, options.seed, "-x")[1] for entry in faulty)
-    print(f"  with -x, which looks for no second fault: median {first:.2f} s")
+    firsts = [time_check(entry, options.seed, "-x")[1] for entry in faulty]
+    print(f"  with -x: median {statistics.median(firsts):.2f} s, longest {max(firsts):.1f} s")
     with Worker(preload=["check_collection"]) as worker:
         for name, rival in rivals.items():
             pairs = zip(faulty, times, strict=True)
