@@ -7,6 +7,7 @@ from contextlib import contextmanager
 # What any call costs to make, in units of work. Without it, an empty call would bar all others.
 _FIXED_WORK = 1000
 _NEAR_OCTAVES = 5
+_CALL_SECONDS, _ELEMENT_SECONDS, _WORK_SECONDS = 1e-3, 1e-7, 1e-9
 
 
 class Pace:
@@ -50,6 +51,11 @@ class Allowance:
         used = self.used
         yield
         self._start = self._now() - used
+
+
+def nominal_seconds(elements: int, work: float) -> float:
+    """Roughly what a call takes to make and judge, but the same on every machine."""
+    return _CALL_SECONDS + elements * _ELEMENT_SECONDS + work * _WORK_SECONDS
 
 
 def _octave(work: float) -> int:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from nd4py.runner.check.coverage import Ledger
 from nd4py.runner.check.drafts import find_home
-from nd4py.runner.check.faults import Fault, avoiding, isolate
+from nd4py.runner.check.faults import FLAKY_REPEATS, Fault, avoiding, isolate
 from nd4py.runner.check.lab import Lab, Outcome
-from nd4py.runner.check.pace import Allowance
+from nd4py.runner.check.pace import Allowance, nominal_seconds
 from nd4py.runner.check.plan import Plan, in_turn
 from nd4py.runner.check.specimen import MOST_ELEMENTS, Recipe, Sketch, fill, sketch
 from nd4py.runner.errors import UsageError
@@ -19,11 +19,12 @@ from nd4py.runner.results import Coverage
 _FOR_HAZARDS_ALONE = 0.3
 _FOR_ONE_CALL = 0.05
 _AFTER_A_FAULT = 0.03
+_FOR_REPEATS = 0.02
 _SMALL_WORK = 200_000
 _SHORT_CALL = 0.05
 # After this and twice the budget, no call is made that might compile the kernel again.
 _COMPILING_SECONDS = 15.0
-_REPEATS = 3
+_FEWEST_REPEATS = 3
 _MOST_ISOLATED = 8
 _MOST_IDLE_DRAWS = 2000
 
@@ -81,7 +82,7 @@ class Search:
             has_time = clock.used < _FOR_HAZARDS_ALONE * self._budget
             is_early = alone in streams and (has_time or self._most_calls is not None)
             stream = alone if is_early else min(streams, key=lambda one: one.seconds / one.weight)
-            before = clock.used
+            before, outcome = clock.used, None
             if (recipe := next(stream.recipes, None)) is None:
                 streams.remove(stream)
                 if stream is alone:
@@ -89,7 +90,7 @@ class Search:
             elif (outcome := self._try(recipe, stream, stream is alone)) and outcome.failure:
                 with clock.paused():
                     self._examine(outcome)
-            stream.seconds += 0 if is_early else clock.used - before
+            stream.seconds += 0 if is_early else self._charge(outcome, clock.used - before)
         if (alone in streams or self._put_off) and not self.faults:
             self._unfinished.append("some hazards, even alone")
         if not self.faults and self.ledger.calls:
@@ -98,6 +99,13 @@ class Search:
     def coverage(self) -> Coverage:
         stopped = ["the rest of the search, which ends soon after a fault"] * bool(self.faults)
         return self.ledger.coverage([] if self.faults else self._plans, self._unfinished + stopped)
+
+    def _charge(self, outcome: Outcome | None, seconds: float) -> float:
+        """A search that ends by its count of calls takes no turns by the clock, so it repeats."""
+        if self._most_calls is None:
+            return seconds
+        made = outcome and outcome.specimen
+        return nominal_seconds(made.elements, made.work) if made else nominal_seconds(0, 0)
 
     def _is_over(self, clock: Allowance, has_hazards_alone: bool, others: list[_Stream]) -> bool:
         if (clock.is_spent and self.lab.calls) or self._idle_draws > _MOST_IDLE_DRAWS:
@@ -157,7 +165,10 @@ class Search:
         """Atomic additions are sound, but their user may want to know."""
         home = fill(self._plans[0].home)
         assert home is not None
-        case = replace(self.lab.case_of(home), repeat=_REPEATS, deterministic=True)
+        # Two orders of one sum often round alike, so a few repeats may agree by chance.
+        affordable = _FOR_REPEATS * self._budget / (self.lab.predict(home.sketch, home.work) or 1)
+        repeat = min(max(int(affordable), _FEWEST_REPEATS), FLAKY_REPEATS)
+        case = replace(self.lab.case_of(home), repeat=repeat, deterministic=True)
         if self.lab.run_case(case, home).kind == "nondeterministic":
             self.lab.warnings["the results differ between repeats, though within the bound"] = None
 

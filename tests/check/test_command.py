@@ -169,6 +169,39 @@ def test_bits_may_differ_between_repeats_only_by_the_order_of_a_sum(check):
     assert check("my.py:jittery --op exp -x").cases[0]["failure"]["kind"] == "nondeterministic"
 
 
+def test_bits_that_seldom_differ_between_repeats_earn_the_note(check):
+    source = """
+    calls = iter(range(10**6))
+
+    def seldom(x):
+        total = np.float32(x.sum(dtype=np.float64))
+        return np.nextafter(total, np.inf) if next(calls) % 25 == 24 else total
+    """
+    ran = check("my.py:seldom --op reduce_sum --finite", source, calls=5)
+    assert ran.code == 0
+    assert "differ between repeats" in ran.text
+
+
+def test_a_count_of_calls_makes_the_same_calls_however_long_each_takes(check, tmp_path):
+    source = """
+    import time, zlib
+
+    def relu(x):
+        with open("calls.txt", "a") as log:
+            print(x.shape, x.strides, zlib.crc32(x.tobytes()), file=log)
+        time.sleep(0.01 if x.size % 5 == {slow} else 0)
+        return np.maximum(x, 0)
+    """
+    log, seen = tmp_path / "calls.txt", []
+    for slow in (1, 2):
+        ran = check("my.py:relu --op relu --rank 1", source.format(slow=slow), calls=300)
+        assert ran.code == 0
+        seen.append(log.read_text().splitlines())
+        log.unlink()
+    assert len(seen[0]) > 300
+    assert seen[0] == seen[1]
+
+
 def test_a_kernel_that_supports_nothing_has_not_passed(check):
     source = """
     from nd4py.core import Unsupported
