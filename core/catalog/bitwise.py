@@ -6,8 +6,8 @@ import numpy as np
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine, Scalar
-from nd4py.core.declare import INTEGER, Like, op
-from nd4py.core.declare.elementwise import Elementwise
+from nd4py.core.declare import INTEGER, Input, Like, op
+from nd4py.core.declare.elementwise import Elementwise, binary_front
 
 family = Elementwise("bitwise")
 
@@ -25,7 +25,7 @@ def _toggle(engine: Engine, out: list[Array], arrays: list[Array]) -> None:
 
 
 @op(
-    inputs={"arrays": INTEGER.many},
+    inputs={"arrays": Input(INTEGER.dtypes, "own").many},
     infer=lambda arrays: [Like(x.shape, x.dtype) for x in arrays],
     kernel=_toggle,
 )
@@ -49,6 +49,7 @@ def _shift(names: str, summary: str, reference: Any, scalar: Scalar, unsigned: b
         reference,
         scalar,
         inputs={"x": INTEGER, "y": INTEGER.within(0, 63)},
+        nd4j=binary_front(),
         kernel=kernel,
         unspecified={"a shift outside the width": lambda x, y: (y < 0) | (y >= 8 * x.itemsize)},
     )

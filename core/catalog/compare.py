@@ -7,7 +7,7 @@ import numpy as np
 from nd4py.core.arrays.dtypes import BOOL
 from nd4py.core.arrays.types import Array
 from nd4py.core.declare import ANY, MASK, Positional, promotion
-from nd4py.core.declare.elementwise import Elementwise
+from nd4py.core.declare.elementwise import Elementwise, binary_front
 from nd4py.core.declare.reductions import in_input_dtype
 from nd4py.core.errors import require
 
@@ -15,7 +15,7 @@ family = Elementwise("compare")
 
 
 def _comparison(*declaration: Any) -> None:
-    same_dtype = Positional(promote=promotion.none_allowed)
+    same_dtype = binary_front(promote=promotion.none_allowed)
     family.binary(*declaration, x=ANY, result=BOOL, nd4j=same_dtype)
 
 
@@ -28,7 +28,7 @@ _comparison("greater_equal ge GreaterOrEqual", "x >= y", np.greater_equal, lambd
 
 
 def _logic(*declaration: Any) -> None:
-    as_input = Positional(retype=in_input_dtype, output_dtypes=(BOOL,))
+    as_input = binary_front(retype=in_input_dtype, output_dtypes=(BOOL,))
     family.binary(*declaration, x=ANY, result=BOOL, nd4j=as_input)
 
 
@@ -66,8 +66,10 @@ def rows_chosen_whole(named: dict[str, Any]) -> None:
     condition: Array = named["condition"]
     x: Array = named["x"]
     require(x.shape == named["y"].shape, "x and y must have the same shape")
-    if condition.shape != x.shape and x.ndim:
-        require(condition.size in (1, len(x)), "condition must be shaped like x, or like its rows")
+    if condition.size == 1:
+        named["condition"] = condition.reshape(())
+    elif condition.shape != x.shape and x.ndim:
+        require(condition.size == len(x), "condition must be shaped like x, or like its rows")
         named["condition"] = condition.reshape((-1,) + (1,) * (x.ndim - 1))
 
 

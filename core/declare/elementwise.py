@@ -15,7 +15,7 @@ from nd4py.core.declare import promotion
 from nd4py.core.declare.args import REQUIRED, Arg
 from nd4py.core.declare.domain import broadcast_shapes
 from nd4py.core.declare.gradients import backward
-from nd4py.core.declare.positional import Positional
+from nd4py.core.declare.positional import Positional, empty_fits_anything
 from nd4py.core.declare.record import FLOAT, Input, Like, Op
 from nd4py.core.declare.reductions import in_input_dtype
 from nd4py.core.declare.registry import declare
@@ -29,6 +29,11 @@ def keeping_integers(**slots: Any) -> Positional:
         return promotion.to_float(given[:1])
 
     return Positional(promote=first_as_float, retype=in_input_dtype, **slots)
+
+
+def binary_front(**fields: Any) -> Positional:
+    """The front of an op that broadcasts x against y."""
+    return Positional(adapt=empty_fits_anything, **fields)
 
 
 class Formula(NamedTuple):
@@ -48,6 +53,7 @@ class Elementwise:
         return self.declare(names, summary, *formula, inputs={"x": x}, **rest)
 
     def binary(self, names: str, summary: str, *formula: Any, x: Input = FLOAT, **rest: Any) -> Op:
+        rest.setdefault("nd4j", binary_front())
         return self.declare(names, summary, *formula, inputs={"x": x, "y": x}, **rest)
 
     def declare(

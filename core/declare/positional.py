@@ -30,6 +30,8 @@ class Positional:
     iargs: str = ""
     bargs: str = ""
     dargs: str = ""
+    lists_first: tuple[str, ...] = ()
+    """Arguments for which an entry of the lists overrides an input. For others the input wins."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """ND4J's defaults, where they are not the op's."""
     adapt: Callable[[dict[str, Any]], None] | None = None
@@ -53,7 +55,7 @@ class Positional:
         for key, values in lists.items():
             named.update(_read_slots(key, getattr(self, key), values))
         for name, array in from_inputs.items():
-            if array is not None:
+            if array is not None and not (name in self.lists_first and name in named):
                 named[name] = _as_argument(array) if name in op.args else array
         if self.adapt:
             self.adapt(named)
@@ -105,17 +107,35 @@ def _as_argument(array: Any) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
-def indices_from_floats(name: str) -> Callable[[dict[str, Any]], None]:
+def indices_from_floats(*names: str) -> Callable[[dict[str, Any]], None]:
     """An `adapt` for an op whose indices ND4J also accepts as floats."""
 
     def adapt(named: dict[str, Any]) -> None:
-        if name in named and dtypes.is_float(named[name].dtype):
-            named[name] = dtypes.convert(named[name], dtypes.INT64)
+        for name in names:
+            if name in named and dtypes.is_float(named[name].dtype):
+                named[name] = dtypes.convert(named[name], dtypes.INT64)
 
     return adapt
 
 
+def each_axis_once(named: dict[str, Any]) -> None:
+    """An `adapt`: to ND4J, an axis of x that is listed twice counts once."""
+    if isinstance(listed := named.get("axis"), tuple):
+        rank = named["x"].ndim
+        distinct = {axis + rank if -rank <= axis < 0 else axis: axis for axis in listed}
+        named["axis"] = tuple(distinct.values())
+
+
 def whole_array_axis(named: dict[str, Any]) -> None:
     """An `adapt` for reductions: no axis, or ND4J's largest one, means the whole array."""
+    each_axis_once(named)
     if named.get("axis") in ((), WHOLE_ARRAY, (WHOLE_ARRAY,)):
         named["axis"] = None
+
+
+def empty_fits_anything(named: dict[str, Any]) -> None:
+    """An `adapt` for binary ops: ND4J's shapeless empty, `[0]`, makes any result empty."""
+    for empty, other in ("xy", "yx"):
+        is_misfit = named[empty].shape == (0,) and max(named[other].shape[-1:], default=0) > 1
+        if is_misfit and "grad" not in named:
+            named[other] = np.empty(0, named[other].dtype)

@@ -9,7 +9,8 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends import folds
 from nd4py.core.declare import ANY, FLOAT, NUMBER, Positional, Real, promotion
-from nd4py.core.declare.elementwise import Elementwise, Formula
+from nd4py.core.declare.elementwise import Elementwise, Formula, binary_front
+from nd4py.core.declare.positional import empty_fits_anything
 
 family = Elementwise("elementwise")
 binary = family.binary
@@ -25,22 +26,29 @@ def _swapped(formula: Formula) -> Formula:
     return Formula(lambda x, y, grad: reference(y, x, grad), lambda x, y, grad: scalar(y, x, grad))
 
 
-binary("add", "x + y", np.add, folds.add, x=NUMBER, gradients=[_PASSED, _PASSED])
+def _y_may_be_a_mask(named: dict[str, Any]) -> None:
+    empty_fits_anything(named)
+    if named["y"].dtype == dtypes.BOOL:
+        named["y"] = named["y"].view(dtypes.UINT8)
+
+
+_ARITHMETIC: dict[str, Any] = {"x": NUMBER, "nd4j": Positional(adapt=_y_may_be_a_mask)}
+binary("add", "x + y", np.add, folds.add, gradients=[_PASSED, _PASSED], **_ARITHMETIC)
 binary(
     "subtract sub",
     "x - y",
     np.subtract,
     lambda x, y: x - y,
-    x=NUMBER,
     gradients=[_PASSED, _NEGATED],
+    **_ARITHMETIC,
 )
 binary(
     "reversesubtract rsub",
     "y - x",
     lambda x, y: y - x,
     lambda x, y: y - x,
-    x=NUMBER,
     gradients=[_NEGATED, _PASSED],
+    **_ARITHMETIC,
 )
 
 _TIMES_OTHER = Formula(lambda x, y, grad: y * grad, lambda x, y, grad: y * grad)
@@ -49,8 +57,8 @@ binary(
     "x * y",
     np.multiply,
     folds.multiply,
-    x=NUMBER,
     gradients=[_TIMES_OTHER, _swapped(_TIMES_OTHER)],
+    **_ARITHMETIC,
 )
 
 _TWICE_THE_GAP = Formula(
@@ -61,8 +69,8 @@ binary(
     "(x - y)²",
     lambda x, y: (x - y) * (x - y),
     lambda x, y: (x - y) * (x - y),
-    x=NUMBER,
     gradients=[_TWICE_THE_GAP, _swapped(_TWICE_THE_GAP)],
+    **_ARITHMETIC,
 )
 binary(
     "assign set copy",
@@ -86,35 +94,66 @@ _BY_NUMERATOR = Formula(lambda x, y, grad: grad / y, lambda x, y, grad: grad / y
 _BY_DENOMINATOR = Formula(
     lambda x, y, grad: -grad * (x / y / y), lambda x, y, grad: -grad * (x / y / y)
 )
-# By name, integers divide as floats, as in NumPy. By ND4J's convention the result is truncated.
-_TRUE_DIVISION: dict[str, Any] = {
-    "x": NUMBER,
-    "promote": promotion.to_float,
-    "nd4j": Positional(promote=promotion.to_first),
-}
+
+
+def _truncated_quotient(x: int, y: int) -> int:
+    quotient = x // y
+    return quotient + 1 if (x % y != 0) & ((x < 0) != (y < 0)) else quotient
+
+
+def _truncate_divide(x: Array, y: Array) -> Array:
+    return np.trunc(x / y) if dtypes.is_float(x.dtype) else (x - np.fmod(x, y)) // y
+
+
+def _true_division(
+    names: str, summary: str, real: Formula, swap: bool = False, **rest: Any
+) -> None:
+    """By name, integers divide as floats, as in NumPy. By ND4J's convention they are truncated.
+
+    That is done in integers, since float64 does not hold them all. `real` serves a divisor of 0.
+    """
+
+    def reference(x: Array, y: Array) -> Array:
+        quotient = real.reference(x, y)
+        if dtypes.is_float(x.dtype):
+            return quotient
+        x, y = (y, x) if swap else (x, y)
+        return np.where(y == 0, dtypes.convert(quotient, x.dtype), _truncate_divide(x, y))
+
+    def whole(x: int, y: int, by_zero: int) -> int:
+        return by_zero if y == 0 else _truncated_quotient(x, y)
+
+    def kernel(engine: Any, out: Array, x: Array, y: Array) -> None:
+        if dtypes.is_float(x.dtype):
+            engine.map(real.scalar, out, x, y)
+            return
+        by_zero = engine.empty(out.shape, x.dtype)
+        engine.map(real.scalar, by_zero, x, y)
+        engine.map(whole, out, *((y, x) if swap else (x, y)), by_zero)
+
+    front = binary_front(promote=promotion.to_first)
+    fields = {"x": NUMBER, "promote": promotion.to_float, "nd4j": front, "kernel": kernel, **rest}
+    binary(names, summary, reference, real.scalar, **fields)
+
+
 for _names in ("divide div true_divide", "realdiv"):
-    binary(
+    _true_division(
         _names,
         "x / y",
-        np.divide,
-        lambda x, y: x / y,
+        Formula(np.divide, lambda x, y: x / y),
         gradients=[_BY_NUMERATOR, _BY_DENOMINATOR],
-        **_TRUE_DIVISION,
     )
-binary(
+_true_division(
     "reversedivide rdiv",
     "y / x",
-    lambda x, y: y / x,
-    lambda x, y: y / x,
+    Formula(lambda x, y: y / x, lambda x, y: y / x),
+    swap=True,
     gradients=[_swapped(_BY_DENOMINATOR), _swapped(_BY_NUMERATOR)],
-    **_TRUE_DIVISION,
 )
-binary(
+_true_division(
     "divide_no_nan",
     "x / y, or 0 where y is 0.",
-    lambda x, y: np.where(y == 0, 0.0, x / y),
-    lambda x, y: 0.0 if y == 0.0 else x / y,
-    **_TRUE_DIVISION,
+    Formula(lambda x, y: np.where(y == 0, 0.0, x / y), lambda x, y: 0.0 if y == 0.0 else x / y),
 )
 
 
@@ -125,11 +164,6 @@ def _by_kind(for_floats: Any, for_integers: Any) -> Any:
         engine.map(for_floats if dtypes.is_float(x.dtype) else for_integers, out, x, y)
 
     return kernel
-
-
-def _truncated_quotient(x: int, y: int) -> int:
-    quotient = x // y
-    return quotient + 1 if (x % y != 0) & ((x < 0) != (y < 0)) else quotient
 
 
 def _floored_remainder(x: float, y: float) -> float:
@@ -146,10 +180,6 @@ _DIVISION_CORNER = {"an infinite float divisor, or an integer divisor of 0": _un
 
 def _floor_divide(x: Array, y: Array) -> Array:
     return np.floor(x / y) if dtypes.is_float(x.dtype) else x // y
-
-
-def _truncate_divide(x: Array, y: Array) -> Array:
-    return np.trunc(x / y) if dtypes.is_float(x.dtype) else (x - np.fmod(x, y)) // y
 
 
 def _whole_division(names: str, summary: str, reference: Any, *scalars: Any, **rest: Any) -> None:
@@ -202,16 +232,16 @@ binary(
     "The larger of x and y. NaN propagates.",
     np.maximum,
     folds.larger,
-    x=NUMBER,
     gradients=[_IF_LARGER, _swapped(_IF_LARGER)],
+    **_ARITHMETIC,
 )
 binary(
     "minimum",
     "The smaller of x and y. NaN propagates.",
     np.minimum,
     folds.smaller,
-    x=NUMBER,
     gradients=[_swapped(_IF_LARGER), _IF_LARGER],
+    **_ARITHMETIC,
 )
 
 

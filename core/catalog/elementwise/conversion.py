@@ -71,7 +71,7 @@ def _same_values(names: str, summary: str) -> Any:
 _same_values("reorder", "x again, in the output's layout, padding or strides.")
 _same_values("stop_gradient StopGradient", "x again. No gradient passes through it.")
 backward(
-    _same_values("identity", "x itself."),
+    _same_values("identity linear", "x itself."),
     lambda x, grad: grad,
     _copy,
     synonyms=("LinearGrad",),

@@ -268,7 +268,9 @@ def _onehot_domain(pick: Picker) -> list[Drawn]:
         targs="[on] [off]",
         iargs="[axis] [depth]",
         dargs="[dtype]",
+        lists_first=("depth",),
         adapt=indices_from_floats("indices"),
+        output_dtypes=dtypes.NUMBERS,
     ),
     infer=_infer_onehot,
     widen=False,
@@ -302,7 +304,11 @@ def _sequence_mask(engine: Engine, out: Array, lengths: Array, **args: Any) -> N
     inputs={"lengths": INDEX},
     args={"width": Int(0, samples=(12,)), "dtype": Dtype("bool", samples=("float32",))},
     nd4j=Positional(
-        inputs="lengths [width]", iargs="*rest", dargs="[dtype]", adapt=_width_may_be_input
+        inputs="lengths [width]",
+        iargs="*rest",
+        dargs="[dtype]",
+        adapt=_width_may_be_input,
+        output_dtypes=dtypes.ALL,
     ),
     infer=_infer_mask,
     widen=False,

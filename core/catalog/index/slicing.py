@@ -25,18 +25,11 @@ def _box(x: Array, begin: Shape, size: Shape) -> Array:
     return part(x, key)
 
 
-def _equal_parts(*names: str) -> Any:
-    """An `adapt`: ND4J gives these lists as inputs, or end to end in `iargs`."""
-
-    def adapt(named: dict[str, Any]) -> None:
-        if joined := named.pop("joined", ()):
-            require(
-                len(joined) % len(names) == 0,
-                f"iargs must end in {', '.join(names)}, all of one length",
-            )
-            named.update(zip(names, np.reshape(joined, (len(names), -1)), strict=True))
-
-    return adapt
+def _read_box(named: dict[str, Any]) -> None:
+    """ND4J gives both lists as inputs, or else end to end in `iargs`."""
+    joined, rank = named.pop("joined", ()), named["x"].ndim
+    if "size" not in named:
+        named.update(begin=joined[:rank], size=joined[rank : 2 * rank])
 
 
 def _box_domain(pick: Picker) -> list[Shape]:
@@ -52,9 +45,7 @@ rearrangement(
     family="index",
     view=_box,
     args={"begin": Ints(low=0), "size": Ints(low=-1)},
-    nd4j=Positional(
-        inputs="x [begin] [size]", iargs="*joined", adapt=_equal_parts("begin", "size")
-    ),
+    nd4j=Positional(inputs="x [begin] [size]", iargs="*joined", adapt=_read_box),
     domain=_box_domain,
 )
 
@@ -74,6 +65,13 @@ def _strided(x: Array, begin: Shape, end: Shape, strides: Shape | None, **masks:
         return x[tuple(key) if ... in key else (*key, ...)]
     except IndexError as error:
         raise OpError(f"the slice does not fit x of shape {list(x.shape)}: {error}") from None
+
+
+def _read_ranges(named: dict[str, Any]) -> None:
+    """ND4J gives the three lists as inputs, or end to end in `iargs`."""
+    if joined := named.pop("joined", ()):
+        require(len(joined) % 3 == 0, "iargs must end in begin, end, strides, all of one length")
+        named["begin"], named["end"], named["strides"] = np.reshape(joined, (3, -1))
 
 
 def _strided_domain(pick: Picker) -> list[Shape]:
@@ -100,7 +98,7 @@ rearrangement(
     nd4j=Positional(
         inputs="x [begin] [end] [strides]",
         iargs=f"{' '.join(_MASKS)} *joined",
-        adapt=_equal_parts("begin", "end", "strides"),
+        adapt=_read_ranges,
     ),
     domain=_strided_domain,
 )

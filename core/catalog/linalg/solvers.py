@@ -245,13 +245,32 @@ def svd(a: Array, full_matrices: bool, compute_uv: bool) -> list[Array]:
     return [s, u, transposed_v.mT] if compute_uv else [s]
 
 
-@_solver(_same_square)
-def sqrtm(a: Array) -> Array:
-    """The principal square root, by the iteration of Denman and Beavers."""
-    root, inverse = a, np.broadcast_to(np.eye(a.shape[-1]), a.shape)
+def _iterated_root(a: Array) -> Array:
+    """The iteration of Denman and Beavers, which needs an invertible matrix."""
+    root, inverse = a, np.eye(len(a))
     for _ in range(100):
         previous = root
         root, inverse = (root + np.linalg.inv(inverse)) / 2, (inverse + np.linalg.inv(root)) / 2
         if np.abs(root - previous).max(initial=0) <= 1e-10 * np.abs(root).max(initial=0):
             return root
-    raise np.linalg.LinAlgError("the matrix has no real square root")
+    raise np.linalg.LinAlgError("the iteration does not converge")
+
+
+def _root_by_eigenvalues(a: Array) -> Array:
+    values, vectors = np.linalg.eig(a)
+    root = ((vectors * np.sqrt(values + 0j)) @ np.linalg.pinv(vectors)).real
+    if not np.abs(root @ root - a).max() <= 1e-6 * np.abs(a).max():
+        raise np.linalg.LinAlgError("the matrix has no real square root")
+    return root
+
+
+@_solver(_same_square)
+def sqrtm(a: Array) -> Array:
+    """The principal square root."""
+    roots = np.empty_like(a)
+    for item in np.ndindex(a.shape[:-2]):
+        try:
+            roots[item] = _iterated_root(a[item])
+        except np.linalg.LinAlgError:
+            roots[item] = _root_by_eigenvalues(a[item])
+    return roots

@@ -8,22 +8,25 @@ import numpy as np
 from nd4py.core.arrays.axes import axis_indices
 from nd4py.core.arrays.types import Array, Axes
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.folds import SUM, add, larger
+from nd4py.core.backends.folds import SUM, add
 from nd4py.core.backends.steps import folded, mapped
 from nd4py.core.catalog.reduce.sums import norm2, root, squared
 from nd4py.core.declare import FLOAT, AxisSet, Like, Positional, Real, declare, op
 from nd4py.core.declare.domain import over_axes
+from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import term_count
 
 _LIMIT = Real(low=0, samples=(1.0, 0.125, 50.0))
 
 
 def _clipped(x: Array, norm: Array, limit: float) -> Array:
+    if limit in (0, math.inf):  # The quotient below would be 0 / 0 or inf / inf.
+        return np.where(norm <= limit, x, x * (limit / norm))
     return x * (limit / np.maximum(norm, limit))
 
 
 def _scaled(x: float, norm: float, limit: float) -> float:
-    return x * (limit / larger(norm, limit))
+    return x if norm <= limit else x * (limit / norm)
 
 
 def _by_norm(name: str, what: str, averaged: bool) -> None:
@@ -47,7 +50,7 @@ def _by_norm(name: str, what: str, averaged: bool) -> None:
         summary=f"x, scaled down where {what} along `axis` exceeds `limit`.",
         inputs={"x": FLOAT},
         args={"limit": _LIMIT, "axis": AxisSet()},
-        nd4j=Positional(targs="limit", iargs="*axis"),
+        nd4j=Positional(targs="limit", iargs="*axis", adapt=whole_array_axis),
         infer=infer,
         kernel=kernel,
         domain=over_axes,

@@ -14,6 +14,7 @@ from nd4py.core.backends.steps import converted, ones, pour, scratch
 from nd4py.core.catalog.elementwise.unary import clamp
 from nd4py.core.catalog.index.gathering import fold_rows
 from nd4py.core.declare import INDEX, NUMBER, Drawn, Dtype, Int, Like, Picker, Positional, Real, op
+from nd4py.core.declare.positional import indices_from_floats
 from nd4py.core.errors import require
 
 
@@ -122,7 +123,13 @@ def _confusion(
 @op(
     inputs={"labels": INDEX, "predictions": INDEX, "weights": NUMBER.optional},
     args={"classes": Int(None, low=0, samples=(100,)), "dtype": Dtype(None)},
-    nd4j=Positional(iargs="[classes]", dargs="[dtype]", defaults={"dtype": "int64"}),
+    nd4j=Positional(
+        iargs="[classes]",
+        dargs="[dtype]",
+        defaults={"dtype": "int64"},
+        adapt=indices_from_floats("labels", "predictions"),
+        output_dtypes=dtypes.NUMBERS,
+    ),
     infer=_infer_confusion,
     kernel=_confusion,
     domain=_weighted_domain,
@@ -163,7 +170,9 @@ def _histogram(engine: Engine, out: Array, x: Array, low: float, high: float, bi
         "high": Real(samples=(2.0, 8.0)),
         "bins": Int(100, low=1, samples=(4, 1)),
     },
-    nd4j=Positional(inputs="x range [bins]", iargs="[bins]", adapt=_read_range),
+    nd4j=Positional(
+        inputs="x range [bins]", iargs="[bins]", adapt=_read_range, output_dtypes=(dtypes.INT32,)
+    ),
     infer=_infer_histogram,
     widen=False,
     unspecified={"a NaN, which is in no bin": lambda x, **args: (x != x).any()},

@@ -102,7 +102,13 @@ def _moments(engine: Engine, out: list[Array], x: Array, axis: Axes, keepdims: b
 @op(
     inputs={"x": FLOAT},
     args={"axis": AxisSet(), "keepdims": Flag()},
-    nd4j=Positional(inputs="x [axis]", targs="[keepdims]", iargs="*axis", adapt=whole_array_axis),
+    nd4j=Positional(
+        inputs="x [axis]",
+        targs="[keepdims]",
+        iargs="*axis",
+        lists_first=("axis",),
+        adapt=whole_array_axis,
+    ),
     infer=lambda x, axis, keepdims: [Like(reduced_shape(x.shape, axis, keepdims), x.dtype)] * 2,
     backward_stable=True,
     unspecified=OF_NOTHING,

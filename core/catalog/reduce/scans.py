@@ -15,6 +15,7 @@ from nd4py.core.catalog.reduce.sums import widest
 from nd4py.core.declare import NUMBER, AxisSet, Flag, Like, Op, Positional, declare
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward
+from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import in_input_dtype, term_count
 from nd4py.core.oracle.sums import integer_overflow
 
@@ -61,6 +62,7 @@ _FRONT = Positional(
     inputs="x [axis]",
     iargs="exclusive reverse *axis",
     defaults={"axis": None},
+    adapt=whole_array_axis,
     retype=in_input_dtype,
 )
 

@@ -128,7 +128,7 @@ def _product_of_the_others(x: Array, grad: Array, axis: Shape) -> Array:
     return np.where(is_zero.sum(axis, keepdims=True) > is_zero, 0.0, others * grad)
 
 
-def _product_slope(x: float, product: float, zeros: float, grad: float) -> float:
+def product_slope(x: float, product: float, zeros: float, grad: float) -> float:
     if x == 0.0:
         return product * grad if zeros == 1.0 else 0.0
     return product / x * grad if zeros == 0.0 else 0.0
@@ -137,7 +137,7 @@ def _product_slope(x: float, product: float, zeros: float, grad: float) -> float
 def _prod_bp(engine: Engine, out: Array, x: Array, grad: Array, axis: Shape) -> None:
     product = folded(engine, PRODUCT, axis, x, term=lambda x: 1.0 if x == 0.0 else x)
     zeros = folded(engine, SUM, axis, x, term=lambda x: 1.0 if x == 0.0 else 0.0)
-    engine.map(_product_slope, out, x, product, zeros, grad)
+    engine.map(product_slope, out, x, product, zeros, grad)
 
 
 reduction(
@@ -208,7 +208,7 @@ reduction(
     "The share of the elements that are zero.",
     lambda x, axis: np.asarray((x == 0).sum(axis, keepdims=True) / term_count(x, axis)),
     folding(SUM, lambda x: 1.0 if x == 0 else 0.0, per_term),
-    x=NUMBER,
+    x=ANY,
     result=lambda dtype: dtypes.FLOAT64,
     nd4j=None,
 )

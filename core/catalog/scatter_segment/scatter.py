@@ -1,6 +1,7 @@
 """Ops that fold updates into a copy of an array. Repeated indices all count."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from nd4py.core.declare import (
 )
 from nd4py.core.declare.elementwise import keeping_integers
 from nd4py.core.declare.positional import indices_from_floats
+from nd4py.core.oracle.expectation import errors_of
 
 
 class _Update(NamedTuple):
@@ -40,6 +42,8 @@ class _Update(NamedTuple):
     """The reference's step: changes an array at a NumPy index."""
     fold: folds.Fold | None
     data: Input = NUMBER
+    followed: Callable[[Array, Any, Array], None] | None = None
+    """The same step for the bound, where rounding errors cannot be followed through `apply`."""
 
 
 _UPDATES = {
@@ -50,9 +54,10 @@ _UPDATES = {
     "mul": _Update("multiplied in", np.multiply.at, folds.PRODUCT),
     "div": _Update(
         "divided out",
-        lambda x, key, by: np.multiply.at(x, key, 1 / by),
+        np.divide.at,
         folds.Fold(lambda a, b: a / b, 1),
         FLOAT,
+        followed=lambda x, key, by: np.multiply.at(x, key, 1 / by),
     ),
     "max": _Update("kept where larger", np.maximum.at, folds.MAXIMUM),
     "min": _Update("kept where smaller", np.minimum.at, folds.MINIMUM),
@@ -80,9 +85,9 @@ def _declare(
 ) -> None:
     """`key` turns the indices into a NumPy index onto `x[None]`."""
 
-    def reference(x: Array, indices: Array, updates: Array) -> Array:
+    def updated(step: Any, x: Array, indices: Array, updates: Array) -> Array:
         result = x[None].copy()
-        update.apply(result, key(indices), updates.reshape(result[key(indices)].shape))
+        step(result, key(indices), updates.reshape(result[key(indices)].shape))
         return result[0]
 
     def written_twice(x: Array, indices: Array, updates: Array) -> Array:
@@ -93,12 +98,14 @@ def _declare(
     name, *synonyms = names.split()
     front = Positional(adapt=indices_from_floats("indices"))
     declare(
-        reference,
+        partial(updated, update.apply),
         name,
+        family="scatter_segment",
         summary=f"x with `updates` {update.meaning} at {where}.",
         synonyms=tuple(synonyms),
         inputs={"x": update.data, "indices": INDEX, "updates": update.data},
         nd4j=front if update.data is NUMBER else keeping_integers(adapt=front.adapt),
+        bound=update.followed and partial(errors_of, partial(updated, update.followed)),
         unspecified={} if update.fold else {"a position written twice": written_twice},
         **fields,
     )

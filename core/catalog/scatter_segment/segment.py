@@ -12,8 +12,9 @@ from nd4py.core.arrays.axes import extent, require_indices, require_rank
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends import folds
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.steps import along, converted, ones, scratch
+from nd4py.core.backends.steps import along, converted, mapped, ones, scratch
 from nd4py.core.catalog.index.gathering import fold_rows, take
+from nd4py.core.catalog.reduce.sums import product_slope
 from nd4py.core.declare import (
     FLOAT,
     INDEX,
@@ -39,7 +40,7 @@ class _Segments:
     finish: Formula
     """From a segment's folded value and its number of rows."""
     slope: Formula
-    """From an element, and its segment's folded value, number of rows and gradient."""
+    """From an element, and its segment's `slope_operands` and gradient."""
     data: Input = NUMBER
 
     def folded(self, x: Array, ids: Array, count: int) -> tuple[Array, Array]:
@@ -58,6 +59,14 @@ class _Segments:
             sizes = converted(engine, sizes, totals.dtype)
         return totals, along(sizes, 0, x.ndim)
 
+    def slope_operands(self, x: Array, ids: Array, count: int) -> tuple[Array, Array]:
+        return self.folded(x, ids, count)
+
+    def run_slope_operands(
+        self, engine: Engine, x: Array, ids: Array, count: int
+    ) -> tuple[Array, Array]:
+        return self.run_folded(engine, x, ids, count)
+
     def declare(
         self, name: str, what: str, when_empty: Callable[[DType], Any], is_sorted: bool
     ) -> None:
@@ -75,14 +84,18 @@ class _Segments:
             engine.map(result, out, *folded, when_empty(x.dtype))
 
         def gradient(x: Array, ids: Array, grad: Array, **args: int) -> Array:
-            rows = (one[ids.ravel()] for one in (*self.folded(x, ids.ravel(), len(grad)), grad))
+            operands = self.slope_operands(x, ids.ravel(), len(grad))
+            rows = (one[ids.ravel()] for one in (*operands, grad))
             return self.slope.reference(x, *rows)
 
         def gradient_kernel(
             engine: Engine, out: Array, x: Array, ids: Array, grad: Array, **args: int
         ) -> None:
             rows = []
-            for source in (*self.run_folded(engine, x, ids.reshape(len(x)), len(grad)), grad):
+            for source in (
+                *self.run_slope_operands(engine, x, ids.reshape(len(x)), len(grad)),
+                grad,
+            ):
                 rows.append(engine.empty((len(x), *source.shape[1:]), source.dtype))
                 take(engine, rows[-1], source, ids)
             engine.map(self.slope.scalar, out, x, *rows)
@@ -112,6 +125,29 @@ class _Segments:
             domain=_domain,
         )
         backward(forward, gradient, gradient_kernel)
+
+
+class _Products(_Segments):
+    """To be right at a zero, the slope takes the product without the zeros, and their number."""
+
+    def slope_operands(self, x: Array, ids: Array, count: int) -> tuple[Array, Array]:
+        product, _ = self.folded(np.where(x == 0, 1.0, x), ids, count)
+        zeros = np.zeros(product.shape)
+        np.add.at(zeros, ids, x == 0)
+        return product, zeros
+
+    def run_slope_operands(
+        self, engine: Engine, x: Array, ids: Array, count: int
+    ) -> tuple[Array, Array]:
+        nonzero = mapped(engine, lambda x: 1.0 if x == 0.0 else x, x)
+        is_zero = mapped(engine, lambda x: 1.0 if x == 0.0 else 0.0, x)
+        product, _ = self.run_folded(engine, nonzero, ids, count)
+        zeros, _ = _KINDS["sum"].run_folded(engine, is_zero, ids, count)
+        return product, zeros
+
+
+def _product_of_the_others(x: Array, product: Array, zeros: Array, grad: Array) -> Array:
+    return np.where(zeros > (x == 0), 0.0, product / np.where(x == 0, 1.0, x) * grad)
 
 
 def _count(ids: Array, count: int | None = None) -> int:
@@ -157,14 +193,8 @@ _KINDS = {
         _AS_IS,
         Formula(lambda x, total, size, grad: grad, lambda x, total, size, grad: grad),
     ),
-    "prod": _Segments(
-        np.multiply,
-        folds.PRODUCT,
-        _AS_IS,
-        Formula(
-            lambda x, total, size, grad: total / x * grad,
-            lambda x, total, size, grad: total / x * grad,
-        ),
+    "prod": _Products(
+        np.multiply, folds.PRODUCT, _AS_IS, Formula(_product_of_the_others, product_slope)
     ),
     "max": _Segments(np.maximum, folds.MAXIMUM, _AS_IS, _IF_EXTREME),
     "min": _Segments(np.minimum, folds.MINIMUM, _AS_IS, _IF_EXTREME),

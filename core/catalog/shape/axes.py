@@ -38,7 +38,7 @@ for _names in ("permute permute_dims", "transpose"):
 
 def _squeezed_shape(x: Array, axis: Axes) -> Shape:
     axes = (axis,) if isinstance(axis, int) else axis or range(x.ndim)
-    listed = [axis_index(one, x.ndim) for one in axes]
+    listed = [axis_index(one, max(x.ndim, 1)) for one in axes]
     return tuple(size for index, size in enumerate(x.shape) if size != 1 or index not in listed)
 
 
@@ -47,7 +47,7 @@ rearrangement(
     "Drops the listed axes of size 1, or all of them. A listed axis of another size stays.",
     shape=_squeezed_shape,
     args={"axis": AxisSet()},
-    nd4j=Positional(inputs="x [axis]", iargs="*axis"),
+    nd4j=Positional(inputs="x [axis]", iargs="*axis", lists_first=("axis",)),
     domain=over_axes,
 )
 
@@ -68,6 +68,6 @@ rearrangement(
     "Inserts an axis of size 1.",
     shape=_expanded_shape,
     args={"axis": Int()},
-    nd4j=Positional(inputs="x [axis]", iargs="[axis]"),
+    nd4j=Positional(inputs="x [axis]", iargs="[axis]", lists_first=("axis",)),
     domain=_expansion_domain,
 )

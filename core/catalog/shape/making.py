@@ -53,7 +53,7 @@ def _constant_like(names: str, value: int) -> None:
         synonyms=tuple(synonyms),
         inputs={"x": ANY},
         args={"dtype": DTYPE},
-        nd4j=Positional(dargs="[dtype]"),
+        nd4j=Positional(dargs="[dtype]", output_dtypes=dtypes.ALL),
         infer=lambda x, dtype: Like(x.shape, dtype_or(dtype, x.dtype)),
         widen=False,
         kernel=lambda engine, out, x, dtype: engine.copy(out, value),
@@ -215,7 +215,11 @@ def _describes(**fields: Any) -> Any:
     return op(**{"inputs": {"x": ANY}, "widen": False, "kernel": Delegated.SHAPE_ONLY, **fields})
 
 
-@_describes(infer=lambda x: Like((), dtypes.INT32), synonyms=("ndim",))
+@_describes(
+    infer=lambda x: Like((), dtypes.INT32),
+    synonyms=("ndim",),
+    nd4j=Positional(output_dtypes=dtypes.NUMBERS),
+)
 def rank(x: Array) -> int:
     """The number of axes."""
     return x.ndim
@@ -234,7 +238,7 @@ def size(x: Array) -> int:
 @_describes(
     synonyms=("shape",),
     args={"dtype": Dtype("int64", samples=("int32",))},
-    nd4j=Positional(iargs="[dtype]"),
+    nd4j=Positional(iargs="[dtype]", output_dtypes=dtypes.INTEGERS),
     infer=lambda x, dtype: Like((x.ndim,), np.dtype(dtype)),
 )
 def shape_of(x: Array, dtype: str) -> Array:
@@ -245,6 +249,7 @@ def shape_of(x: Array, dtype: str) -> Array:
 @_describes(
     synonyms=("shape_n",),
     inputs={"arrays": Input(dtypes.ALL, "own").many},
+    nd4j=Positional(output_dtypes=dtypes.INTEGERS),
     infer=lambda arrays: [Like((x.ndim,), dtypes.INT64) for x in arrays],
 )
 def shapes_of(arrays: list[Array]) -> list[Array]:

@@ -23,6 +23,7 @@ from nd4py.core.declare import (
     op,
 )
 from nd4py.core.declare.domain import over_axes
+from nd4py.core.declare.positional import each_axis_once
 from nd4py.core.declare.views import rearrangement
 from nd4py.core.errors import require
 
@@ -94,6 +95,6 @@ rearrangement(
     "x backward along the axes. By ND4J's convention, no axes means none.",
     view=lambda x, axis: np.flip(x, axis_indices(axis, x.ndim)) if x.ndim else x,
     args={"axis": AxisSet()},
-    nd4j=Positional(inputs="x [axis]", iargs="*axis", defaults={"axis": ()}),
+    nd4j=Positional(inputs="x [axis]", iargs="*axis", defaults={"axis": ()}, adapt=each_axis_once),
     domain=over_axes,
 )
