@@ -135,7 +135,7 @@ def _is_free(op: Op) -> bool:
     """Whether any floats will do: no input has a range or a structure."""
     return (
         op.kernel is not Delegated.LAPACK
-        and op.widen
+        and (op.widen or dtypes.BOOL in op.dtypes)
         and not any(entry.values for entry in op.inputs.values())
     )
 

@@ -97,3 +97,66 @@ def test_a_kernel_may_raise_only_where_nothing_is_specified(
     (tmp_path / "suite.yaml").write_text(f"cases: [{case}]")
     ran = command("run suite.yaml", f"def kernel(x): raise {error}")
     assert ran.cases[0]["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "grad", "slopes", "judged"),
+    [
+        ("relu", [0, 2, -1], [3, 5, 7], [1.5, 5, 0], [1, 2]),
+        ("relu", [np.nan, np.inf, -1], [3, 5, 7], [3, 5, 0], [1, 2]),
+        ("relu", [-1, 2, -1], [np.inf, 5, 7], [np.nan, 5, 0], [1, 2]),
+        ("reduce_max", [4, 1, 4, 4, 2], 6, [0, 0, 6, 0, 0], [1, 4]),
+        ("reduce_max", [np.inf, np.inf, 3, np.inf], 6, [2, 2, 0, 2], [2]),
+        ("reduce_norm1", [0, -2, 3], 6, [6, -6, 6], [1, 2]),
+    ],
+)
+def test_a_point_without_a_derivative_excuses_no_other(op, x, grad, slopes, judged):
+    inputs, got = floats(x, grad), np.float32(slopes)
+    assert_computes(got, f"grad({op})", *inputs)
+    for index in judged:
+        wrong = got.copy()
+        wrong[index] += 1
+        with pytest.raises(AssertionError, match=rf"at \[{index}\]"):
+            assert_computes(wrong, f"grad({op})", *inputs)
+
+
+def test_an_op_that_only_moves_data_has_its_declared_gradient():
+    x, grad = np.zeros((1, 1, 1, 1), np.float32), np.float32([[[[1, 2], [3, 4]]]])
+    assert_computes(x + 10, "grad(upsampling2d)", x, grad)
+    with pytest.raises(AssertionError):
+        assert_computes(x + 4, "grad(upsampling2d)", x, grad)
+
+
+@pytest.mark.parametrize("value", [1, np.inf, 5e-324])
+def test_none_of_very_many_ties_is_missed(value):
+    x, grad = np.full(10**5, value, float), np.ones(10**5)
+    assert_computes([grad / 2, grad / 2], "grad(maximum)", x, x, grad)
+
+
+def test_each_of_very_many_windows_may_share_its_tie():
+    x = np.arange(10.0**5).repeat(2).reshape(1, 1, 1, -1)
+    grad, window = np.ones((1, 1, 1, 10**5)), {"kernel": [1, 2], "stride": [1, 2]}
+    assert_computes(np.full(x.shape, 0.5), "grad(maxpool2d)", x, grad, **window)
+
+
+def test_a_vast_gradient_may_overflow_on_its_way():
+    x, grad = floats([1, 1], [-3e38, 1])
+    assert_computes(grad * np.exp(x) / (1 + np.exp(x)), "grad(softplus)", x, grad)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "grad", "kernel"),
+    [
+        ("exp", [600], [0], lambda x, grad: np.exp(x) * grad),
+        ("softsign", [400], [1], lambda x, grad: grad * (1 - x / (1 + x)) ** 2),
+        ("reduce_prod", [2, 1e30, 1e30, 0], 1, lambda x, grad: grad * _products_around(x)),
+        ("reduce_stdev", [0, 100], -8e-41, lambda x, grad: grad / 100 * (x - 50)),
+    ],
+)
+def test_a_gradient_may_be_taken_as_the_chain_rule_takes_it(op, x, grad, kernel):
+    inputs = floats(x, grad)
+    assert_computes(kernel(*inputs), f"grad({op})", *inputs)
+
+
+def _products_around(x):
+    return np.array([x[:index].prod() * x[index + 1 :].prod() for index in range(len(x))])

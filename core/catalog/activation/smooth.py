@@ -34,6 +34,12 @@ def _tanh_gradient(x: Array, grad: Array) -> Array:
     return leeway.unless_overflowing(grad * slope, np.abs, grad)
 
 
+def _softsign_gradient(x: Array, grad: Array) -> Array:
+    # From the output it is (1 - |y|)², and that difference cancels.
+    rest = special.blurred(1 / (1 + np.abs(x)), roundings_of_one=1)
+    return grad * rest * rest
+
+
 def _tanh_slope(x: float, grad: float) -> float:
     y = math.tanh(x)
     return grad * (1.0 - y * y)
@@ -155,7 +161,7 @@ unary(
     lambda x: x / (1.0 + abs(x)),
     gradients=[
         Formula(
-            lambda x, grad: grad / np.square(1 + np.abs(x)),
+            _softsign_gradient,
             lambda x, grad: grad / (1.0 + abs(x)) / (1.0 + abs(x)),
         )
     ],

@@ -74,7 +74,10 @@ def _stdev(x: Array, axis: Shape, unbiased: bool) -> Array:
 
 def _stdev_bp(x: Array, grad: Array, axis: Shape, unbiased: bool) -> Array:
     """With no spread there is a kink, and the result is 0 / 0."""
-    return centered(x, axis) / ((term_count(x, axis) - unbiased) * _stdev(x, axis, unbiased)) * grad
+    gap = centered(x, axis)
+    gradient = gap / ((term_count(x, axis) - unbiased) * _stdev(x, axis, unbiased)) * grad
+    # A kernel may divide `grad` first, and pass that to the gradient of the variance.
+    return leeway.underflowing(gradient, 2 * leeway.size_of(gap))
 
 
 _dispersion(

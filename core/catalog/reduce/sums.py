@@ -125,7 +125,10 @@ def _product_of_the_others(x: Array, grad: Array, axis: Shape) -> Array:
     is_zero = x == 0
     nonzero = np.where(is_zero, 1.0, x)
     others = nonzero.prod(axis, keepdims=True) / nonzero
-    return np.where(is_zero.sum(axis, keepdims=True) > is_zero, 0.0, others * grad)
+    gradient = np.where(is_zero.sum(axis, keepdims=True) > is_zero, 0.0, others * grad)
+    # Products from both ends may reach infinity before they meet a zero.
+    large = np.where(np.isinf(x), np.inf, np.maximum(leeway.size_of(x), 1))
+    return leeway.unless_overflowing(gradient, lambda: large.prod(axis, keepdims=True))
 
 
 def product_slope(x: float, product: float, zeros: float, grad: float) -> float:
