@@ -180,6 +180,7 @@ def stall(tmp_path, monkeypatch):
         flags += ("--scheduler", cluster.scheduler_address, "--json", "-")
         process = start(project, "run", "s.yaml", *flags, **options)
         wait_until(lambda: flag.exists() or process.poll() is not None)
+        assert flag.exists(), finish(process)
         return process, *map(int, flag.read_text().split())
 
     return run_until_stalled
