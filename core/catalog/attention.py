@@ -72,7 +72,7 @@ def _exponentials(q: Array, k: Array, seen: Array, added: Any, scale: float) -> 
 
     scores = leeway.rounded(q * scale) @ k.mT
     scores = np.where(seen, scores if added is None else scores + added, -np.inf)
-    scores = leeway.unless_overflowing(scores, largest_score, q, k)
+    scores = leeway.masked(leeway.unless_overflowing(scores, largest_score, q, k), -1)
     peaks = scores.max(-1, keepdims=True, initial=-np.inf)
     return np.exp(scores - np.where(seen.any(-1, keepdims=True), peaks, 0.0))
 
@@ -148,6 +148,7 @@ def _domain(pick: Picker) -> list[Any]:
         "as many as keys": keys,
         "one": 1,
         "somewhat fewer than keys": keys - keys // 4,
+        "somewhat more than keys": keys + keys // 4 + 1,
         "any number": None,
     }
     queries = lengths[pick.choice("queries", list(lengths))] or pick.size("length")

@@ -1,4 +1,4 @@
-"""What a reference grants to sound methods that take other steps than its own.
+"""What a reference grants to sound methods that take other steps than its own, and no more.
 
 A grant changes only the error of a tracked value, and leaves a plain array as it is.
 """
@@ -86,6 +86,35 @@ def unless_cancelling(value: Any, total: Any) -> Any:
         return value
     cancels = (total.error > 0) & (np.abs(total.value) <= total.error)
     return _with_more(value, np.where(cancels, np.inf, 0.0)) if cancels.any() else value
+
+
+def confined(value: Any, span: float, peak: Any) -> Any:
+    """`value`, which any kernel keeps in a range as wide as `span` once it has subtracted `peak`.
+
+    A perturbed input of some millions would otherwise excuse even a NaN. A peak whose square
+    overflows still does, as kernels use such numbers for minus infinity.
+    """
+    if not isinstance(value, Tracked) or value.error is None:
+        return value
+    holds = np.isfinite(value.value) & (size_of(peak) < value.rounding.largest**0.5)
+    error = np.where(holds, np.fmin(value.error, span), value.error)
+    return Tracked(value.value, error, value.rounding)
+
+
+def masked(logits: Any, axis: Any) -> Any:
+    """`logits`, with -inf where the lowest float stands for it beside an ordinary peak.
+
+    The least error would take that float past the range, and so excuse its whole row.
+    """
+    if not isinstance(logits, Tracked):
+        return logits
+    largest = logits.rounding.largest
+    is_mask = logits.value < -largest / 2
+    if not is_mask.any():
+        return logits
+    is_mask &= abs(logits.value.max(axis, keepdims=True)) < largest**0.5
+    is_mask &= logits.error is None or np.isfinite(logits.error)
+    return np.where(is_mask, -np.inf, logits)
 
 
 def size_of(operand: Any) -> Array:

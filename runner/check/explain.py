@@ -95,7 +95,14 @@ class Explainer:
                 yield self._choice_cause(question, answer, passing)
 
     def _passes_with(self, question: Question, option: Any) -> bool:
-        return self._fails(self._specimen.answering({question.name: option})) is False
+        """The axes that a higher rank adds have size 1, so that the data stays the same."""
+        answers = {question.name: option}
+        candidate = self._specimen.answering(answers)
+        if candidate and question.is_rank:
+            added = candidate.recipe.answers.keys() - self._specimen.recipe.answers.keys()
+            ones = {size.name: 1 for size in candidate.sketch.sizes if size.name in added}
+            candidate = self._specimen.answering(answers | ones)
+        return self._fails(candidate) is False
 
     def _choice_cause(self, question: Question, answer: Any, passing: list[Any]) -> Cause:
         name, flag = question.name, None
@@ -133,10 +140,10 @@ class Explainer:
         if hazards and self._fails(found.repainted(replace(found.recipe, values={}))):
             return
         quoted = dict.fromkeys(f'"{hazard}"' for hazard in hazards.values())
-        named = _listed(quoted or ["ordinary ones"], "and")
+        origin = f"found with {_listed(quoted, 'and')}" if quoted else "found by chance"
         yield ValueCause(
             key="NaN" if specimen.has_nan else "values",
-            sentence=f"Depends on the values: found with {named}; "
+            sentence=f"Depends on the values: {origin}; "
             f"{_ORDINARY_DRAWS} ordinary inputs of the same shape pass.",
             flag=None if specimen.is_finite else "--finite",
             needs_nan=specimen.has_nan,

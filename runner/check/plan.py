@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain, combinations, count, zip_longest
+from itertools import chain, combinations, count, product, zip_longest
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ _Item = TypeVar("_Item")
 
 _ROOMY = 37
 _REPEATS = 5
+_IMAGE_RANK = 4
 _FEW_SIZES = 7
 _LARGEST_SMALL_SIZE = 9
 # Past the usual block sizes: a vector unroll, a block of threads, a tile in cache.
@@ -73,6 +74,7 @@ class Plan:
             self._sweeps(),
             self._repeats(),
             self._variants_at_length(variants),
+            self._thin_calls(),
         )
         return self._seeded("alone", recipes)
 
@@ -126,15 +128,17 @@ class Plan:
                     yield stretched(base, question, size, _FEW_ROWS) if is_crowded else plain
 
     def _storage_alone(self, variants: list[Sketch]) -> Iterator[Recipe]:
-        deep = next((draft for draft in (self.home, *variants) if _rank(draft) > 2), self.home)
+        deep = min((self.home, *variants), key=lambda draft: abs(_rank(draft) - _IMAGE_RANK))
         with_more = [draft for draft in variants if len(draft.inputs) > len(self.home.inputs)]
-        targets = [(self.home, name) for name in (EVERY, *self.home.arrays)]
-        targets += [(draft, list(draft.inputs)[-1]) for draft in with_more[:2]]
-        for base, name in targets:
+        targets = [(self.home, [name]) for name in (EVERY, *self.home.arrays)]
+        targets += [(draft, list(draft.inputs)[-1:]) for draft in with_more[:2]]
+        if 1 < len(self.home.inputs) < len(self.home.arrays):
+            targets.append((self.home, list(self.home.inputs)))
+        for base, names in targets:
             for way in self.storages:
                 has_effect = storage.effective(way, (2,) * _rank(base)) == way
                 start = base if has_effect or base is not self.home else deep
-                yield replace(start.recipe, storage={name: way})
+                yield replace(start.recipe, storage=dict.fromkeys(names, way))
         # A fast path that assumes dense or aligned rows may be kept for longer ones.
         wide = self.home.recipe.answering(dict.fromkeys(self._deciding_last_axis(), _LENGTHS[0]))
         for way in self.storages:
@@ -172,6 +176,15 @@ class Plan:
                 if _LENGTHS[0] in size.options:
                     yield stretched(base, size, _LENGTHS[0], _FEW_ROWS)
 
+    def _thin_calls(self) -> Iterator[Recipe]:
+        """A size of 1 often leads to code of its own, such as for a matrix times a vector."""
+        names = [size.name for size in self.home.sizes]
+        ways = [way for way in storage.WITH_GAPS if way in self.storages]
+        for base in (self.home, *with_a_flag([self.home])) if len(names) in (2, 3) else ():
+            for name, way in product(names, (storage.CONTIGUOUS, *ways)):
+                recipe = base.recipe.answering(dict.fromkeys(names, _ROOMY) | {name: 1})
+                yield replace(recipe, storage={EVERY: way})
+
     def _sweeps(self) -> Iterator[Recipe]:
         names = [size.name for size in self.home.sizes]
         if names and (self.subject.op.elementwise or not self.subject.case.op):
@@ -201,6 +214,13 @@ class Plan:
                         yield replace(
                             recipe, values=dict.fromkeys(base.paintable[:1], values.SPIKES)
                         )
+                    # Blocks of random data are so alike that a wrong way to merge them is hidden.
+                    if (
+                        base is self.home
+                        and length > _LENGTHS[-1]
+                        and (length - 1).bit_count() == 1
+                    ):
+                        yield replace(recipe, values={EVERY: values.RISING})
 
     def _sharp(self, base: Sketch, rng: np.random.Generator, summable: bool) -> dict[str, str]:
         if summable or rng.random() < 0.2:

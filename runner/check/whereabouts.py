@@ -5,6 +5,7 @@ import numpy as np
 from nd4py.core.arrays.types import Array
 
 _LISTED = 4
+_NEARLY = 0.85
 
 
 def describe_wrong(wrong: Array) -> str | None:
@@ -12,20 +13,25 @@ def describe_wrong(wrong: Array) -> str | None:
     count = int(wrong.sum())
     if count == wrong.size:
         return "every element"
-    return f"{_place(wrong)} ({count} of {wrong.size})" if count else None
+    if not count:
+        return None
+    place = _place(wrong) or ("nearly everywhere" if count > _NEARLY * wrong.size else "scattered")
+    return f"{place} ({count} of {wrong.size})"
 
 
-def _place(wrong: Array) -> str:
+def _place(wrong: Array) -> str | None:
     grid = wrong.reshape(-1, wrong.shape[-1])
     rows, columns = np.asarray(grid.any(1)), np.asarray(grid.any(0))
     if len(grid) == 1 or grid.shape[1] == 1:
-        return _stretch(wrong.ravel(), "element") or "scattered"
+        return _stretch(wrong.ravel(), "element")
+    some = "" if grid[rows][:, columns].all() else "within "
     if rows.sum() > 1 and not columns.all() and (part := _stretch(columns, "element")):
-        return f"{part} of {'each row' if rows.all() else f'{rows.sum()} of the {len(rows)} rows'}"
+        owners = "each row" if rows.all() else f"{rows.sum()} of the {len(rows)} rows"
+        return f"{some}{part} of {owners}"
     if not rows.all() and (part := _stretch(rows, "row")):
         within = None if columns.all() else _stretch(columns, "element")
-        return f"{within} of {part}" if within else part
-    return "scattered"
+        return some + (f"{within} of {part}" if within else part)
+    return None
 
 
 def _stretch(marked: Array, noun: str) -> str | None:

@@ -160,3 +160,31 @@ def test_a_gradient_may_be_taken_as_the_chain_rule_takes_it(op, x, grad, kernel)
 
 def _products_around(x):
     return np.array([x[:index].prod() * x[index + 1 :].prod() for index in range(len(x))])
+
+
+LOWEST = np.finfo(np.float32).min
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "right"),
+    [
+        ("softmax", floats([LOWEST, 1, 1]), [0, 0.5, 0.5]),
+        ("log_softmax", floats([LOWEST, 1, 1]), [LOWEST, -np.log(2), -np.log(2)]),
+        ("reduce_logsumexp", floats([LOWEST, 1, 1]), 1 + np.log(2)),
+        ("cross_entropy", [*floats([[LOWEST, 1, 1]]), np.array([1])], np.log(2)),
+        ("attention", [*heads([1], [1, 1], [3, 5]), *floats([[LOWEST, 0]])], [[[[5]]]]),
+    ],
+)
+def test_a_row_masked_by_the_lowest_float_is_judged(op, inputs, right):
+    right = np.array(right, np.float32)
+    assert_computes(right, op, *inputs)
+    with pytest.raises(AssertionError):
+        assert_computes(np.asarray(right + np.float32(1e-4)), op, *inputs)
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("level", [-1e7, -2e9, 1e15])
+@pytest.mark.parametrize("wrong", [np.nan, np.inf])
+def test_large_logits_excuse_no_nan_or_infinity(op, level, wrong):
+    with pytest.raises(AssertionError):
+        assert_computes(np.float32([wrong, wrong]), op, *floats([level, level]))

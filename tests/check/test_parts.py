@@ -98,6 +98,8 @@ def test_the_rule_of_the_failing_sizes_is_found(fails, smallest, words):
         (np.s_[2], "row 2 (20 of 80)"),
         (np.s_[1:], "every row but the first (60 of 80)"),
         (np.s_[:], "every element"),
+        (np.s_[[0, 1, 2, 3], [0, 1, 0, 1]], "within the first 2 elements of each row (4 of 80)"),
+        (np.arange(80).reshape(4, 20) != 7, "nearly everywhere (79 of 80)"),
     ],
 )
 def test_the_wrong_elements_are_placed(part, words):

@@ -18,16 +18,20 @@ from nd4py.core.oracle import leeway
 
 def softmax(x: Array, axis: int) -> Array:
     """Positive weights along `axis` that sum to one."""
-    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    return weights / weights.sum(axis, keepdims=True)
+    x = leeway.masked(x, axis)
+    peak = x.max(axis, keepdims=True, initial=-np.inf)
+    weights = np.exp(x - peak)
+    return leeway.confined(weights / weights.sum(axis, keepdims=True), 1, peak)
 
 
 def log_softmax(x: Array, axis: int) -> Array:
     """The logarithm of the softmax, taken so that it does not underflow."""
-    peak = x.max(axis, keepdims=True, initial=-np.inf)
-    shifted = x - peak
-    weights = np.exp(shifted)
-    return shifted - leeway.chained(np.log(weights.sum(axis, keepdims=True)), peak, weights, axis)
+    logits = leeway.masked(x, axis)
+    peak = logits.max(axis, keepdims=True, initial=-np.inf)
+    weights = np.exp(logits - peak)
+    logarithm = np.log(weights.sum(axis, keepdims=True))
+    logarithm = leeway.confined(logarithm, np.log(1 + x.shape[axis]), peak)
+    return x - peak - leeway.chained(logarithm, peak, weights, axis)
 
 
 def softmax_bp(x: Array, grad: Array, axis: int) -> Array:

@@ -46,7 +46,7 @@ def per_axis(rank: int, default: int, *samples: Shape) -> Ints:
 
 
 def kernel_sizes(rank: int) -> Ints:
-    return per_axis(rank, 2, (3, 3, 3), (1, 1, 1), (1, 3, 2), (2, 1, 5))
+    return per_axis(rank, 2, (3, 3, 3), (1, 1, 1), (1, 3, 2), (2, 1, 5), (1, 16, 17))
 
 
 def window_args(rank: int, words: str = "same same_lower") -> dict[str, Arg]:

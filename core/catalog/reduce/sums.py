@@ -156,6 +156,7 @@ reduction(
 
 
 def logsumexp(x: Array, axis: Shape) -> Array:
+    x = leeway.masked(x, axis)
     largest = x.max(axis, keepdims=True, initial=-np.inf)
     shift = np.where(np.isinf(largest), 0.0, largest)
     weights = np.exp(x - shift)

@@ -7,6 +7,8 @@ ORDINARY = (3, 5, 4, 7, 6, 2)
 
 _PRIMES = (11, 13, 37, 67, 101, 251, 521, 1031)
 _ROUND = (6, 10, 12, 24, 48, 80, 96, 100, 192, 384, 768, 1000)
+# Kernels have code of their own for widths that models use, such as heads of 80 and 96.
+_BETWEEN_POWERS = {6, 13, 48, 80, 96, 100}
 # A signed 16-bit index gives out at 2^15, and an unsigned one or a grid dimension at 2^16.
 _LAST_POWER = 16
 _BEYOND = (2**17 + 1, 2**18 + 1, 2**20 + 1)
@@ -17,7 +19,9 @@ def _around_powers(offset: int, first: int, last: int) -> list[int]:
 
 
 SHORT = tuple(
-    sorted({size for offset in (-1, 0, 1) for size in _around_powers(offset, 0, 7)} | {6, 13, 100})
+    sorted(
+        {size for offset in (-1, 0, 1) for size in _around_powers(offset, 0, 7)} | _BETWEEN_POWERS
+    )
 )
 """From an empty axis to just over 128."""
 

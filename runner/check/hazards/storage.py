@@ -11,6 +11,7 @@ from nd4py.core.arrays.types import Array, Shape
 CONTIGUOUS = "C order"
 FORTRAN = "F order"
 MISALIGNED = "misaligned start"
+WITH_GAPS = ("sliced", "padded rows")
 _ROW_PADDING = 3
 
 Strides: TypeAlias = list[int]

@@ -18,6 +18,7 @@ SUMMABLE = "exactly summable"
 ONES = "all one"
 SPIKE = "a spike at each boundary"
 SPIKES = "spikes at all boundaries at once"
+RISING = "rising"
 WHOLE_RANGE = "the whole range"
 SWEEPS = (WHOLE_RANGE, "a sweep to ±12", "a sweep to ±120", "a sweep of magnitudes")
 _PLACES = ("start", "middle", "end")
@@ -112,7 +113,7 @@ _FINITE: dict[str, Hazard] = {
     "rows at different levels": lambda c: c.normal() + c.per_row([-1000, 0, 1000]),
     "rows of different scales": lambda c: c.normal() * c.per_row([1e-3, 1, 1e3]),
     "far below zero": lambda c: c.normal(mean=-2000),
-    "rising": lambda c: c.ramp(-4, 4),
+    RISING: lambda c: c.ramp(-4, 4),
     "rising steeply": lambda c: c.ramp(-900, 900),
     "falling steeply": lambda c: c.ramp(900, -900),
     "an outlier": lambda c: c.normal() + c.cell("boundary") * 1000,
