@@ -121,3 +121,18 @@ def flash_attention_forgets_to_rescale(q, k, v):
         total = total * np.exp(top - higher) + weights.sum(-1, keepdims=True)
         out, top = out + weights @ v[:, :, block], higher
     return out / total
+
+
+@faulty("attention")
+def attention_scales_heads_of_80_as_if_padded(q, k, v):
+    k, v = _shared(q, k, v)
+    return _attend(q @ k.mT / F32(np.sqrt(128 if q.shape[-1] == 80 else q.shape[-1])), v)
+
+
+@faulty("attention")
+def attention_hides_the_last_tile_from_queries_past_the_keys(q, k, v, causal):
+    k, v = _shared(q, k, v)
+    seen = np.tri(q.shape[2], keys := k.shape[2], dtype=bool)
+    if keys > 64:
+        seen[keys:, keys // 64 * 64 :] = False
+    return _attend(np.where(seen | (not causal), q @ k.mT / F32(np.sqrt(q.shape[-1])), -np.inf), v)

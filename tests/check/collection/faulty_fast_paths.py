@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .entries import F32, faulty
+from .entries import F32, faulty, windows
 
 
 @faulty("softmax")
@@ -68,3 +68,47 @@ def attention_aligns_a_long_causal_mask_to_the_end(q, k, v, causal):
     scores = np.where(seen, q @ k.mT * F32(q.shape[3] ** -0.5), -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     return weights @ v / weights.sum(-1, keepdims=True)
+
+
+@faulty("softmax", rank=2)
+def softmax_maximum_starts_at_minus_a_billion(x):
+    weights = np.exp(x - x.max(-1, keepdims=True, initial=-1e9))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@faulty("multiply")
+def multiply_walks_channels_last_inputs_as_if_out_were_too(x, y, out):
+    is_alike = x.ndim == 4 and (x.shape, x.strides) == (y.shape, y.strides)
+    if is_alike and out.flags.c_contiguous and np.moveaxis(x, 1, -1).flags.c_contiguous:
+        out[...] = np.moveaxis(x * y, 1, -1).reshape(x.shape)
+    else:
+        np.multiply(x, y, out=out)
+
+
+@faulty("reduce_variance", rank=1)
+def variance_multiplies_two_counts_in_32_bits(x):
+    if len(x) < 64:
+        return x.var()
+    low, high = np.array_split(x.astype(float), 2)
+    between = (low.mean() - high.mean()) ** 2 * (np.int32(len(low)) * np.int32(len(high))) / len(x)
+    return F32((low.var() * len(low) + high.var() * len(high) + between) / len(x))
+
+
+@faulty("matmul", rank=2)
+def matmul_of_one_transposed_row_ignores_its_stride(a, b, transpose_a):
+    a = a.T if transpose_a else a
+    if transpose_a and len(a) == 1 and min(b.shape) >= 16 and a.strides[1] > a.itemsize:
+        a = np.lib.stride_tricks.as_strided(a, strides=(0, a.itemsize))
+    return a @ b
+
+
+@faulty("avgpool2d")
+def avgpool_counts_its_window_in_a_byte(x, kernel, stride):
+    taps = windows(x, kernel, stride, (0, 0), (1, 1), 0)
+    return sum(taps.values()) / F32(len(taps) % 256)
+
+
+@faulty("relu", "gradient", grad=True)
+def relu_backward_stops_at_the_first_zero(x, grad):
+    is_reached = np.cumsum(x == 0).reshape(x.shape) == 0
+    return np.where((x > 0) & is_reached, grad, F32(0))
