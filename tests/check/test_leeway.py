@@ -148,6 +148,7 @@ def test_a_vast_gradient_may_overflow_on_its_way():
     ("op", "x", "grad", "kernel"),
     [
         ("exp", [600], [0], lambda x, grad: np.exp(x) * grad),
+        ("elu", [-80, -4.948151], [1, 1], lambda x, grad: grad * (np.expm1(x) + 1)),
         ("softsign", [400], [1], lambda x, grad: grad * (1 - x / (1 + x)) ** 2),
         ("reduce_prod", [2, 1e30, 1e30, 0], 1, lambda x, grad: grad * _products_around(x)),
         ("reduce_stdev", [0, 100], -8e-41, lambda x, grad: grad / 100 * (x - 50)),

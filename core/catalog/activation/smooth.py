@@ -40,6 +40,11 @@ def _softsign_gradient(x: Array, grad: Array) -> Array:
     return grad * rest * rest
 
 
+def _elu_slope(x: Array) -> Array:
+    # From the output it is y / alpha + 1, and that sum cancels.
+    return special.blurred(np.exp(x), roundings_of_one=4)
+
+
 def _tanh_slope(x: float, grad: float) -> float:
     y = math.tanh(x)
     return grad * (1.0 - y * y)
@@ -183,7 +188,7 @@ unary(
     args={"alpha": Real(1.0, samples=(0.5,))},
     gradients=[
         Formula(
-            lambda x, grad, alpha: np.where(x >= 0, grad, grad * alpha * np.exp(x)),
+            lambda x, grad, alpha: np.where(x >= 0, grad, grad * alpha * _elu_slope(x)),
             lambda x, grad, alpha: grad if x >= 0.0 else grad * alpha * math.exp(x),
         )
     ],
@@ -197,7 +202,7 @@ unary(
     lambda x: _SELU_SCALE * (x if x > 0.0 else _SELU_ALPHA * math.expm1(x)),
     gradients=[
         Formula(
-            lambda x, grad: _SELU_SCALE * np.where(x > 0, grad, _SELU_ALPHA * np.exp(x) * grad),
+            lambda x, grad: _SELU_SCALE * np.where(x > 0, grad, _SELU_ALPHA * _elu_slope(x) * grad),
             lambda x, grad: _SELU_SCALE * (grad if x > 0.0 else _SELU_ALPHA * math.exp(x) * grad),
         )
     ],
