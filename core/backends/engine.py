@@ -144,7 +144,7 @@ class Engine(Protocol):
         """
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        """The fused kernels of single families: coding, word2vec, attention."""
+        """The fused kernels of single families: coding, word2vec, attention, sorting short rows."""
 
 
 @cache

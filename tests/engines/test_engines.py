@@ -281,6 +281,24 @@ def test_argsort_of_keys_of_every_span(length):
         assert np.array_equal(out, x.argsort(kind="stable")[:, :wanted])
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u4", "i8"])
+def test_sort_of_many_short_rows(dtype):
+    rng = np.random.default_rng(0)
+    for length in (1, 2, 3, 17, 100, 256, 1001):
+        shape = (3, 4100 // length + 23, length)
+        x = rng.integers(-(2**40), 2**40, shape).astype(dtype)
+        assert np.array_equal(ops.sort(x), np.sort(x))
+        assert np.array_equal(ops.sort(x.T, axis=0, descending=True), np.sort(x).T[::-1])
+        assert np.array_equal(ops.sort(x[0], descending=True), np.sort(x[0])[:, ::-1])
+
+
+@pytest.mark.parametrize("odd", [np.nan, -np.nan, -0.0])
+def test_sort_of_many_short_rows_is_stable(odd):
+    x = np.random.default_rng(0).integers(-1, 2, (301, 20)).astype("f4")
+    x[-1, ::3] = odd
+    assert ops.sort(x).tobytes() == np.take_along_axis(x, x.argsort(stable=True), -1).tobytes()
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 @pytest.mark.parametrize("shape", [(300, 1117), (9000, 21)], ids=str)
 @pytest.mark.parametrize("rare", [True, 0.25, 256, np.nan])

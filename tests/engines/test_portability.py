@@ -24,7 +24,7 @@ _TUNED = """
     matmul conv2d conv2d_bp conv2d_winograd depthwise_conv2d maxpool2d avgpool2d attention softmax
     layer_norm rms_norm group_norm rope swiglu gelu exp tanh reduce_sum reduce_max argmax reorder
     cast quantize top_k cross_entropy encode_threshold decode_threshold encode_bitmap decode_bitmap
-    skipgram cbow
+    skipgram cbow sort
 """
 
 

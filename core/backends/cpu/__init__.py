@@ -13,6 +13,7 @@ _MODULES = {
     "rows": "softmax normalize",
     "indexing": "gather scatter",
     "sorting": "argsort",
+    "sorting_network": "sort",
     "gemm": "gemm",
     "gemm.quads": "gemm_bytes",
     "convolution": "convolve convolve_input_grad convolve_weight_grad convolve_winograd",

@@ -1,5 +1,6 @@
 """Ops that pick elements by their rank. NaN is the largest, and equal ones keep their order."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ from nd4py.core.declare import (
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import reduction, term_count
-from nd4py.core.errors import require
+from nd4py.core.errors import Unsupported, require
 
 
 def _order(x: Array, axis: int, descending: bool) -> Array:
@@ -65,9 +66,11 @@ _SORTING: dict[str, Any] = {
 
 
 def _sort(engine: Engine, out: Array, x: Array, axis: int, descending: bool) -> None:
-    rows = x.swapaxes(axis, -1)
-    order = _first_positions(engine, rows, x.shape[axis], descending)
-    engine.gather(out.swapaxes(axis, -1), rows, order)
+    out, rows = out.swapaxes(axis, -1), x.swapaxes(axis, -1)
+    with suppress(Unsupported):
+        engine.sort(out[..., ::-1] if descending else out, rows)
+        return
+    engine.gather(out, rows, _first_positions(engine, rows, x.shape[axis], descending))
 
 
 def _argsort(engine: Engine, out: Array, x: Array, axis: int, descending: bool) -> None:
