@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from nd4py.core import OpError, ops
-from nd4py.core.backends.cpu import memory, threads
+from nd4py.core.backends.cpu import lingering, memory, threads
 from tests.engines.processes import run
 
 
@@ -48,14 +48,18 @@ def test_a_posted_task_is_covered_once_by_at_most_its_threads(failing):
         assert sorted(covered) == list(range(7, 1007)) and len(workers) <= 1 + helpers
 
 
-def test_a_sleeping_thread_is_woken_for_a_long_posting():
+@pytest.mark.parametrize("delay", [0, 0.05])
+def test_a_sleeping_thread_is_woken_for_a_long_posting(delay, monkeypatch):
+    """However long the machine holds up the poster once it has woken that thread."""
     workers, both = set(), threading.Event()
+    post, deadline = lingering.poster(), time.monotonic() + 30
+    monkeypatch.setattr(threads._pool, "_post", lambda *words: time.sleep(delay) or post(*words))
 
     def part(*_):
         workers.add(threading.get_ident())
         if len(workers) == 2:
             both.set()
-        return both.wait(120)
+        return both.wait(deadline - time.monotonic())
 
     _task, address = _as_task(part)
     time.sleep(0.05)

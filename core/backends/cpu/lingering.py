@@ -64,8 +64,14 @@ def _watch(clock: Value, address: Value, wanted: Value) -> None:
     board = _Board(address)
     board.add(Word.WATCHERS, 1)
     deadline = Variable(_now(clock) + LINGER_NANOSECONDS)
-    for _ in _polling(lambda: (board[Word.SIGNALS] < wanted) & (_now(clock) < deadline.value)):
-        with when((board[Word.SEATS] > 0) & (board[Word.NEXT] < board[Word.COUNT])):
+
+    def stays() -> Value:
+        # In this order, since a posting stops being due only once it has seats.
+        has_reason = (_now(clock) < deadline.value) | (board[Word.IS_DUE] != 0) | board.has_room()
+        return (board[Word.SIGNALS] < wanted) & has_reason
+
+    for _ in _polling(stays):
+        with when(board.has_room()):
             # The seats are read again after this, so the poster cannot have left unawares.
             earlier = board.add(Word.VISITORS, 1)
             with when(earlier < board[Word.SEATS]):
@@ -87,6 +93,8 @@ def _lead(address: Value, seats: Value, posting: tuple[Value, ...]) -> Value:
         words = *posting, seats + 1, 0, 0, seats
         for word, value in zip(range(Word.TASK, Word.SEATS + 1), words, strict=True):
             board.swap(word, value)
+    board.swap(Word.IS_DUE, 0)
+    with when(was_free):
         board.work()
         board.swap(Word.SEATS, 0)
         for _ in _polling(lambda: board[Word.VISITORS] > 0):
@@ -113,6 +121,10 @@ class _Board:
 
     def swap(self, word: int, value: Any) -> Value:
         return self._change("xchg", word, value)
+
+    def has_room(self) -> Value:
+        """Whether a posting has a free seat, and work left for it."""
+        return (self[Word.VISITORS] < self[Word.SEATS]) & (self[Word.NEXT] < self[Word.COUNT])
 
     def work(self) -> None:
         """Claims ranges that shrink toward the end, so that all threads finish together."""

@@ -36,15 +36,16 @@ class Word(IntEnum):
     WATCHERS = 1
     IS_TAKEN = 2
     VISITORS = 3
-    TASK = 4
-    ONE = 5
-    TWO = 6
-    COUNT = 7
-    LEAST = 8
-    THREADS = 9
-    NEXT = 10
-    FAILURES = 11
-    SEATS = 12
+    IS_DUE = 4  # A posting is on its way, so no watcher may go to sleep.
+    TASK = 5
+    ONE = 6
+    TWO = 7
+    COUNT = 8
+    LEAST = 9
+    THREADS = 10
+    NEXT = 11
+    FAILURES = 12
+    SEATS = 13
 
 
 class _Signals:
@@ -52,22 +53,23 @@ class _Signals:
 
     def __init__(self) -> None:
         self._entries: SimpleQueue[Any] = SimpleQueue()
-        self._board = array("q", bytes(8 * len(Word)))
-        self.address = self._board.buffer_info()[0]
+        self.board = array("q", bytes(8 * len(Word)))
+        self.address = self.board.buffer_info()[0]
 
     def put(self, entry: Any) -> None:
+        # The other way round, the reader of this entry could take its signal for the next one's.
+        self.board[Word.SIGNALS] += 1
         self._entries.put(entry)
-        self._board[Word.SIGNALS] += 1
 
     def get(self) -> Any:
-        wanted = self._board[Word.SIGNALS] + 1
+        wanted = self.board[Word.SIGNALS] + 1
         if self._entries.empty() and _pool.linger:
             _pool.linger(self.address, wanted)
         return self._entries.get()
 
     def awake(self) -> int:
         """The readers that are polling, or have been woken."""
-        return self._board[Word.WATCHERS] + self._entries.qsize()
+        return self.board[Word.WATCHERS] + self._entries.qsize()
 
 
 class _Job:
@@ -132,16 +134,25 @@ class _Pool:
         # Short calls repay a waking only if they come one after another.
         is_in_a_row = perf_counter_ns() < self._last_posting + LINGER_NANOSECONDS
         repaid = max(int(nanoseconds // SHARE_NANOSECONDS) - 1, is_in_a_row)
-        if repaid and (awake := self._jobs.awake()) < helpers:
-            self.offer(_Job(lambda: None, []), min(awake + repaid, helpers))  # It only wakes them.
         if self._post is None:
             with IMPORTING:
                 from nd4py.core.backends.cpu.lingering import poster  # It needs Numba.
 
             self._post = poster()
-        succeeded = self._post(self._jobs.address, helpers, *posting)
+        try:
+            if repaid:
+                self._wake(helpers, repaid)
+            succeeded = self._post(self._jobs.address, helpers, *posting)
+        except BaseException:
+            self._jobs.board[Word.IS_DUE] = 0
+            raise
         self._last_posting = perf_counter_ns()
         return bool(succeeded)
+
+    def _wake(self, helpers: int, most: int) -> None:
+        self._jobs.board[Word.IS_DUE] = 1
+        if (awake := self._jobs.awake()) < helpers:
+            self.offer(_Job(lambda: None, []), min(awake + most, helpers))
 
     def _serve(self) -> None:
         while True:
