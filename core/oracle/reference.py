@@ -1,7 +1,7 @@
 """Evaluates an op's reference."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare.call import Call
+from nd4py.core.declare.record import Op
 
 
 def reference_operands(
@@ -39,3 +40,20 @@ def evaluate(call: Call, outputs: Sequence[Array | None] = (), widen: bool = Tru
     with np.errstate(all="ignore"), unwarned:
         results = call.op.reference(*inputs, **args)
     return [np.asarray(result) for result in (results if call.several else [results])]
+
+
+def arrays_in(inputs: Sequence[Any]) -> list[Array]:
+    entries = (entry if isinstance(entry, list) else [entry] for entry in inputs)
+    return [array for entry in entries for array in entry if array is not None]
+
+
+def each_float(change: Callable[[Array], Array], entry: Any) -> Any:
+    if isinstance(entry, list):
+        return [each_float(change, one) for one in entry]
+    return change(entry) if entry is not None and entry.dtype == dtypes.FLOAT64 else entry
+
+
+def data_arrays(forward: Op, given: Sequence[Any]) -> Iterator[Array]:
+    for declared, entry in zip(forward.inputs.values(), given, strict=True):
+        if declared.role == "data" and entry is not None:
+            yield from entry if isinstance(entry, list) else [entry]

@@ -209,18 +209,16 @@ class Plan:
                         continue
                     recipe = stretched(base, size, length, rows)
                     yield replace(recipe, values=self._sharp(base, rng, base is self.home))
-                    # Summable data shows a lost term only where the op does nothing but add.
-                    if base is self.home and length in sizes.JUST_OVER:
-                        yield replace(
-                            recipe, values=dict.fromkeys(base.paintable[:1], values.SPIKES)
-                        )
-                    # Blocks of random data are so alike that a wrong way to merge them is hidden.
-                    if (
-                        base is self.home
-                        and length > _LENGTHS[-1]
-                        and (length - 1).bit_count() == 1
-                    ):
-                        yield replace(recipe, values={EVERY: values.RISING})
+                    if base is self.home:
+                        yield from self._beyond_sums(recipe, length)
+
+    def _beyond_sums(self, recipe: Recipe, length: int) -> Iterator[Recipe]:
+        # Summable data shows a lost term only where the op does nothing but add.
+        if length in sizes.JUST_OVER:
+            yield replace(recipe, values=dict.fromkeys(self.home.paintable[:1], values.SPIKES))
+        # Blocks of random data are so alike that a wrong way to merge them is hidden.
+        if length > _LENGTHS[-1] and (length - 1).bit_count() == 1:
+            yield replace(recipe, values={EVERY: values.RISING})
 
     def _sharp(self, base: Sketch, rng: np.random.Generator, summable: bool) -> dict[str, str]:
         if summable or rng.random() < 0.2:

@@ -244,6 +244,8 @@ def test_a_domain_is_hunted_inside_a_suite(command, tmp_path):
         ("my.py:sound --op softmax --shard 1/2", "needs --all"),
         ("my.py:sound --all", "own ops"),
         ("--op argmax --grad my.py:backward", "no gradient"),
+        ("--op lin_space --grad my.py:backward", "no gradient"),
+        ("--op sgd_updater --grad my.py:backward", "no gradient"),
     ],
 )
 def test_wrong_usage_is_named(check, words, message):

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from nd4py.core.declare import all_ops
+from nd4py.core.errors import OpError
+from nd4py.core.oracle.gradient import gradient_op
 from nd4py.runner.testing import assert_computes
 from tests.check.collection import sound_regrouped as kernels
 from tests.check.collection.sound_rows import layer_norm_backward
@@ -189,3 +192,18 @@ def test_a_row_masked_by_the_lowest_float_is_judged(op, inputs, right):
 def test_large_logits_excuse_no_nan_or_infinity(op, level, wrong):
     with pytest.raises(AssertionError):
         assert_computes(np.float32([wrong, wrong]), op, *floats([level, level]))
+
+
+def test_the_gradient_of_a_product_has_the_bound_of_a_product():
+    a, b, grad = np.random.default_rng(0).normal(size=(3, 6, 6)).astype(np.float32)
+    assert_computes([grad @ b.T, a.T @ grad], "grad(matmul)", a, b, grad)
+    with pytest.raises(AssertionError):
+        assert_computes([grad @ b.T + np.float32(3e-5), a.T @ grad], "grad(matmul)", a, b, grad)
+
+
+def test_every_op_has_a_gradient_or_says_that_it_has_none():
+    for op in all_ops():
+        try:
+            assert gradient_op(op).inputs.keys() - op.inputs.keys() == {"grad"}
+        except OpError as error:
+            assert "gradient" in str(error)
