@@ -76,7 +76,7 @@ def _gradient(forward: Op, *inputs: Any, **args: Any) -> Any:
 
 
 def _bound(forward: Op, rounding: Rounding, *inputs: Any, **args: Any) -> list[Array]:
-    arrays = list(data_arrays(forward, inputs[:-1]))
+    arrays = data_arrays(forward, inputs[:-1])
     grad = inputs[-1]
     reach = max(finite_size(array).max(initial=0) for array in arrays)
     terms = 1 if forward.elementwise else max(array.size for array in (*arrays, grad))

@@ -73,7 +73,7 @@ def at_kinks(forward: Op, reference: Callable[..., Any], *inputs: Any, **args: A
     moved = [np.any(masks, axis=0) for masks in zip(*map(_jumps, directions), strict=True)]
     if forward.elementwise:
         return _reach(forward, given, moved)
-    return _with_their_ties(list(data_arrays(forward, given)), moved)
+    return _with_their_ties(data_arrays(forward, given), moved)
 
 
 def _nudged(rng: np.random.Generator, nudge: float, array: Array) -> Array:

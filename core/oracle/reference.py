@@ -1,7 +1,7 @@
 """Evaluates an op's reference."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,6 @@ def each_float(change: Callable[[Array], Array], entry: Any) -> Any:
     return change(entry) if entry is not None and entry.dtype == dtypes.FLOAT64 else entry
 
 
-def data_arrays(forward: Op, given: Sequence[Any]) -> Iterator[Array]:
-    for declared, entry in zip(forward.inputs.values(), given, strict=True):
-        if declared.role == "data" and entry is not None:
-            yield from entry if isinstance(entry, list) else [entry]
+def data_arrays(forward: Op, given: Sequence[Any]) -> list[Array]:
+    pairs = zip(forward.inputs.values(), given, strict=True)
+    return arrays_in([entry for declared, entry in pairs if declared.role == "data"])

@@ -121,11 +121,14 @@ reduction(
 )
 
 
-def _product_of_the_others(x: Array, grad: Array, axis: Shape) -> Array:
-    is_zero = x == 0
-    nonzero = np.where(is_zero, 1.0, x)
-    others = nonzero.prod(axis, keepdims=True) / nonzero
-    gradient = np.where(is_zero.sum(axis, keepdims=True) > is_zero, 0.0, others * grad)
+def product_of_the_others(x: Array, product: Array, zeros: Array, grad: Array) -> Array:
+    """From the product of the factors that are not zero, and the number of those that are."""
+    return np.where(zeros > (x == 0), 0.0, product / np.where(x == 0, 1.0, x) * grad)
+
+
+def _prod_gradient(x: Array, grad: Array, axis: Shape) -> Array:
+    product = np.where(x == 0, 1.0, x).prod(axis, keepdims=True)
+    gradient = product_of_the_others(x, product, (x == 0).sum(axis, keepdims=True), grad)
     # Products from both ends may reach infinity before they meet a zero.
     large = np.where(np.isinf(x), np.inf, np.maximum(leeway.size_of(x), 1))
     return leeway.unless_overflowing(gradient, lambda: large.prod(axis, keepdims=True))
@@ -151,7 +154,7 @@ reduction(
     x=NUMBER,
     result=widest,
     nd4j=reducing_front(retype=in_input_dtype),
-    gradient=(_product_of_the_others, _prod_bp),
+    gradient=(_prod_gradient, _prod_bp),
 )
 
 

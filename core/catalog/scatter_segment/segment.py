@@ -14,7 +14,7 @@ from nd4py.core.backends import folds
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import along, converted, mapped, ones, scratch
 from nd4py.core.catalog.index.gathering import fold_rows, take
-from nd4py.core.catalog.reduce.sums import product_slope
+from nd4py.core.catalog.reduce.sums import product_of_the_others, product_slope
 from nd4py.core.declare import (
     FLOAT,
     INDEX,
@@ -146,10 +146,6 @@ class _Products(_Segments):
         return product, zeros
 
 
-def _product_of_the_others(x: Array, product: Array, zeros: Array, grad: Array) -> Array:
-    return np.where(zeros > (x == 0), 0.0, product / np.where(x == 0, 1.0, x) * grad)
-
-
 def _count(ids: Array, count: int | None = None) -> int:
     return extent(ids) if count is None else count
 
@@ -194,7 +190,7 @@ _KINDS = {
         Formula(lambda x, total, size, grad: grad, lambda x, total, size, grad: grad),
     ),
     "prod": _Products(
-        np.multiply, folds.PRODUCT, _AS_IS, Formula(_product_of_the_others, product_slope)
+        np.multiply, folds.PRODUCT, _AS_IS, Formula(product_of_the_others, product_slope)
     ),
     "max": _Segments(np.maximum, folds.MAXIMUM, _AS_IS, _IF_EXTREME),
     "min": _Segments(np.minimum, folds.MINIMUM, _AS_IS, _IF_EXTREME),
