@@ -44,6 +44,12 @@ class _Command(click.Command):
 @click.option("--contiguous", is_flag=True, help="Only arrays in C order.")
 @click.option("--finite", is_flag=True, help="No NaN and no infinity.")
 @click.option("--multiple-of", type=_COUNT, metavar="N", help="Only sizes that N divides.")
+@click.option(
+    "--min-size",
+    type=click.IntRange(0, 2**31),
+    metavar="N",
+    help="No chosen size under N; 1 leaves out empty arrays.",
+)
 @click.option("--max-size", type=_COUNT, metavar="N", help="No axis longer than N.")
 @click.option("--grad", metavar="KERNEL", help="A backward kernel, to hold to the true gradient.")
 @click.option("--budget", type=Seconds(), help="To search for, compilation apart (default 10).")

@@ -10,6 +10,7 @@ import click
 from nd4py.cli.flags import grouped
 
 _TOLERANCE_FORMS = "exact, ulps=N, eps=X, or rtol=X,atol=Y"
+_ALLOWANCE_FORMS = "ftz, ulps=N, rtol=X or atol=X"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,17 +24,20 @@ class KernelFlags:
     inplace: tuple[tuple[int, ...], ...] = ()
     pass_as: str | None = None
     precision: str | None = None
+    allow: tuple[dict[str, Any], ...] = ()
     tolerance: Any = None
 
     def case_keys(self, kernel: str | None) -> dict[str, Any]:
         """The keys of a `Case` for all of these but `inputs`, as loading would spell them."""
         from nd4py.core.declare import find_op
+        from nd4py.suites.spec import Allow
 
         if self.op is None and self.reference is None:
             raise click.UsageError("say what the kernel computes, with --op or --reference")
         op = find_op(self.op) if self.op else None
         if op is not None:
             _require_arguments(op, [*dict(self.args), *dict(self.bind).values()])
+        allowed = {key: value for group in self.allow for key, value in group.items()}
         return {
             "op": op.name if op else None,
             "kernel": kernel and absolute_function(kernel),
@@ -43,6 +47,7 @@ class KernelFlags:
             "inplace": tuple(position for group in self.inplace for position in group),
             "pass_as": self.pass_as or "numpy",
             "precision": self.precision,
+            "allow": Allow(**allowed) if allowed else None,
             "tolerance": self.tolerance,
         }
 
@@ -126,6 +131,26 @@ class _Tolerance(click.ParamType):
         return margin
 
 
+class _Allowance(click.ParamType):
+    name = "what"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> dict[str, Any]:
+        import msgspec
+
+        from nd4py.suites.spec import Allow
+
+        pairs = [re.split("[=:]", part) for part in value.strip("{} ").split(",")]
+        keys = {key.strip(): parse_value("=".join(rest) or "true") for key, *rest in pairs}
+        try:
+            allowed = msgspec.convert(keys, Allow)
+            is_valid = not allowed.problems() and set(keys) <= set(Allow.__struct_fields__)
+        except msgspec.ValidationError:
+            is_valid = False
+        if not is_valid:
+            self.fail(f"{value!r} is not one of {_ALLOWANCE_FORMS}", param, ctx)
+        return {key: getattr(allowed, key) for key in keys}
+
+
 kernel_flags = grouped(
     "described",
     KernelFlags,
@@ -162,8 +187,14 @@ kernel_flags = grouped(
     ),
     click.option(
         "--precision",
-        type=click.Choice(["tf32", "float16", "bfloat16"]),
-        help="The kernel rounds its operands to this.",
+        type=click.Choice(["tf32", "float16", "bfloat16", "strict"]),
+        help="The kernel rounds its operands to this; strict: it rounds to a half type only once.",
+    ),
+    click.option(
+        "--allow",
+        type=_Allowance(),
+        multiple=True,
+        help=f"Repeatable. Add to the bound: {_ALLOWANCE_FORMS}.",
     ),
     click.option(
         "--tolerance", type=_Tolerance(), help=f"In place of the op's bound: {_TOLERANCE_FORMS}."

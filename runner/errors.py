@@ -27,6 +27,10 @@ class CaseError(Exception):
         self.trace = trace
 
 
+class Inconclusive(CaseError):
+    """No fault was seen, and none could have been. The message names what would settle it."""
+
+
 class Failed(Exception):
     """The kernel is at fault."""
 

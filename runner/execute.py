@@ -13,7 +13,7 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.core.formats.errors import FormatError
 from nd4py.runner.arrays.poison import bits_of
-from nd4py.runner.errors import CaseError, Failed, UsageError, summary_of
+from nd4py.runner.errors import CaseError, Failed, Inconclusive, UsageError, summary_of
 from nd4py.runner.judge.compare import Wanted, compare, element_name, located, number
 from nd4py.runner.judge.written import require_shape
 from nd4py.runner.memo import Memo
@@ -62,6 +62,7 @@ def attempt(case: Case, settings: Settings, work: Callable[[Scene, Result], obje
     result.compile_seconds = round(compiling, 6)
     result.seconds = round(max(time.perf_counter() - started - compiling, 0), 6)
     result.warnings += scene.warnings
+    result.evidence = scene.evidence if result.status == "passed" else None
     return settle(result, case)
 
 
@@ -72,6 +73,7 @@ def verify(scene: Scene) -> None:
     first = [array.copy() for array in scene.results] if case.deterministic else []
     for run in range(2, case.repeat + 1):
         again = Scene(case, replace(scene.settings, dump=None))
+        again.is_search = scene.is_search
         try:
             perform(again)
             for index, earlier in enumerate(first):
@@ -159,6 +161,8 @@ def _default_dtype(case: Case) -> Iterator[None]:
 
 
 def _set_up_failure(error: Exception) -> Failure:
+    if isinstance(error, Inconclusive):
+        return Failure(kind="inconclusive", message=str(error))
     if isinstance(error, CaseError | OpError | FormatError | OSError | MemoryError):
         message = str(error) or type(error).__name__
         return Failure(kind="exception", message=message, trace=getattr(error, "trace", None))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,10 @@ class Oracle:
         inputs: Sequence[Array | None],
         args: dict[str, Any],
         keys: Sequence[Hashable | None],
+        is_ours: bool,
     ) -> None:
-        """`keys` stand for the values of the inputs."""
+        """`keys` stand for the values of the inputs. `is_ours` says that the kernel is nd4py's."""
+        self._is_ours = is_ours
         self._invocation, self._scene, self._call = invocation, scene, call
         self._inputs, self._args, self._keys = inputs, args, tuple(keys)
         self.outputs: Sequence[Array | None] = ()
@@ -64,6 +66,25 @@ class Oracle:
             found = self._by_user()
             return [Due(one.dtype, Wanted(one.value, one.bound, tolerance)) for one in found]
         return _known.get(self._key(), self._by_op)
+
+    def meet(self, results: Sequence[Array]) -> None:
+        """Where several answers are valid, makes `dues` the one that is nearest to `results`."""
+        call = self._call
+        if call is None or self._invocation.reference or len(results) != len(call.results):
+            return
+        for index, (got, like) in enumerate(zip(results, call.results, strict=True)):
+            if got.dtype in like.other_dtypes and got.dtype != like.dtype and not self._is_ours:
+                call.results[index] = like._replace(dtype=got.dtype)
+                vars(self).pop("dues", None), vars(self).pop("_bounded", None)
+        shapes = [got.shape for got in results]
+        if call.op.nearest is not None and shapes == list(map(tuple, call.result_shapes())):
+            expected = partial(expect, outputs=self.outputs, precision=self._invocation.precision)
+            self._bounded = call.op.nearest(call, results, expected)
+            tolerance = self._invocation.tolerance
+            self.dues = [
+                Due(one.dtype, Wanted(_own(one.value), one.bound, tolerance))
+                for one in self._bounded
+            ]
 
     def waiving(self, index: int) -> Wanted:
         """The same as in `dues`, but sure to know the elements that are never held against one."""

@@ -27,6 +27,7 @@ FailureKind: TypeAlias = Literal[
     "crash",
     "timeout",
     "slower",
+    "inconclusive",
 ]
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 
@@ -41,6 +42,16 @@ class ErrorMap(Struct, kw_only=True):
     shape: list[Count]
     cells: list[list[float]]
     """The share of each block's elements that are wrong, from 0 to 1."""
+
+
+class Element(Struct, kw_only=True):
+    """One wrong element of a result."""
+
+    index: list[int]
+    got: bool | int | float
+    wanted: bool | int | float
+    error: float
+    bound: float
 
 
 class Failure(Struct, kw_only=True, omit_defaults=True):
@@ -58,6 +69,8 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     bound: float | None = None
     unit: Literal["absolute", "ulps"] = "absolute"
     """Of `error` and `bound`."""
+    worst: Element | None = None
+    """The element that is farthest beyond its bound, where that is not the first wrong one."""
     wrong: Count | None = None
     total: Count | None = None
     map: ErrorMap | None = None
@@ -65,6 +78,15 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     """The op with its inputs' dtypes, shapes and storage, and its arguments."""
     trace: str | None = None
     """Where an exception or a crash came from."""
+
+
+class Evidence(Struct, kw_only=True, omit_defaults=True):
+    """What a pass rests on."""
+
+    judged: Count
+    """The elements that exist, are specified, and where a wrong value would have been seen."""
+    resolution: float | None = None
+    """The smallest relative error of a whole result that would have failed. 0 if it is exact."""
 
 
 class Timing(Struct, kw_only=True, omit_defaults=True):
@@ -165,6 +187,9 @@ class Result(Struct, kw_only=True, omit_defaults=True):
     warnings: list[str] = []
     printed: str = ""
     """The end of what a failing kernel printed."""
+    evidence: Evidence | None = None
+    libraries: dict[str, str] = {}
+    """The versions of the packages that the kernel imported."""
     file: str | None = None
     line: int | None = None
 

@@ -23,6 +23,7 @@ from nd4py.runner.kernels.loading import load_function
 from nd4py.runner.kernels.signature import Signature
 from nd4py.runner.kernels.user import UserKernel, require_torch
 from nd4py.runner.memo import Memo
+from nd4py.runner.results import Evidence
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.clock import clock
@@ -49,6 +50,10 @@ class Scene:
         self.warnings: list[str] = []
         self.results: list[Array] = []
         """The outputs of the latest call."""
+        self.evidence: Evidence | None = None
+        """Of all the calls so far that were held to a reference."""
+        self.is_search = False
+        """A search chooses its own inputs, and weighs the evidence of all its calls together."""
         self._named: dict[str, Buffer] = {}
         self._marks = count()
         self._stream = written.case_stream(settings.seed, case.name, case.seed)

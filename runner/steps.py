@@ -27,7 +27,7 @@ def perform(scene: Scene) -> None:
             problem.failure.message = f"step {number}: {problem.failure.message}"
             raise
         except CaseError as error:
-            raise CaseError(f"step {number}: {error}", error.trace) from None
+            raise type(error)(f"step {number}: {error}", error.trace) from None
 
 
 def _step(step: Step, scene: Scene) -> None:

@@ -55,7 +55,10 @@ class Trial:
         """Bound to the copies of the inputs that were taken beforehand."""
         self.args = self._arguments()
         keys = [entry.key if entry else "none" for entry in self.inputs]
-        self.oracle = Oracle(invocation, scene, self.call, _before(self.inputs), self.args, keys)
+        is_ours = getattr(self.contender, "has_engine", False)
+        self.oracle = Oracle(
+            invocation, scene, self.call, _before(self.inputs), self.args, keys, is_ours
+        )
         if isinstance(self.contender, UserKernel):
             scene.warn(*self.contender.signature.warnings(buffers))
         self._shared = shared_outputs(invocation, self.call, buffers)

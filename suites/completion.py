@@ -71,6 +71,7 @@ def _inheriting(step: OpStep, case: Case) -> OpStep:
         step,
         tolerance=step.tolerance or case.tolerance,
         precision=step.precision or case.precision,
+        allow=step.allow or case.allow,
         pass_as=case.pass_as if step.pass_as == "numpy" and step.kernel else step.pass_as,
     )
 

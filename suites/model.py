@@ -7,6 +7,7 @@ from msgspec import Meta
 from nd4py.suites.arrays import ArraySpec, Expectation
 from nd4py.suites.network_step import NetworkStep
 from nd4py.suites.spec import (
+    Allow,
     Amount,
     Count,
     DTypeName,
@@ -51,8 +52,10 @@ class Invocation(Spec, kw_only=True):
     """For a parameter of the kernel, the op's argument that fills it."""
     pass_as: Literal["numpy", "bits", "torch", "cupy", "numba"] = "numpy"
     """The kind of array that the kernel gets."""
-    precision: Literal["tf32", "float16", "bfloat16"] | None = None
-    """Declares that the kernel rounds its operands to this."""
+    precision: Literal["tf32", "float16", "bfloat16", "strict"] | None = None
+    """What the kernel rounds its operands to, or `strict` for one final rounding to a half type."""
+    allow: Allow | None = None
+    """Errors to add to the bound: `{ftz: true, ulps: N, rtol: X, atol: X}`."""
     expect: Literal["reference"] | tuple[Expectation | None, ...] = "reference"
     """`reference`, or one entry for each output. `null`, or a shorter list, skips an output."""
     tolerance: Tolerance | None = None
@@ -69,7 +72,7 @@ class Invocation(Spec, kw_only=True):
 
 
 class OpStep(Invocation, kw_only=True):
-    """Calls an op. It takes `tolerance`, `precision` and `pass_as` from its case."""
+    """Calls an op. It takes `tolerance`, `precision`, `allow` and `pass_as` from its case."""
 
     expect: Literal["reference"] | tuple[Expectation | None, ...] = ()
     """`reference`, or one entry for each output. Without it the values are not compared."""
@@ -109,6 +112,8 @@ class Domain(Spec, kw_only=True):
     """No NaN and no infinity."""
     multiple_of: Count | None = None
     """Only sizes that this divides."""
+    min_size: Size | None = None
+    """The smallest size to try. 1 leaves out empty arrays."""
     max_size: Count | None = None
     """The largest size to try."""
     grad: Function | None = None

@@ -64,6 +64,23 @@ class Margin(Spec):
         return [(keys[-1] if keys else "", "write one of {ulps}, {rtol, atol}, {eps} or exact")]
 
 
+class Allow(Spec):
+    """Errors that a kernel declares. They add to its bound, and do not replace it."""
+
+    ftz: bool = False
+    """It flushes subnormal inputs, intermediates and results to zero."""
+    ulps: Amount = 0
+    """Steps between neighbouring values of the output's dtype."""
+    rtol: Amount = 0
+    """A share of the wanted value."""
+    atol: Amount = 0
+    """An absolute error."""
+
+    def problems(self) -> list[tuple[str, str]]:
+        infinite = [key for key in ("ulps", "rtol", "atol") if getattr(self, key) == float("inf")]
+        return [(key, "an infinite allowance would pass anything") for key in infinite]
+
+
 Tolerance: TypeAlias = Literal["exact"] | Margin
 
 

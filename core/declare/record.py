@@ -61,6 +61,8 @@ class Like(NamedTuple):
     shape: Shape | Callable[[], Shape]
     dtype: DType
     order: Literal["C", "F"] = "C"
+    other_dtypes: tuple[DType, ...] = ()
+    """What other libraries give instead. A kernel that is not ours may give any of them."""
 
 
 class Delegated(Enum):
@@ -110,6 +112,10 @@ class Op:
     """Widens that bound by one rounding of each input, which sound kernels of this op may lose."""
     unspecified: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Corners on which libraries disagree, each with a mask of the output elements in it."""
+    nearest: Callable[..., Any] | None = None
+    """For an op with several valid answers, such as either index of a tie. It is called as
+    `nearest(call, got, expect)`, and gives the valid answer that is nearest to the kernel's results
+    `got`, as a list of `Expected`. `expect(call)` gives the reference's own answer to any call."""
 
     kernel: Callable[..., Any] | Delegated
     reads_output: Callable[..., bool] | None = None

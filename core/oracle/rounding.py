@@ -66,6 +66,7 @@ class Rounding:
 @cache
 def rounding_for(dtype: DType, precision: str | None = None) -> Rounding:
     """The arithmetic of a kernel on `dtype`."""
+    precision = None if precision == "strict" else precision
     if precision is not None and precision not in PRECISIONS:
         raise OpError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     working = dtypes.working_dtype(dtype)

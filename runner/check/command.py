@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nd4py.core.arrays import dtypes
 from nd4py.core.declare import all_ops
 from nd4py.runner.check.hunt import Hunt
-from nd4py.runner.check.keeping import require_savable, save
+from nd4py.runner.check.saving import require_savable, save
 from nd4py.runner.errors import UsageError
 from nd4py.runner.results import Result
 from nd4py.runner.session import Session

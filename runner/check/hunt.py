@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nd4py.core.declare import find_op
 from nd4py.core.errors import OpError
 from nd4py.runner.check import remote
-from nd4py.runner.check.keeping import Kept, keep
+from nd4py.runner.check.keeping import Kept, advice, keep_all
 from nd4py.runner.check.lab import Lab
 from nd4py.runner.check.search import Search
 from nd4py.runner.check.subject import Signature, subject_of
@@ -60,9 +60,7 @@ class Hunt:
         for search in self._searches:
             with closing(search.lab):
                 search.run()
-                for fault in search.faults:
-                    if kept := keep(search.lab, fault, is_first=not self.kept):
-                        self.kept.append(kept)
+                keep_all(search.lab, search.faults, self.kept)
 
     def result(self) -> Result:
         """What is known so far, so it serves after an interrupt too."""
@@ -77,7 +75,7 @@ class Hunt:
         if result.findings:
             result.status, result.failure = "failed", result.findings[0].failure
             result.printed = self.kept[0].printed
-            result.warnings += self._advice()
+            result.warnings += advice(self._case, self.kept)
         else:
             self._settle_without_findings(result)
         return result
@@ -96,15 +94,6 @@ class Hunt:
             if not search.ledger.calls:
                 result.status = "skipped"
                 result.reason = unjudged.reason if unjudged else "no call was made"
-
-    def _advice(self) -> list[str]:
-        flags = [kept.flag for kept in self.kept]
-        if any(kept.finding.failure.kind == "timeout" for kept in self.kept):
-            return ["if the kernel is only slow, or compiles as it goes, raise --timeout"]
-        if None in flags or self._case.kernel is None:
-            return []
-        declared = " ".join(dict.fromkeys(filter(None, flags)))
-        return [f"if the kernel is not meant for such inputs, say so with {declared}"]
 
     def _plain_cases(self) -> Iterator[Case]:
         case = replace(self._case, domain=None, xfail=None, tags=(), params={}, agree=())

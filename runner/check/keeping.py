@@ -1,32 +1,22 @@
 """Makes a fault into a short case, and proves that the case fails in a process of its own."""
 
-import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as replaced
-from itertools import count
-from pathlib import Path
-from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
-from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import Array
-from nd4py.runner.check.cases import after, lookalikes, values_of, written_exactly
+from nd4py.runner.check.cases import after, lookalikes, written_exactly
 from nd4py.runner.check.faults import FLAKY_REPEATS, Fault
 from nd4py.runner.check.lab import Lab, Outcome
+from nd4py.runner.check.saving import with_array_file
 from nd4py.runner.check.specimen import Specimen, build
 from nd4py.runner.check.whereabouts import describe_wrong
-from nd4py.runner.errors import UsageError
 from nd4py.runner.results import Finding
 from nd4py.suites.arrays import ArraySpec
-from nd4py.suites.errors import SuiteError
-from nd4py.suites.model import Case, Domain
-from nd4py.suites.writer import append_case, case_text
+from nd4py.suites.model import Case
+from nd4py.suites.writer import case_text
 
 _MOST_WRITTEN_OUT = 600
 _GROWTH = 19
@@ -46,7 +36,24 @@ class Kept:
     """The limit that would put the case out of bounds."""
 
 
-def keep(lab: Lab, fault: Fault, is_first: bool) -> Kept | None:
+def keep_all(lab: Lab, faults: Sequence[Fault], kept: list[Kept]) -> None:
+    """Adds to `kept` as it goes, so that an interrupt loses nothing."""
+    for fault in faults:
+        if one := _keep(lab, fault, is_first=not kept):
+            kept.append(one)
+
+
+def advice(case: Case, kept: Sequence[Kept]) -> list[str]:
+    flags = [one.flag for one in kept]
+    if any(one.finding.failure.kind == "timeout" for one in kept):
+        return ["if the kernel is only slow, or compiles as it goes, raise --timeout"]
+    if None in flags or case.kernel is None:
+        return []
+    declared = " ".join(dict.fromkeys(filter(None, flags)))
+    return [f"if the kernel is not meant for such inputs, say so with {declared}"]
+
+
+def _keep(lab: Lab, fault: Fault, is_first: bool) -> Kept | None:
     """A failure that never comes back is kept only as the first: a later one may be its echo."""
     for outcome in _distinct([fault.smallest, fault.steps[0]]):
         case = _shortened(lab, outcome)
@@ -64,40 +71,13 @@ def keep(lab: Lab, fault: Fault, is_first: bool) -> Kept | None:
     return _kept(fault.steps[0], _shortened(lab, fault.steps[0]), [sentence])
 
 
-def require_savable(path: Path) -> None:
-    """Raises what `save` would, before a hunt is spent."""
-    folder = path.absolute().parent
-    if not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-        problem = "permission denied" if folder.is_dir() else f"there is no folder {path.parent}"
-        raise UsageError(f"{path}: cannot be written: {problem}")
-    if path.exists():
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=path.suffix) as copy:
-            shutil.copyfile(path, copy.name)
-            try:
-                append_case(copy.name, Case(name="trial", op="exp", domain=Domain()))
-            except SuiteError as error:
-                raise UsageError(str(error).replace(copy.name, str(path))) from None
-
-
-def save(path: Path, case: Case) -> Case:
-    """Adds `case` to the suite at `path`, with its long arrays in a new file beside it."""
-    names = (path.with_name(f"{path.stem}-{number}.npz") for number in count(1))
-    file = next(name for name in names if not name.exists()).absolute()
-    filed, arrays = _filed(case, str(file))
-    if arrays:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
-    try:
-        return append_case(path, filed)
-    except BaseException:
-        file.unlink(missing_ok=True)
-        raise
-
-
 def _kept(outcome: Outcome, case: Case, explanation: list[str], flag: str | None = None) -> Kept:
     assert outcome.failure is not None
     case = replace(case, name=_name(case, outcome))
     finding = Finding(
-        failure=outcome.failure, case=case_text(_filed(case, _UNSAVED)[0]), explanation=explanation
+        failure=outcome.failure,
+        case=case_text(with_array_file(case, _UNSAVED)[0]),
+        explanation=explanation,
     )
     return Kept(finding, case, outcome.printed, flag)
 
@@ -191,25 +171,6 @@ def _neighbours(specimen: Specimen) -> Iterator[Specimen]:
     grown = {size.name: other.answers[size.name] + _GROWTH for size in specimen.sketch.sizes[-3:]}
     recipes = (other, other.answering(grown))
     return filter(None, (build(specimen.sketch.subject, recipe) for recipe in recipes))
-
-
-def _filed(case: Case, file: str) -> tuple[Case, dict[str, Array]]:
-    """`case` with each array that it still carries read from `file`, and those arrays."""
-    arrays: dict[str, Array] = {}
-
-    def filed(spec: Any) -> Any:
-        array = values_of(spec)
-        if array is None:
-            return spec
-        name = f"input{len(arrays)}"
-        # An .npz cannot name bfloat16, but float32 holds each of its values.
-        arrays[name] = array.astype(dtypes.FLOAT32) if array.dtype == dtypes.BFLOAT16 else array
-        return replace(spec, values=None, file=file, name=name)
-
-    def with_files(call: Any) -> Any:
-        return replace(call, inputs=tuple(map(filed, call.inputs)))
-
-    return replace(with_files(case), steps=tuple(map(with_files, case.steps))), arrays
 
 
 def _distinct(outcomes: Sequence[Outcome]) -> list[Outcome]:

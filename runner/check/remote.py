@@ -33,6 +33,7 @@ def judge(case: Case, settings: Settings) -> Reply:
 
     def work(scene: Scene, _: Result) -> None:
         nonlocal wrong
+        scene.is_search = True
         try:
             verify(scene)
         except Failed as problem:

@@ -10,6 +10,7 @@ from nd4py.runner.judge.cells import Watched, explained, require_written
 from nd4py.runner.judge.compare import mismatch, wrong_elements
 from nd4py.runner.judge.written import require_dtype, require_shape
 from nd4py.runner.oracle import Oracle
+from nd4py.runner.results import Evidence
 from nd4py.runner.scene import Scene
 from nd4py.suites.arrays import Expectation
 from nd4py.suites.model import Invocation
@@ -24,6 +25,8 @@ def judge_outputs(
     watched: list[Watched],
 ) -> None:
     expect = invocation.expect
+    if isinstance(expect, str):
+        oracle.meet(results)
     count = len(oracle.dues if isinstance(expect, str) else expect)
     if count > len(results) or (isinstance(expect, str) and count < len(results)):
         raise failed("shape", f"gave {len(results)} results, wanted {count}")
@@ -48,6 +51,13 @@ def judge_outputs(
             if found.failure.kind == "mismatch" and (invocation.op or "").startswith("grad("):
                 found.failure.kind = "gradient"
             raise found from None
+    if isinstance(expect, str):
+        bounds = (oracle.waiving(index).bound for index in range(count))
+        judged = sum(
+            np.count_nonzero(np.broadcast_to(bound is None or bound < np.inf, got.shape))
+            for got, bound in zip(results, bounds, strict=True)
+        )
+        scene.evidence = Evidence(judged=int(judged))
 
 
 def _states_shape(expectation: Expectation, got: Array) -> bool:
