@@ -56,6 +56,7 @@ def _facts(sheet: Sheet) -> dict[str, list[str]]:
     targets = ", ".join(name for name, state in sheet["targets"].items() if state)
     return {
         "Also called": [", ".join(sheet["synonyms"])] if sheet["synonyms"] else [],
+        "Elsewhere": list(sheet["elsewhere"].values()),
         "Inputs": pairs(sheet["inputs"]),
         "Arguments": pairs(sheet["args"]),
         "ND4J's lists": pairs(sheet["nd4j"]),
@@ -82,6 +83,7 @@ def _markdown_row(sheet: Sheet) -> str:
     notes = [
         meaning if meaning.endswith((".", ".)")) else f"`{meaning}`.",
         f"Also: {', '.join(sheet['synonyms'])}." if sheet["synonyms"] else "",
+        *sheet["elsewhere"].values(),
         f"Unspecified: {'; '.join(sheet['unspecified'])}." if sheet["unspecified"] else "",
         f"On `cpu` it is {sheet['note']}." if sheet["note"] else "",
     ]

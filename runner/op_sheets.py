@@ -53,6 +53,7 @@ def sheet_of(op: Op) -> Sheet:
         "name": op.name,
         "family": op.family,
         "synonyms": list(op.synonyms),
+        "elsewhere": dict(op.elsewhere),
         "meaning": op.meaning,
         "dtypes": _dtype_names(op.dtypes),
         "inputs": {

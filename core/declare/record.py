@@ -93,6 +93,9 @@ class Op:
     inputs: Mapping[str, Input]
     args: Mapping[str, Arg] = field(default_factory=dict)
     synonyms: tuple[str, ...] = ()
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """The op's names that mean something else in another library. Each has a sentence that says
+    how it differs, and which op or argument has that meaning here."""
     nd4j: Positional | None = None
     """Where ND4J's convention puts the arguments. Without it, they stay at their defaults."""
 
