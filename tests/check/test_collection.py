@@ -9,12 +9,17 @@ from tests.check.collection.entries import collected
 
 FAULTY = [entry for entry in collected() if entry.kinds]
 SOUND = [entry for entry in collected() if not entry.kinds]
+SAMPLED_MODULES = ["faulty_rows", "faulty_elementwise", "faulty_dense", "faulty_memory",
+                   "faulty_narrow", "sound_rows", "sound_elementwise", "sound_dense",
+                   "sound_regrouped", "sound_loops", "faulty_fast_paths",
+                   "sound_rounded"]  # fmt: skip
 
 
 def runs(entries, sample, calls):
     """A sample that ends by its count of calls, then all on five seeds at the default budget."""
     counted = {"calls": calls, "budget": 600}
-    for seed, entry in enumerate(random.Random(0).sample(entries, sample)):
+    pool = [entry for module in SAMPLED_MODULES for entry in entries if entry.module == module]
+    for seed, entry in enumerate(random.Random(0).sample(pool, sample)):
         yield pytest.param(entry, {"seed": seed, **counted}, id=f"{entry}-sample")
     for entry in entries:
         for seed in range(5):

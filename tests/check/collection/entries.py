@@ -1,22 +1,26 @@
-"""How a kernel joins the collection, and the few helpers that kernels share."""
+"""How a kernel joins the collection, and the few helpers that kernels share.
+
+`@sound` and `@faulty` take the name of an op, or a NumPy reference from the kernel's own file. A
+kernel that needs PyTorch says `pass_as="torch"`, and imports it inside its body.
+"""
 
 import importlib
+import importlib.util
 import inspect
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 F32 = np.float32
-_MODULES = ["faulty_rows", "faulty_elementwise", "faulty_dense", "faulty_memory", "faulty_narrow",
-            "sound_rows", "sound_elementwise", "sound_dense", "sound_regrouped",
-            "sound_loops", "faulty_fast_paths", "sound_rounded"]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
     kernel: str
-    op: str
+    op: str | None
+    """`None` where the options name a `reference`."""
     kinds: tuple[str, ...]
     """How a faulty kernel may be found to fail. A sound one has none."""
     options: dict
@@ -27,15 +31,29 @@ class Entry:
         role = "grad" if self.options.get("grad") else "kernel"
         return {"op": self.op, "kernel": None, **self.options, role: self.kernel}
 
+    @property
+    def module(self):
+        return Path(self.kernel.rpartition(":")[0]).stem
+
+    @property
+    def can_run(self):
+        return self.options.get("pass_as") != "torch" or bool(importlib.util.find_spec("torch"))
+
     def __str__(self):
         return self.name
 
 
+def _address(function):
+    plain = getattr(function, "py_func", function)
+    return f"{inspect.getsourcefile(plain)}:{plain.__name__}"
+
+
 def _marking(op, kinds, options):
+    if callable(op):
+        op, options = None, {"reference": _address(op), **options}
+
     def mark(function):
-        plain = getattr(function, "py_func", function)
-        path = f"{inspect.getsourcefile(plain)}:{plain.__name__}"
-        function.entry = Entry(plain.__name__, path, op, kinds, options)
+        function.entry = Entry(function.__name__, _address(function), op, kinds, options)
         return function
 
     return mark
@@ -50,9 +68,12 @@ def sound(op, **options):
 
 
 def collected():
-    modules = [importlib.import_module(f"{__package__}.{name}") for name in _MODULES]
+    """Every entry of this folder that can run here."""
+    folder = Path(__file__).parent
+    files = sorted([*folder.glob("faulty_*.py"), *folder.glob("sound_*.py")])
+    modules = [importlib.import_module(f"{__package__}.{file.stem}") for file in files]
     found = [getattr(one, "entry", None) for module in modules for one in vars(module).values()]
-    return list({entry.name: entry for entry in found if entry}.values())
+    return list({entry.kernel: entry for entry in found if entry and entry.can_run}.values())
 
 
 def as_rows(x, axis):
