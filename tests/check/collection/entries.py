@@ -1,7 +1,8 @@
 """How a kernel joins the collection, and the few helpers that kernels share.
 
-`@sound` and `@faulty` take the name of an op, or a NumPy reference from the kernel's own file. A
-kernel that needs PyTorch says `pass_as="torch"`, and imports it inside its body.
+`@sound` and `@faulty` take the name of an op, or a NumPy reference, and then the keywords of
+`check_kernel`. A kernel that needs PyTorch says `pass_as="torch"`, one that needs another optional
+package names it in `needs`, and both import it inside their bodies.
 """
 
 import importlib
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 F32 = np.float32
+HALVES = ("bfloat16", "float16")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Entry:
     kinds: tuple[str, ...]
     """How a faulty kernel may be found to fail. A sound one has none."""
     options: dict
+    needs: str | None = None
 
     @property
     def keywords(self):
@@ -37,7 +40,8 @@ class Entry:
 
     @property
     def can_run(self):
-        return self.options.get("pass_as") != "torch" or bool(importlib.util.find_spec("torch"))
+        package = "torch" if self.options.get("pass_as") == "torch" else self.needs
+        return package is None or bool(importlib.util.find_spec(package))
 
     def __str__(self):
         return self.name
@@ -48,23 +52,23 @@ def _address(function):
     return f"{inspect.getsourcefile(plain)}:{plain.__name__}"
 
 
-def _marking(op, kinds, options):
+def _marking(op, kinds, needs=None, **options):
     if callable(op):
         op, options = None, {"reference": _address(op), **options}
 
     def mark(function):
-        function.entry = Entry(function.__name__, _address(function), op, kinds, options)
+        function.entry = Entry(function.__name__, _address(function), op, kinds, options, needs)
         return function
 
     return mark
 
 
 def faulty(op, kinds="mismatch", **options):
-    return _marking(op, tuple(kinds.split()), options)
+    return _marking(op, tuple(kinds.split()), **options)
 
 
 def sound(op, **options):
-    return _marking(op, (), options)
+    return _marking(op, (), **options)
 
 
 def collected():
@@ -86,6 +90,38 @@ def as_rows(x, axis):
 
 def working(x):
     return x.astype(F32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
+
+
+def rounding(like):
+    """A function that rounds to the dtype of `like`, as storing a result does, and widens again."""
+    return lambda x: np.asarray(x).astype(like.dtype).astype(F32)
+
+
+def keeping_bits(x, count):
+    """Float32 `x` rounded to `count` bits after the point, with its range as it is."""
+    fraction, exponent = np.frexp(x)
+    return np.ldexp(np.rint(np.ldexp(fraction, count + 1)), exponent - count - 1)
+
+
+def row_max(x):
+    return x.max(-1, keepdims=True, initial=-np.inf)
+
+
+def row_sum(x):
+    return x.sum(-1, keepdims=True)
+
+
+def row_mean(x):
+    return row_sum(x) / x.shape[-1]
+
+
+def for_each_head(q, *shared):
+    """Keys or values in the working precision, repeated for the heads of `q` that share them."""
+    return [np.repeat(working(one), q.shape[1] // one.shape[1], 1) for one in shared]
+
+
+def masked(scores, causal):
+    return np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if causal else scores
 
 
 def in_order(terms):

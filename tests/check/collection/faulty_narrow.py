@@ -41,7 +41,7 @@ def layer_norm_is_unbiased_on_long_rows(x, gain, bias):
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(spread + F32(1e-5)) * gain + bias
 
 
-@faulty("rms_norm", dtype=("bfloat16",))
+@faulty("rms_norm", dtype=("bfloat16",), precision="strict")
 def rms_norm_keeps_its_factor_in_bfloat16(x, gain):
     factor = 1 / np.sqrt(np.square(working(x)).mean(-1, keepdims=True) + F32(1e-5))
     return (working(x) * working(factor.astype(x.dtype)) * working(gain)).astype(x.dtype)

@@ -5,10 +5,9 @@ import math
 import numba
 import numpy as np
 
-from .entries import F32, as_rows, blocks, in_order, sound, working
+from .entries import F32, HALVES, as_rows, blocks, in_order, sound, working
 
 LOG2_E = F32(1 / math.log(2))
-HALVES = ("float16", "bfloat16")
 
 
 def _top(x):
