@@ -75,7 +75,7 @@ def int8_codes_truncate_in_the_tail(x):
 
 @faulty(references.on_a_grid, input=("n:-100..100",))
 def grid_is_two_steps_off_at_a_boundary(x):
-    return (np.rint(x * 10) + 2 * (x * 10 % 1 == 0.5)) / 10
+    return (np.rint(x * 10) + F32(2) * (x * 10 % 1 == 0.5)) / 10
 
 
 @faulty(references.bucket, input=("n:-4..4",))

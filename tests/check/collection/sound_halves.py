@@ -77,9 +77,8 @@ def softmax_stores_its_weights_and_then_scales_them(x):
 def softmax_backward_from_its_saved_output(x, grad):
     half, weights = rounding(x), np.exp(working(x) - row_max(working(x)))
     saved = half(weights / row_sum(weights))
-    return (saved * half(working(grad) - half(row_sum(half(saved * working(grad)))))).astype(
-        x.dtype
-    )
+    shared = half(row_sum(half(saved * working(grad))))
+    return (saved * half(working(grad) - shared)).astype(x.dtype)
 
 
 @sound("log_softmax", dtype=BFLOAT16)
@@ -121,10 +120,15 @@ def swiglu_rounds_its_activation(gate, x):
     return (working(gate) / (1 + np.exp(-working(gate)))).astype(x.dtype) * x
 
 
-@sound("rope", dtype=HALVES, input=("b,n,64", "n,32:-1..1", "n,32:-1..1"))
+@sound("rope", input=("bfloat16:b,n,64", "bfloat16:n,32:-1..1", "bfloat16:n,32:-1..1"))
 def rope_rounds_both_products(x, cos, sin):
     first, second = np.split(x, 2, -1)
     return np.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+@sound("rope", dtype=HALVES, input=("b,n,64", "float32:n,32:-1..1", "float32:n,32:-1..1"))
+def rope_rounds_its_tables_first(x, cos, sin):
+    return rope_rounds_both_products(x, cos.astype(x.dtype), sin.astype(x.dtype))
 
 
 @sound("attention", dtype=BFLOAT16)
