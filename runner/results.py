@@ -1,5 +1,6 @@
 """What a run found. These records are the JSON report, field for field."""
 
+import json
 import math
 import os
 from collections import Counter
@@ -268,10 +269,10 @@ def encode_report(report: Report) -> bytes:
 def read_report(path: str | os.PathLike[str]) -> Report:
     try:
         with open(path, "rb") as file:
-            saved = msgspec.json.decode(file.read())
+            saved = json.loads(file.read())
     except OSError as error:
         raise ReportError(f"{path}: cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise ReportError(f"{path}: is not a whole JSON report: {error}") from None
     if not isinstance(saved, dict) or "format" not in saved:
         raise ReportError(f"{path}: is not an nd4py report")
@@ -279,7 +280,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
         raise ReportError(f"{path}: has format {saved['format']!r}, and this nd4py reads {FORMAT}")
     try:
         return msgspec.convert(saved, Report, strict=False)  # lax, to read "nan" and "inf"
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise ReportError(f"{path}: is not an nd4py report: {error}") from None
 
 

@@ -9,6 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from nd4py.runner.report_schema import report_schema
+from nd4py.runner.results import read_report
 from tests.run.cli import environment, nd4py
 from tests.support import ROOT
 
@@ -73,6 +74,17 @@ def test_a_bad_report_is_refused(tmp_path, content, message):
     outcome = nd4py(tmp_path, "report", "r.json", "--html", "r.html")
     assert outcome.code == 2 and f"r.json: {message}" in outcome.err
     assert not (tmp_path / "r.html").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_report_reads_the_same_in_any_unicode_encoding(tmp_path, encoding):
+    saved = json.loads((ROOT / "tests/frozen/bench.json").read_bytes())
+    saved["notes"] = ["größe 😀"]
+    text = json.dumps(saved, ensure_ascii=False, indent=1).replace("\n", "\r\n")
+    (tmp_path / "r.json").write_bytes(text.encode(encoding))
+    report = read_report(tmp_path / "r.json")
+    assert report.notes == ["größe 😀"]
+    assert report.cases == read_report(ROOT / "tests/frozen/bench.json").cases
 
 
 def test_the_saved_report_is_not_overwritten_by_another_format(live):
