@@ -2,11 +2,10 @@
 
 import os
 import re
-import shutil
 import sys
-from contextlib import suppress
-from pathlib import Path
+import tempfile
 
+from nd4py.core.system import atomic_write, is_stream
 from nd4py.runner.results import ReportError
 
 STANDARD_OUTPUT = "-"
@@ -14,7 +13,7 @@ _SOURCE_SUFFIXES = (".yaml", ".yml", ".py")
 
 
 def require_writable(path: str) -> None:
-    if path == STANDARD_OUTPUT or _is_stream(path):
+    if path == STANDARD_OUTPUT or is_stream(path):
         return
     try:
         if os.path.isdir(path) or path.endswith(os.sep) or not path:
@@ -23,8 +22,7 @@ def require_writable(path: str) -> None:
             raise ReportError(f"{path}: is a suite or a kernel, which a report must not replace")
         if os.path.exists(path) and not os.access(path, os.W_OK):
             raise ReportError(f"{path}: cannot be written: it is read-only")
-        _draft_of(path).touch()
-        _draft_of(path).unlink()
+        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     except FileNotFoundError:
         raise ReportError(f"{path}: cannot be written: its folder does not exist") from None
     except OSError as error:
@@ -37,10 +35,9 @@ def write_file(path: str, content: bytes | str) -> None:
     try:
         if path == STANDARD_OUTPUT:
             _write_standard_output(data)
-        elif _is_stream(path):
-            Path(path).write_bytes(data)
         else:
-            _replace(path, data)
+            with atomic_write(path) as file:
+                file.write(data)
     except OSError as error:
         raise ReportError(f"{path}: cannot be written: {error.strerror}") from None
 
@@ -60,24 +57,6 @@ def _write_standard_output(data: bytes) -> None:
             raise
 
 
-def _replace(path: str, data: bytes) -> None:
-    draft = _draft_of(path)
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(OSError):
-            shutil.copymode(path, draft)
-        draft.replace(os.path.realpath(path))
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _draft_of(path: str) -> Path:
-    return Path(os.path.realpath(path)).with_name(f".nd4py-{os.getpid()}.tmp")
-
-
 def _is_source(path: str) -> bool:
     """As in `nd4py run --json mine.yaml`, typed by one who takes `--json` for a switch."""
     if not os.path.isfile(path):
@@ -88,8 +67,3 @@ def _is_source(path: str) -> bool:
         return False
     is_json_suite = re.match(rb'\W*\{.*"cases"\s*:\s*\[\s*\{.*"(inputs|steps|domain)"', head, re.S)
     return bool(head) and (path.lower().endswith(_SOURCE_SUFFIXES) or bool(is_json_suite))
-
-
-def _is_stream(path: str) -> bool:
-    """A device or a pipe, which must be written to and not replaced."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)

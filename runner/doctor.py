@@ -8,9 +8,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from nd4py.core.backends.cuda.availability import find_sanitizer
+from nd4py.core.system import cache_folder
 from nd4py.runner.environment import describe_environment
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.peers import LIBRARIES
@@ -79,7 +78,7 @@ def _ask_the_cpu_backend() -> dict[str, Any]:
 
 
 def _cache() -> dict[str, Any]:
-    folder = Path(os.environ.get("ND4PY_CACHE_DIR") or platformdirs.user_cache_dir("nd4py"))
+    folder = cache_folder()
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     return {

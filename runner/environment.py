@@ -5,7 +5,7 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from nd4py.runner.workers.worker import core_count
+from nd4py.core.system import core_count
 
 
 def describe_environment() -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
 
+from nd4py.core.system import core_count
 from nd4py.runner.errors import UsageError
 from nd4py.runner.results import Report, Result
 from nd4py.runner.scheduling.batch import new_worker, probe_target, run_batch
@@ -15,7 +16,7 @@ from nd4py.runner.scheduling.lanes import Lane, run_lanes
 from nd4py.runner.settings import Settings, Spread
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.verdicts import repeat_command
-from nd4py.runner.workers.worker import Worker, core_count, threads_for
+from nd4py.runner.workers.worker import Worker, threads_for
 from nd4py.suites.model import Case
 
 # A worker takes half a second and 200 MB to start, which fewer cases than this seldom win back.

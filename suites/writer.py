@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 import re
-import shutil
 from itertools import count
 from math import inf, prod
 from pathlib import Path
@@ -16,6 +15,7 @@ from msgspec.structs import fields, replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
+from nd4py.core.system import atomic_write
 from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.keys import keys_of
@@ -68,7 +68,8 @@ def append_case(path: str | os.PathLike[str], case: Case) -> Case:
         *kept, added = load_text(text, path)
         if list(map(_essence, [*kept, added])) != list(map(_essence, [*earlier, wanted])):
             raise SuiteError.about(str(path), "cannot take the case unchanged; save to a new file")
-        _replace_file(path.resolve(), _encoded_like(before, text))
+        with atomic_write(path) as file:
+            file.write(_encoded_like(before, text))
     except Invalid as error:
         raise SuiteError.about(str(path), error.faults[0].message, error.faults[0].line) from None
     except OSError as error:
@@ -109,17 +110,6 @@ def _inserted(text: str, case: Case, path: Path) -> str:
 def _offset(text: str, mark: Any) -> int:
     starts = [0, *(end.end() for end in re.finditer("\r\n|[\r\n\x85\u2028\u2029]", text))]
     return int(starts[mark.line] + mark.column) if mark.line < len(starts) else len(text)
-
-
-def _replace_file(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(data)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _encoded_like(before: bytes, text: str) -> bytes:

@@ -8,16 +8,14 @@ header at all, and words in Base64 or with their spaces spelt out.
 import base64
 import codecs
 import os
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from nd4py.core.arrays.types import Array
+from nd4py.core.system import atomic_write
 from nd4py.core.word2vec.errors import Word2VecError, opened
 
 _BASE64, _SPACE = b"B64:", "_Az92_"
@@ -30,7 +28,7 @@ def write(path: Path, words: Sequence[str], vectors: Array, binary: bool) -> Non
     if path.suffix in (".gz", ".bz2", ".xz", ".zip"):  # gensim would go by the name, and fail.
         raise Word2VecError(f"{path}: the file is not compressed, so it needs another name")
     try:
-        with _replacing(path) as file:
+        with atomic_write(path) as file:
             file.write(b"%d %d\n" % vectors.shape)
             for word, row in zip(words, vectors.astype(_VALUE, copy=False), strict=True):
                 values = row.tobytes() if binary else (decimals % tuple(row.tolist())).encode()
@@ -39,26 +37,6 @@ def write(path: Path, words: Sequence[str], vectors: Array, binary: bool) -> Non
         raise Word2VecError(f"{path}: {error.strerror or error}") from None
     except UnicodeEncodeError as error:
         raise Word2VecError(f"{path}: the word {error.object!r} has no UTF-8 form") from None
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """An earlier file stays whole until the new one is, and keeps its links and permissions."""
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        with path.open("wb") as file:
-            yield file
-        return
-    path = Path(os.path.realpath(path))
-    draft = path.with_name(f".vectors-{os.urandom(8).hex()}")
-    try:
-        with draft.open("xb") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(path, draft)
-            yield file
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _spelling(word: str) -> bytes:

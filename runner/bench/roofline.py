@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import platformdirs
 
+from nd4py.core.system import atomic_write, cache_folder
 from nd4py.runner.bench.gate import BASELINE
 from nd4py.runner.bench.machine import last_level_cache_bytes
 from nd4py.runner.results import Result, Timing, Workload
@@ -120,9 +120,10 @@ def measure(threads: int) -> Roofline:
     roofline = Roofline(next(gflops), next(gflops), probes.peak_gbps(working_sets(), threads))
     if earlier := cached(threads):
         roofline = roofline.raised_to(earlier)
-    with suppress(OSError):  # a file cut short is merely measured again
+    with suppress(OSError):  # without the file it is merely measured again
         _path(threads).parent.mkdir(parents=True, exist_ok=True)
-        _path(threads).write_bytes(msgspec.json.encode(roofline))
+        with atomic_write(_path(threads)) as file:
+            file.write(msgspec.json.encode(roofline))
     return roofline
 
 
@@ -132,5 +133,4 @@ def _path(threads: int) -> Path:
     with suppress(OSError), open("/proc/cpuinfo") as lines:
         facts += sorted({line for line in lines if line.startswith(("model", "flags", "CPU part"))})
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
-    folder = os.environ.get("ND4PY_CACHE_DIR") or platformdirs.user_cache_dir("nd4py")
-    return Path(folder, f"roofline-{digest}-{threads}.json")
+    return cache_folder() / f"roofline-{digest}-{threads}.json"

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from nd4py.core.system import core_count
 from nd4py.runner.bench import baseline, gate, roofline, statistics
 from nd4py.runner.bench.contenders import SIMULATOR, is_kernel, probe
 from nd4py.runner.bench.options import Options
@@ -22,7 +23,7 @@ from nd4py.runner.session import with_dump_folder
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.verdicts import blank_result, repeat_command, settle
-from nd4py.runner.workers.worker import Worker, WorkerLost, core_count
+from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model import Case
 
 # Idle threads spin for under a millisecond: on through a batch, but not into the next contender's.

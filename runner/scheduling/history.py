@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
+from nd4py.core.system import atomic_write, cache_folder
 from nd4py.runner.results import Result
 
 
@@ -32,12 +31,10 @@ def remember(results: Sequence[Result]) -> None:
     if failed != before:
         with suppress(OSError):
             _path().parent.mkdir(parents=True, exist_ok=True)
-            draft = _path().with_suffix(f".{os.getpid()}")
-            draft.write_text(json.dumps(sorted(failed)))
-            draft.replace(_path())
+            with atomic_write(_path()) as file:
+                file.write(json.dumps(sorted(failed)).encode())
 
 
 def _path() -> Path:
     here = hashlib.sha256(os.fsencode(os.getcwd())).hexdigest()[:16]
-    cache = os.environ.get("ND4PY_CACHE_DIR") or platformdirs.user_cache_dir("nd4py")
-    return Path(cache, "last-failed", f"{here}.json")
+    return cache_folder() / "last-failed" / f"{here}.json"

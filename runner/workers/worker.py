@@ -18,6 +18,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
+from nd4py.core.system import core_count
 from nd4py.runner.results import Failure
 from nd4py.runner.settings import DEFAULT_TIMEOUT
 from nd4py.runner.workers.process import Process
@@ -170,15 +171,6 @@ class Worker:
         lost = WorkerLost(failure, process.slate.note(), printed, process.slate.state().blame)
         self.close()
         return lost
-
-
-def core_count() -> int:
-    """The cores that this process may use, which a container may hold below the machine's."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
-        quota, period = map(int, file.read().split())
-        return min(cores or 1, max(round(quota / period), 1))
-    return cores or 1
 
 
 def threads_for(workers: int) -> int:

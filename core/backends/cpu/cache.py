@@ -6,10 +6,8 @@ can fill the cache at once, and one that is damaged or read-only costs time only
 
 import contextlib
 import hashlib
-import os
 import pickle
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,6 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-import platformdirs
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
@@ -25,15 +22,12 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from nd4py.core.backends.cpu.fingerprints import fingerprint
+from nd4py.core.system import atomic_write, cache_folder
 
 _FORMAT = 1
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 # Numba's settings that change the code it generates.
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "ENABLE_AVX", "LOOP_VECTORIZE", "SLP_VECTORIZE")
-
-
-def directory() -> Path:
-    return Path(os.environ.get("ND4PY_CACHE_DIR") or platformdirs.user_cache_dir("nd4py"))
 
 
 def read(key: str) -> bytes | None:
@@ -50,13 +44,8 @@ def write(key: str, payload: bytes) -> None:
     path = _path(key)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(_checksum(key, payload) + payload)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with atomic_write(path) as file:
+            file.write(_checksum(key, payload) + payload)
 
 
 def key_for(*contents: Any) -> str:
@@ -73,7 +62,7 @@ def _toolchain() -> str:
 
 
 def _path(key: str) -> Path:
-    return directory() / "kernels" / key[:40]
+    return cache_folder() / "kernels" / key[:40]
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -18,6 +18,7 @@ from typing import Any
 
 from nd4py.core.errors import OpError
 from nd4py.core.forking import IMPORTING
+from nd4py.core.system import core_count
 
 # Waking a thread takes about 50 µs, so a smaller share than this gains nothing.
 SHARE_NANOSECONDS = 100_000
@@ -162,13 +163,6 @@ class _Pool:
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.forget_threads)
-
-
-def core_count() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def thread_count() -> int:

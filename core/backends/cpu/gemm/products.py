@@ -10,7 +10,7 @@ from nd4py.core.backends.cpu.gemm.packing import Matrix
 from nd4py.core.backends.cpu.gemm.tiles import ROWS
 from nd4py.core.backends.cpu.simd import Pointer, Value
 from nd4py.core.backends.cpu.simd.programs import read_record, table
-from nd4py.core.backends.cpu.threads import core_count
+from nd4py.core.system import core_count
 
 
 class Placement(NamedTuple):

@@ -18,7 +18,7 @@ from nd4py.core.backends.cpu.compiling import kernel
 from nd4py.core.backends.cpu.memory import aligned_empty
 from nd4py.core.backends.cpu.simd.pointers import Pointer
 from nd4py.core.backends.cpu.simd.staging import Address, staged
-from nd4py.core.backends.cpu.threads import core_count
+from nd4py.core.system import core_count
 
 _Record = TypeVar("_Record")
 _KEPT_BYTES = max(16, 2 * core_count()) << 20

@@ -17,6 +17,7 @@ from nd4py.core.backends.cpu.tiling import walk
 from nd4py.core.backends.cpu.tiling.axes import Axis
 from nd4py.core.backends.cpu.tiling.walk import ALWAYS, Extent
 from nd4py.core.backends.rehearsal import NeedsValues
+from nd4py.core.system import core_count
 
 # How many plans each engine keeps.
 KEPT_PLANS = 1024
@@ -90,7 +91,7 @@ class Plan:
 
     def replayer(self, places: Sequence[tuple[int, int]]) -> Callable[[Any], None]:
         """Runs it on another tuple: array `i` starts `places[i]` = (position, bytes) into that."""
-        if self.nanoseconds >= 2 * threads.SHARE_NANOSECONDS and self.folds < threads.core_count():
+        if self.nanoseconds >= 2 * threads.SHARE_NANOSECONDS and self.folds < core_count():
             raise NeedsValues  # Its engine may find another way to share the work.
         table = array("q", self.table)
         rank, slot_count = table[0], table[1]

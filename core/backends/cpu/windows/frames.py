@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nd4py.core.arrays.types import Array
-from nd4py.core.backends.cpu import simd, threads
+from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.gemm.packing import Matrix, Panels, either_matrix, fill
 from nd4py.core.backends.cpu.simd import Pointer, Value
 from nd4py.core.backends.cpu.simd.programs import read_record, steps_of, table
@@ -19,6 +19,7 @@ from nd4py.core.backends.cpu.windows import tables
 from nd4py.core.backends.cpu.windows.cuts import spans
 from nd4py.core.backends.cpu.windows.tables import Move, offsets
 from nd4py.core.backends.engine import Window
+from nd4py.core.system import core_count
 
 
 class Side(NamedTuple):
@@ -114,7 +115,7 @@ def frame(window: Window, out: Layout, x: Layout, most_windows: int, tile: int =
 
 def _band_height(rows: int, bands: int, images: int) -> int:
     """With few images, there are bands enough for each core to get as many as the others."""
-    cores = threads.core_count()
+    cores = core_count()
     if bands and images % cores and images < 4 * cores:
         bands = tables.rounded_up(bands, cores)
     return -(-rows // max(bands, 1))
@@ -186,7 +187,7 @@ def _moves(
 
 def shares_filters(frames: Frames) -> bool:
     """Whether threads should share the filters, because the pieces are too few."""
-    cores, items = threads.core_count(), frames.pieces.images * frames.pieces.bands
+    cores, items = core_count(), frames.pieces.images * frames.pieces.bands
     return items % cores > 0 and items < 4 * cores
 
 
