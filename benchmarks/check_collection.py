@@ -4,7 +4,7 @@
 
 Each kernel gets the whole command at its defaults, timed from start to exit. Hypothesis then gets
 that many seconds, without shrinking. Both rivals judge by `allclose` at PyTorch's tolerances
-against nd4py's reference, and keep to the kernel's limits. They meet the sound kernels too;
+against the same reference, and keep to the kernel's limits. They meet the sound kernels too;
 `pytest tests/check --exhaustive` does that for `check`.
 """
 
@@ -28,8 +28,10 @@ from nd4py.core.errors import OpError
 from nd4py.core.oracle.reference import evaluate
 from nd4py.runner.check import remote
 from nd4py.runner.check.drafts import find_home
+from nd4py.runner.check.hazards.painting import confine
 from nd4py.runner.check.specimen import Recipe, fill, sketch
 from nd4py.runner.check.subject import subject_of
+from nd4py.runner.kernels.loading import load_function
 from nd4py.runner.scene import Scene
 from nd4py.runner.settings import Settings
 from nd4py.runner.workers.worker import Worker, WorkerLost
@@ -48,8 +50,9 @@ def time_check(entry, seed, *flags):
     words += flags
     for key, value in entry.keywords.items():
         flag = f"--{key.replace('_', '-')}"
-        if key == "args":
-            words += [f"--arg={name}={one}" for name, one in value.items()]
+        if isinstance(value, dict):
+            flag = "--arg" if key == "args" else flag
+            words += [f"{flag}={name}={one}" for name, one in value.items()]
         elif isinstance(value, tuple):
             words += [f"{flag}={one}" for one in value]
         elif value is not None:
@@ -67,7 +70,7 @@ class Rival:
     def __init__(self, entry):
         options = dict(entry.options)
         op = f"grad({entry.op})" if options.pop("grad", None) else entry.op
-        options["dtype"] = tuple(np.atleast_1d(options.get("dtype", "float32")).tolist()[:1])
+        options["dtype"] = tuple(np.atleast_1d(options.get("dtype", ())).tolist()[:1])
         limits = Domain(
             **{key: options.pop(key) for key in Domain.__struct_fields__ & options.keys()}
         )
@@ -77,6 +80,8 @@ class Rival:
         self.function, self.signature = Scene(case, Settings()).function(entry.kernel, case)
 
     def fails(self, data, args):
+        if self.subject.case.reference:
+            return self.differs_from_its_reference(data)
         call = bind(self.subject.op, data, args)
         outs = [
             np.zeros(shape, like.dtype)
@@ -91,12 +96,22 @@ class Rival:
         if self.signature.has_out or self.subject.case.inplace:
             returned = outs[0] if self.signature.has_out else inputs[0]
         results = returned if isinstance(returned, tuple) else [returned]
-        return not all(map(is_close, results, wanted, call.results))
+        return not all(map(is_close, results, wanted, (like.dtype for like in call.results)))
+
+    def differs_from_its_reference(self, data):
+        wanted = load_function(self.subject.case.reference)(*(one.astype(float) for one in data))
+        try:
+            returned = self.function(*(array.copy() for array in data))
+        except Exception:
+            return True
+        results, wanted = (one if isinstance(one, tuple) else [one] for one in (returned, wanted))
+        due = (data[0].dtype if dtypes.is_float(one.dtype) else one.dtype for one in wanted)
+        return not all(map(is_close, results, wanted, due))
 
 
-def is_close(got, wanted, like):
-    rtol = RTOL.get(like.dtype.name)
-    got, wanted = np.asarray(got), dtypes.convert(wanted, like.dtype)
+def is_close(got, wanted, dtype):
+    rtol = RTOL.get(dtype.name)
+    got, wanted = np.asarray(got), dtypes.convert(wanted, dtype)
     if got.shape != wanted.shape or rtol is None:
         return np.array_equal(got, wanted)
     return np.allclose(got.astype(float), wanted.astype(float), rtol, 1e-5, equal_nan=True)
@@ -139,7 +154,8 @@ def hypothesis_for(entry, seed_value, seconds):
         for name in draft.paintable:
             shape, dtype = data[name].shape, data[name].dtype
             drawn = source.draw(arrays(np.float32 if dtype == dtypes.BFLOAT16 else dtype, shape))
-            data[name] = dtypes.convert(drawn, dtype)
+            rng = np.random.default_rng(seed_value)
+            data[name] = confine(dtypes.convert(drawn, dtype), draft.inputs[name], rng)
         try:
             if rival.fails(list(data.values()), draft.args):
                 raise Verdict(True)
