@@ -5,7 +5,7 @@ import io
 import tempfile
 from pathlib import Path
 
-from nd4py.cli.main import nd4py
+from nd4py.cli.commands import nd4py
 from nd4py.runner.results import Report, read_report
 
 

@@ -1,123 +1,87 @@
-"""The `nd4py` command. Command X is `command` in `cli/X.py`, imported only when it is used."""
+"""The entry point of the `nd4py` command.
 
-import importlib
+It imports next to nothing until it has taken over the signals: before that, Ctrl-C is a traceback.
+"""
+
 import os
 import signal
 import sys
-from typing import Any
+import time
+from types import FrameType
 
-import click
-
-_COMMANDS = {
-    "run": "Run suites of test cases.",
-    "check": "Hunt for an input that breaks a kernel.",
-    "bench": "Time kernels that pass, beside their peers.",
-    "list": "Show the cases of suites.",
-    "ops": "Show the ops that nd4py knows.",
-    "validate": "Check suite files without running them.",
-    "schema": "Print the JSON Schema of suites or reports.",
-    "init": "Write a starter suite and kernel.",
-    "doctor": "Describe this machine and its targets.",
-    "report": "Render a saved report.",
-    "merge": "Join the reports of shards.",
-    "compare": "Compare two saved reports.",
-    "inspect": "Show what a .fb or array file holds.",
-}
-_EXAMPLES = """\b
-Examples:
-  nd4py run                                 the five built-in suites
-  nd4py init                                a suite of your own
-  nd4py check my.py:softmax --op softmax    hunt for a breaking input
-  nd4py bench my.py:softmax --op softmax --input 64,1024 --vs numpy
-
-\b
-Exit codes:
-  0    all passed
-  1    a failure, an error or a regression
-  2    wrong usage, an invalid file, or a target that is not available
-  5    nothing ran, or everything was skipped
-  130  interrupted
-
-\b
-Shell completion (also for zsh and fish):
-  eval "$(_ND4PY_COMPLETE=bash_source nd4py)"
-"""
+_INTERRUPTED = 130
+_RETRY_SECONDS = 0.01  # Too short for a person to notice.
+_LONGEST_IMPORT_SECONDS = 5.0  # Past this an import is taken to hang, and is interrupted.
+_ECHO_SECONDS = 0.5  # A launcher such as `uv run` passes on a signal that the terminal sent too.
 
 
-class _Refusal(click.ClickException):
-    exit_code = 2
+class _Interrupts:
+    """Turns Ctrl-C, SIGTERM and SIGHUP into one `KeyboardInterrupt`, raised where it is safe.
+
+    Inside an import it would leave half a module behind, or turn into an `ImportError`. Inside a
+    finaliser Python would print it and go on. In both places the signal is sent again a bit later.
+    """
+
+    def __init__(self) -> None:
+        self.first_asked: float | None = None
+        self._last_raised = float("-inf")
+        self._signals = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+            self._signals.append(signal.SIGHUP)
+
+    def install(self) -> None:
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        sys.unraisablehook = self._on_unraisable
+        for number in self._signals:
+            signal.signal(number, self._on_signal)
+
+    def exit_at_once(self) -> None:
+        """For the interpreter's own shutdown, when there is nothing left to save."""
+        for number in self._signals:
+            signal.signal(number, lambda *_: os._exit(_INTERRUPTED))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        now = time.monotonic()
+        self.first_asked = self.first_asked or now
+        if _is_importing(frame) and now < self.first_asked + _LONGEST_IMPORT_SECONDS:
+            signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)
+        elif now > self._last_raised + _ECHO_SECONDS:
+            self._last_raised = now
+            raise KeyboardInterrupt
+
+    def _on_unraisable(self, event: "sys.UnraisableHookArgs") -> None:
+        if event.exc_type is KeyboardInterrupt:
+            self._last_raised = float("-inf")
+            signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)
+        else:
+            sys.__unraisablehook__(event)
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return importlib.import_module(f"nd4py.cli.{name}").command if name in _COMMANDS else None
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
-
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        name = args[0]
-        if not ctx.resilient_parsing and not name.startswith("-"):
-            if name not in _COMMANDS:
-                ctx.fail(f"No such command {name!r}{_likely_command(name)}")
-            if {"-h", "--help"}.isdisjoint(args):
-                from nd4py.cli.config import defaults_for
-
-                ctx.default_map = {name: defaults_for(name, lambda n: self.get_command(ctx, n))}
-        return super().resolve_command(ctx, args)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:
-            ctx.exit(130)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
-            raise
-        except Exception as error:
-            if not _is_refusal(error):
-                raise
-            from nd4py.reports.text import printable
-
-            raise _Refusal(printable(str(error), keep_lines=True)) from None
-
-
-def _likely_command(name: str) -> str:
-    from difflib import get_close_matches
-
-    if os.path.exists(name):
-        return f". To run it: nd4py run {name}"
-    close = get_close_matches(name, _COMMANDS, n=1)
-    return f". Did you mean {close[0]!r}?" if close else "."
-
-
-def _is_refusal(error: Exception) -> bool:
-    from nd4py.core.errors import OpError
-    from nd4py.core.formats.errors import FormatError
-    from nd4py.runner.errors import UsageError
-    from nd4py.runner.results import ReportError
-    from nd4py.suites.errors import SuiteError
-
-    return isinstance(
-        error, UsageError | SuiteError | ReportError | FormatError | OpError | OSError
-    )
-
-
-@click.group(
-    cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]}
-)
-@click.version_option(package_name="nd4py", prog_name="nd4py", message="%(prog)s %(version)s")
-def nd4py() -> None:
-    """Tests and times tensor kernels: where a kernel is wrong, and how fast it is."""
+def _is_importing(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code.co_filename != "<frozen importlib._bootstrap>":
+        frame = frame.f_back
+    return frame is not None
 
 
 def main() -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, signal.default_int_handler)
+    interrupts = _Interrupts()
+    try:
+        try:
+            interrupts.install()
+            _run()
+        finally:
+            interrupts.exit_at_once()
+    except BaseException:
+        # Click and other libraries turn an interrupt into exceptions of their own.
+        if interrupts.first_asked is None:
+            raise
+        sys.exit(_INTERRUPTED)
+
+
+def _run() -> None:
+    from nd4py.cli.commands import nd4py
+
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

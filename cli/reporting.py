@@ -102,7 +102,7 @@ def _render(report: Report, form: str) -> bytes | str:
 def _uninterrupted() -> Iterator[None]:
     """A second Ctrl-C must not cost the report that the first one asked for."""
     is_main = threading.current_thread() is threading.main_thread()
-    stops = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
     earlier = {stop: signal.signal(stop, signal.SIG_IGN) for stop in stops}
     try:
         yield

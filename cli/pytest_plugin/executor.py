@@ -6,8 +6,8 @@ from functools import cached_property
 import pytest
 
 from nd4py.cli import run
+from nd4py.cli.commands import nd4py
 from nd4py.cli.config import defaults_for
-from nd4py.cli.main import nd4py
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.results import Result
 from nd4py.runner.scheduling.batch import new_worker, probe_target, run_batch

@@ -14,8 +14,10 @@ from typing import Any
 from nd4py.runner.workers.channel import Channel, scratch_file, take_printed
 from nd4py.runner.workers.clock import SLATE_BYTES, Slate
 
+# An interrupt is the parent's to act on. Unlike SIG_IGN, a handler is not inherited.
 _MAIN = """\
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, lambda *_: None)
 sys.path[:] = {path!r}
 from nd4py.runner.workers.serve import serve
 serve(*{args!r})"""

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from nd4py.cli.main import nd4py
+from nd4py.cli.commands import nd4py
 
 
 @dataclass

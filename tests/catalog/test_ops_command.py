@@ -6,7 +6,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from nd4py.cli.main import nd4py
+from nd4py.cli.commands import nd4py
 from nd4py.core.declare import all_ops
 from nd4py.runner import op_sheets
 from tests.support import ROOT

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 from click.testing import CliRunner
 
-from nd4py.cli.main import nd4py
+from nd4py.cli.commands import nd4py
 
 
 class Ran(NamedTuple):

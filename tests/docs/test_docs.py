@@ -19,7 +19,7 @@ import sys
 import click
 import pytest
 
-from nd4py.cli.main import nd4py
+from nd4py.cli.commands import nd4py
 from nd4py.suites.arrays import Expectation
 from nd4py.suites.keys import keys_of
 from nd4py.suites.loading import load_text

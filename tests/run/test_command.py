@@ -164,7 +164,7 @@ def test_the_parent_never_imports_numba(project, words):
 def test_every_command_has_help_with_examples():
     from click.testing import CliRunner
 
-    from nd4py.cli.main import nd4py as group
+    from nd4py.cli.commands import nd4py as group
 
     for name in group.list_commands(None):
         assert f"  nd4py {name}" in CliRunner().invoke(group, [name, "--help"]).output
