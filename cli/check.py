@@ -3,12 +3,20 @@
 import os
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nd4py.cli.flags import Seconds, output_flags, selection_flags, settings_flags, spread_flags
+from nd4py.cli.flags import (
+    Seconds,
+    output_flags,
+    selection_flags,
+    settings_flags,
+    spread_flags,
+    verbose_flag,
+)
 from nd4py.cli.kernel_flags import KernelFlags, absolute_function, kernel_flags
 from nd4py.runner.settings import Outputs, Selection, Settings, Spread
 
@@ -61,6 +69,7 @@ class _Command(click.Command):
     help="Add a case for each fault to this suite file.",
 )
 @click.option("--all", "every", is_flag=True, help="Every op in every dtype, 300 calls each.")
+@verbose_flag
 @settings_flags
 @selection_flags
 @spread_flags
@@ -70,6 +79,7 @@ def command(
     described: KernelFlags,
     save: Path | None,
     every: bool,
+    verbose: bool,
     settings: Settings,
     selection: Selection,
     spread: Spread,
@@ -103,7 +113,8 @@ def command(
 
         grad = limits.pop("grad")
         domain = Domain(input=described.inputs, grad=grad and absolute_function(grad), **limits)
-        with reporting("check", settings.seed, outputs, show_check) as (report, console):
+        show = partial(show_check, verbose=verbose)
+        with reporting("check", settings.seed, outputs, show) as (report, console):
             try:
                 if every:
                     cases, report.shard = choose(every_op(domain), selection, settings)
@@ -132,7 +143,7 @@ def _flag_for_many() -> str | None:
 def _as_typed() -> str:
     """The command, without the flags that write files or choose among cases."""
     ctx = click.get_current_context()
-    dropped = {*vars(Selection()), *vars(Spread()), *vars(Outputs()), "save"}
+    dropped = {*vars(Selection()), *vars(Spread()), *vars(Outputs()), "save", "verbose"}
     typed, positional, _ = ctx.command.make_parser(ctx).parse_args(list(ctx.meta["typed"]))
     words = ["nd4py", "check", *positional]
     for param in ctx.command.params:

@@ -136,6 +136,10 @@ spread_flags = grouped(
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
 )
 
+verbose_flag = click.option(
+    "-v", "--verbose", is_flag=True, help="List every hazard that a passing check tried."
+)
+
 output_options = (
     report_option("--json", "Write the JSON report; - is standard output."),
     report_option("--junit", "Write JUnit XML."),

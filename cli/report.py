@@ -1,9 +1,11 @@
 """`nd4py report`"""
 
 import os
+from functools import partial
 
 import click
 
+from nd4py.cli.flags import verbose_flag
 from nd4py.cli.gate_flags import bench_output_flags
 from nd4py.runner.settings import Outputs
 
@@ -16,8 +18,9 @@ Examples:
 
 @click.command("report", epilog=_EXAMPLES)
 @click.argument("saved", type=click.Path(), metavar="REPORT")
+@verbose_flag
 @bench_output_flags
-def command(saved: str, outputs: Outputs) -> None:
+def command(saved: str, verbose: bool, outputs: Outputs) -> None:
     """Render a report that `run`, `check` or `bench` saved with --json.
 
     It ends with the exit code of that run. On GitHub Actions it also writes the annotations and
@@ -30,5 +33,5 @@ def command(saved: str, outputs: Outputs) -> None:
     for path in filter(None, (outputs.junit, outputs.html, outputs.benchmark_action)):
         if os.path.exists(path) and os.path.samefile(path, saved):
             raise click.UsageError(f"{path} is the report itself; name another file")
-    publish(report, outputs, check_outputs(outputs), show_saved)
+    publish(report, outputs, check_outputs(outputs), partial(show_saved, verbose=verbose))
     raise click.exceptions.Exit(report.exit_code)

@@ -37,12 +37,21 @@ def reporting(
         summary=Summary(),
         cases=[],
     )
+
+    def finish() -> None:
+        report.summary = Summary.of(report.cases, round(time.perf_counter() - started, 3))
+        publish(report, outputs, console, show)
+
     try:
         yield report, console
     except KeyboardInterrupt:
         report.interrupted = True
-    report.summary = Summary.of(report.cases, round(time.perf_counter() - started, 3))
-    publish(report, outputs, console, show)
+    except Exception:
+        # What goes wrong after a fault is found, such as saving it, must not hide it.
+        if any(case.findings for case in report.cases):
+            finish()
+        raise
+    finish()
     raise click.exceptions.Exit(report.exit_code)
 
 
@@ -73,13 +82,16 @@ def publish(report: Report, outputs: Outputs, console: Console, show: Show) -> N
         raise ReportError("\n".join(problems))
 
 
-def show_saved(report: Report, console: Console) -> None:
+def show_saved(report: Report, console: Console, verbose: bool = False) -> None:
     """As the command that made it showed it."""
     from nd4py.reports.bench.terminal import show_bench
     from nd4py.reports.terminal import show_report
     from nd4py.reports.terminal.hunts import show_check
 
-    {"run": show_report, "check": show_check, "bench": show_bench}[report.kind](report, console)
+    if report.kind == "check":
+        show_check(report, console, verbose)
+    else:
+        {"run": show_report, "bench": show_bench}[report.kind](report, console)
 
 
 def _render(report: Report, form: str) -> bytes | str:

@@ -3,27 +3,26 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from nd4py.reports.text import counted, printable, short_path
+from nd4py.reports.text import counted, printable, short_path, versions
 from nd4py.runner.results import Failure, Report, Result
-
-
-def cause(result: Result) -> str:
-    """An error is not the kernel's fault, so it never goes by the kind of a failure."""
-    return result.failure.kind if result.failure and result.status == "failed" else result.status
 
 
 def headline(result: Result) -> str:
     if result.failure and result.is_bad:
-        return printable(f"{cause(result)}: {result.failure.message}", keep_lines=True)
+        return printable(f"{result.cause}: {result.failure.message}", keep_lines=True)
     return printable(f"{result.status}: {result.reason}" if result.reason else result.status)
 
 
 def facts(result: Result) -> list[tuple[str, str]]:
-    """Named figures about a failure, and where the case is written."""
+    """Named figures about a failure or a pass, and where the case is written."""
     found = _failure_facts(result.failure) if result.failure else []
+    if result.evidence:
+        found.append(("evidence", str(result.evidence)))
     if result.coverage:
         found.append(("tried", counted(result.coverage.calls, "call")))
         found += [("left out", hazard) for hazard in result.coverage.left_out]
+    if result.libraries:
+        found.append(("libraries", versions(result.libraries)))
     if result.file and result.is_bad:
         file = short_path(result.file)
         found.append(("written at", f"{file}:{result.line}" if result.line else file))
@@ -31,13 +30,14 @@ def facts(result: Result) -> list[tuple[str, str]]:
 
 
 def notes(result: Result) -> list[str]:
-    """Longer passages: a hunt's findings, a trace, what the kernel printed, and warnings."""
-    passages = [
-        "\n".join([finding.failure.message, *finding.explanation, "", finding.case])
+    """Longer passages: hints, a trace, a hunt's findings, what was printed, and warnings."""
+    passages = []
+    if result.failure and not result.findings:
+        passages += filter(None, [*result.failure.hints, result.failure.trace])
+    passages += [
+        "\n".join([finding.failure.account, *finding.explanation, "", finding.case])
         for finding in result.findings
     ]
-    if result.failure and result.failure.trace:
-        passages.append(result.failure.trace)
     if result.printed:
         passages.append(f"The kernel printed:\n{result.printed}")
     passages += [f"warning: {warning}" for warning in result.warnings]
@@ -53,9 +53,12 @@ def explanation(result: Result) -> str:
 
 def tally(report: Report) -> str:
     summary = report.summary
+    inconclusive = sum(case.cause == "inconclusive" for case in report.cases)
+    errors = summary.errors - inconclusive
     counts = {
         "failed": summary.failed,
-        "errors" if summary.errors != 1 else "error": summary.errors,
+        "errors" if errors != 1 else "error": errors,
+        "inconclusive": inconclusive,
         "passed": summary.passed,
         "xfailed": summary.xfailed,
         "skipped": summary.skipped,
@@ -87,6 +90,7 @@ def _failure_facts(failure: Failure) -> list[tuple[str, str]]:
     if failure.error is not None and failure.bound is not None:
         unit = " ulps" if failure.unit == "ulps" else ""
         found["error"] = f"{failure.error:.3g}{unit}, where {failure.bound:.3g} is allowed"
+    found["worst"] = failure.worst_in_words
     if failure.wrong is not None and failure.total is not None:
         found["wrong"] = f"{failure.wrong:,} of {failure.total:,} elements"
     return [(name, value) for name, value in found.items() if value]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import IO
 
 from nd4py.reports.bench import figures
-from nd4py.reports.details import cause, explanation, headline, tally
-from nd4py.reports.text import printable
+from nd4py.reports.details import explanation, headline, tally
+from nd4py.reports.text import printable, versions
 from nd4py.runner.results import Report, ReportError, Result, Summary
 
 # GitHub drops a step's further error annotations, and the whole of a larger summary.
@@ -77,6 +77,8 @@ def _summary_parts(report: Report) -> Iterator[str | None]:
         yield f"| {_inline(results[0].suite)} | {counts} |\n"
     if len(suites) > _MOST_SUITES:
         yield f"| and {len(suites) - _MOST_SUITES:,} more suites |\n"
+    if libraries := report.libraries:
+        yield f"\nThe kernels imported {_inline(versions(libraries))}.\n"
     causes = _by_cause(report, _MOST_CAUSES)
     for results in causes[:_MOST_CAUSES]:
         yield f"\n### {_inline(_title(results))}\n\n{_fenced(_described(results))}\n"
@@ -101,10 +103,10 @@ def _timings(report: Report) -> Iterator[str]:
 def _by_cause(report: Report, most: int) -> list[list[Result]]:
     """The bad cases, in the finest grouping that has no more than `most` groups, if one has."""
     bad = [result for result in report.cases if result.is_bad]
-    by_entry = _grouped(bad, lambda case: (cause(case), case.suite, case.name or case.id))
+    by_entry = _grouped(bad, lambda case: (case.cause, case.suite, case.name or case.id))
     if len(by_entry) <= most:
         return by_entry
-    return _grouped(bad, lambda case: (cause(case), case.suite, case.op))
+    return _grouped(bad, lambda case: (case.cause, case.suite, case.op))
 
 
 def _grouped(results: list[Result], key: Callable[[Result], Hashable]) -> list[list[Result]]:
@@ -117,9 +119,9 @@ def _grouped(results: list[Result], key: Callable[[Result], Hashable]) -> list[l
 def _title(results: list[Result]) -> str:
     first, names = results[0], {result.name for result in results}
     if len(results) == 1:
-        return f"{first.id[:200]}: {cause(first)}"
+        return f"{first.id[:200]}: {first.cause}"
     what = first.name if len(names) == 1 else first.op or ""
-    return f"{first.suite[:100]}/{what[:100]}: {cause(first)} in {len(results):,} cases"
+    return f"{first.suite[:100]}/{what[:100]}: {first.cause} in {len(results):,} cases"
 
 
 def _described(results: list[Result]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from nd4py.reports import details
 from nd4py.reports.page import asset, page
-from nd4py.reports.text import printable
+from nd4py.reports.text import printable, versions
 from nd4py.runner.results import Report, Result
 
 _STATUSES = ("failed", "error", "passed", "xfailed", "skipped")
@@ -42,6 +42,8 @@ def _circumstances(report: Report) -> str:
     line = f"target {targets} · seed {report.seed} · {report.summary.seconds:,.1f} s"
     if report.shard:
         line += f" · shard {report.shard.index} of {report.shard.count}"
+    if libraries := versions(report.libraries):
+        line += f" · {libraries}"
     rows = "".join(
         f"<tr><th>{_text(name)}</th><td>{_text(_shown(value))}</td></tr>"
         for name, value in report.environment.items()
@@ -88,7 +90,8 @@ def _case(result: Result) -> dict[str, Any]:
         "point": [printable(_shown(value)) for value in result.params.values()],
     }
     if result.status == "passed" and not (result.warnings or result.coverage):
-        return case
+        evidence = result.evidence and [("evidence", str(result.evidence))]
+        return case | {"facts": evidence} if evidence else case
     return case | {
         "headline": details.headline(result),
         "facts": details.facts(result),

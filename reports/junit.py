@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from nd4py.reports.details import cause, distinct, explanation, headline, notes
+from nd4py.reports.details import distinct, explanation, headline, notes
 from nd4py.reports.text import printable
 from nd4py.runner.results import Report, Result, Summary
 
@@ -23,10 +23,18 @@ def render_junit(report: Report) -> bytes:
         suite = SubElement(root, "testsuite", _counts(results), name=name)
         suite.set("skipped", str(sum(case.status in ("skipped", "xfailed") for case in results)))
         suite.set("time", _seconds(sum(case.seconds for case in results)))
+        _add_libraries(suite, results)
         for result in results:
             _add_case(suite, result, next(names))
     indent(root)
     return bytes(tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def _add_libraries(suite: Element, results: list[Result]) -> None:
+    if libraries := sorted({entry for result in results for entry in result.libraries.items()}):
+        properties = SubElement(suite, "properties")
+        for name, version in libraries:
+            SubElement(properties, "property", name=printable(name), value=printable(version))
 
 
 def _add_case(suite: Element, result: Result, name: str) -> None:
@@ -35,7 +43,7 @@ def _add_case(suite: Element, result: Result, name: str) -> None:
     if result.is_bad:
         tag = "failure" if result.status == "failed" else "error"
         message = headline(result).partition("\n")[0]
-        SubElement(case, tag, type=cause(result), message=message).text = explanation(result)
+        SubElement(case, tag, type=result.cause, message=message).text = explanation(result)
     elif result.status != "passed":
         SubElement(case, "skipped", type=result.status, message=headline(result))
     elif passages := notes(result):

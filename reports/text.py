@@ -30,3 +30,7 @@ def counted(count: int, noun: str) -> str:
 def short_path(path: str) -> str:
     """From the current folder, if it lies within that."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def versions(libraries: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in libraries.items())

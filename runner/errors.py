@@ -2,6 +2,7 @@
 
 import os
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from nd4py.runner.results import Failure, FailureKind
@@ -9,6 +10,8 @@ from nd4py.runner.results import Failure, FailureKind
 _RUNNER = os.path.dirname(__file__) + os.sep
 _LONGEST_MESSAGE = 2000
 _MOST_FRAMES = 6
+# Only a loop of retries or a recursion makes a longer chain.
+_MOST_EXCEPTIONS = 30
 
 
 class UsageError(Exception):
@@ -60,11 +63,31 @@ def summary_of(error: BaseException) -> str:
 
 
 def trace_of(error: BaseException) -> str | None:
-    """The innermost frames that are neither the runner's nor the import system's."""
+    """Where it was raised. The exceptions that led to it come first, as Python prints them."""
+    return "\n".join([*_earlier(error, {id(error)}), *_frames(error)]) or None
+
+
+def _earlier(error: BaseException, seen: set[int]) -> Iterator[str]:
+    """Its cause or context, and the members of a group, each with those before it."""
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    links = [(member, "which is part of:") for member in members]
+    if error.__cause__ is not None:
+        links.insert(0, (error.__cause__, "which caused:"))
+    elif error.__context__ is not None and not error.__suppress_context__:
+        links.insert(0, (error.__context__, "and while that was handled:"))
+    for earlier, link in links:
+        if id(earlier) not in seen and len(seen) < _MOST_EXCEPTIONS:
+            seen.add(id(earlier))
+            yield from _earlier(earlier, seen)
+            yield from (*_frames(earlier), summary_of(earlier), link)
+
+
+def _frames(error: BaseException) -> list[str]:
+    """The innermost ones that are neither the runner's nor the import system's."""
     frames = [
         f'File "{frame.filename}", line {frame.lineno} in {frame.name}\n  {frame.line}'.rstrip()
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith((_RUNNER, "<frozen "))
         and f"{os.sep}importlib{os.sep}" not in frame.filename
     ]
-    return "\n".join(frames[-_MOST_FRAMES:]) or None
+    return frames[-_MOST_FRAMES:]

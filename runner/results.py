@@ -78,7 +78,27 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     call: str | None = None
     """The op with its inputs' dtypes, shapes and storage, and its arguments."""
     trace: str | None = None
-    """Where an exception or a crash came from."""
+    """Where an exception or a crash came from, after the exceptions that led to it."""
+    hints: list[str] = []
+    """Another reading under which the kernel passed, and what the op's name means elsewhere."""
+
+    @property
+    def worst_in_words(self) -> str:
+        """Empty where the first wrong element is the worst."""
+        worst = self.worst
+        if worst is None:
+            return ""
+        text = f"{worst.index} is {worst.got}, wanted {worst.wanted}"
+        if math.isfinite(worst.error) and worst.bound:
+            unit = " ULPs" if self.unit == "ulps" else ""
+            text += f": off by {worst.error:.3g}{unit}, {worst.bound:.3g} allowed"
+        return text
+
+    @property
+    def account(self) -> str:
+        """The message with all that goes with it, where there is only text to carry it."""
+        worst = self.worst and f"The worst element: {self.worst_in_words}"
+        return "\n".join(filter(None, [self.message, worst, self.trace, *self.hints]))
 
 
 class Evidence(Struct, kw_only=True, omit_defaults=True):
@@ -88,6 +108,13 @@ class Evidence(Struct, kw_only=True, omit_defaults=True):
     """The elements that exist, are specified, and where a wrong value would have been seen."""
     resolution: float | None = None
     """The smallest relative error of a whole result that would have failed. 0 if it is exact."""
+
+    def __str__(self) -> str:
+        judged = f"{self.judged:,} element{'s' * (self.judged != 1)} judged"
+        if self.resolution is None:
+            return judged
+        error = f"a relative error of {self.resolution:.2g}" if self.resolution else "any error"
+        return f"{judged}; {error} would have failed"
 
 
 class Timing(Struct, kw_only=True, omit_defaults=True):
@@ -208,6 +235,13 @@ class Result(Struct, kw_only=True, omit_defaults=True):
         return self.status in ("failed", "error")
 
     @property
+    def cause(self) -> str:
+        """One word for a heading. An error is not the kernel's fault, so no exception names it."""
+        if self.failure and (self.status == "failed" or self.failure.kind == "inconclusive"):
+            return self.failure.kind
+        return self.status
+
+    @property
     def own_timing(self) -> Timing | None:
         return self.timings.get(self.workload.contender) if self.workload else None
 
@@ -248,6 +282,15 @@ class Report(Struct, kw_only=True, omit_defaults=True):
     shard: Shard | None = None
     notes: list[str] = []
     """What a reader should know, such as an id that is not there, or how a baseline differs."""
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        """Those of all the cases. Shards that ran on other machines may differ in a version."""
+        versions: dict[str, dict[str, None]] = {}
+        for case in self.cases:
+            for name, version in case.libraries.items():
+                versions.setdefault(name, {})[version] = None
+        return {name: " and ".join(versions[name]) for name in sorted(versions)}
 
     @property
     def exit_code(self) -> int:

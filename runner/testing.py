@@ -154,7 +154,7 @@ def _as_assertion() -> Iterator[None]:
     try:
         yield
     except Failed as problem:
-        raise AssertionError(problem.failure.message) from None
+        raise AssertionError(problem.failure.account) from None
 
 
 def _case(keys: dict[str, Any], target: str) -> Case:
@@ -196,11 +196,11 @@ def _address(function: Callable[..., Any] | str) -> str:
 
 def _account(result: Result) -> str:
     passages = [
-        "\n".join([f"{one.failure.kind}: {one.failure.message}", *one.explanation, "", one.case])
+        "\n".join([f"{one.failure.kind}: {one.failure.account}", *one.explanation, "", one.case])
         for one in result.findings
     ]
     if not passages:
         passages = [
-            f"{result.status}: {result.failure.message if result.failure else result.reason}"
+            f"{result.cause}: {result.failure.account if result.failure else result.reason}"
         ]
     return "\n".join([*passages, *result.warnings]).rstrip()

@@ -7,7 +7,13 @@ from nd4py.reports.terminal.failures import show_failures
 from nd4py.reports.terminal.grids import show_grids
 from nd4py.reports.terminal.progress import show_progress
 from nd4py.reports.terminal.style import plain, show_hanging
-from nd4py.reports.terminal.summary import show_notes, show_slowest, show_table, show_verdict
+from nd4py.reports.terminal.summary import (
+    show_bluntest,
+    show_notes,
+    show_slowest,
+    show_table,
+    show_verdict,
+)
 from nd4py.runner.results import Report
 
 __all__ = ["show_progress", "show_report"]
@@ -20,6 +26,7 @@ def show_report(report: Report, console: Console) -> None:
         show_grids(report.cases, console)
         show_table(report.cases, console)
         show_slowest(report.cases, console)
+        show_bluntest(report.cases, console)
         show_notes(report.cases, console)
     show_verdict(report, console)
     for note in report.notes:

@@ -15,6 +15,7 @@ from nd4py.runner.results import ErrorMap, Failure, Result
 _MOST_BLOCKS, _MOST_LISTED, _MOST_LINES = 10, 20, 8
 _MAP_ROWS = 6
 _LABEL_WIDTH = 9
+_STYLES = {"got": "red", "wanted": "green", "from": "dim", "printed": "dim", "hint": "yellow"}
 # The figures of a mismatch, which get rows of their own here.
 _FIGURES = re.compile(r" at \[[\d, ]*\] is [^;]*\([\d,]+ of [\d,]+ wrong\)")
 
@@ -53,13 +54,14 @@ def show_failure(failure: Failure, console: Console) -> None:
     message = failure.message
     if failure.got is not None and failure.wanted is not None and "`eps`" not in message:
         message = _FIGURES.sub(" has wrong values", message)
-    show_hanging(console, Text("  "), Text(printable(_first_lines(message), keep_lines=True)))
+    show_hanging(console, Text("  "), Text(printable(_both_ends(message), keep_lines=True)))
     for label, text in facts(failure):
         show_row(console, label, text)
     if failure.map is not None and 1 < (failure.total or 0) != failure.wrong:
         for number, line in enumerate(_map_lines(failure.map, console)):
             console.print(_label("" if number else "where"), line, sep="", soft_wrap=True)
     show_row(console, "from", _short_trace(failure.trace or ""))
+    show_row(console, "hint", "\n".join(failure.hints))
 
 
 def facts(failure: Failure) -> Iterator[tuple[str, str]]:
@@ -75,6 +77,8 @@ def facts(failure: Failure) -> Iterator[tuple[str, str]]:
     if failure.index:
         place = "" if failure.buffer_index is None else f", buffer index {failure.buffer_index}"
         yield "index", f"{failure.index}{place}"
+    if failure.worst:
+        yield "worst", failure.worst_in_words
     if failure.wrong and failure.total and failure.total > 1:
         share = 100 * failure.wrong / failure.total
         yield "wrong", f"{failure.wrong:,} of {counted(failure.total, 'element')} ({share:.3g}%)"
@@ -82,7 +86,7 @@ def facts(failure: Failure) -> Iterator[tuple[str, str]]:
 
 def show_row(console: Console, label: str, text: str) -> None:
     if text:
-        style = {"got": "red", "wanted": "green", "from": "dim", "printed": "dim"}.get(label, "")
+        style = _STYLES.get(label, "")
         show_hanging(console, _label(label), Text(printable(text, keep_lines=True), style))
 
 
@@ -103,8 +107,7 @@ def _alike(results: Iterator[Result]) -> list[list[Result]]:
 
 
 def _show_heading(result: Result, console: Console) -> None:
-    kind = result.failure.kind if result.failure and result.status == "failed" else result.status
-    heading = Text.assemble(plain(result.id, "bold"), "  ", (kind, COLOURS[result.status]))
+    heading = Text.assemble(plain(result.id, "bold"), "  ", (result.cause, COLOURS[result.status]))
     if result.file:
         path = short_path(result.file)
         path = os.path.basename(path) if os.path.isabs(path) else path
@@ -140,9 +143,12 @@ def _short_trace(trace: str) -> str:
     return frame.sub(lambda found: f"{short_path(found[1])}:{found[2]} in ", trace)
 
 
-def _first_lines(text: str) -> str:
+def _both_ends(text: str) -> str:
+    """A compiler's message often quotes the source first, and gives the reason last."""
     lines = [line for line in text.split("\n") if line.strip()]
-    return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))
+    if len(lines) > 2 * _MOST_LINES:
+        lines[_MOST_LINES:-_MOST_LINES] = ["..."]
+    return "\n".join(lines)
 
 
 def _last_lines(text: str, longest: int = 200) -> str:

@@ -67,7 +67,8 @@ class _Lines:
         self._bad += result.is_bad
         self._left[result.suite] -= 1
         if result.is_bad and self._bad <= _MOST_FAILURE_LINES:
-            self._say(f"{result.status.upper()} {result.id}")
+            word = result.cause if result.status == "error" else result.status
+            self._say(f"{word.upper()} {result.id}")
         if not self._left[result.suite]:
             self._say(f"ran {result.suite}: {counted(self._sizes[result.suite], 'case')}")
         elif time.monotonic() - self._spoke > _SECONDS_OF_SILENCE:

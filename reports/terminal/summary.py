@@ -19,7 +19,7 @@ from nd4py.reports.terminal.style import (
     width_of,
     worst,
 )
-from nd4py.reports.text import counted, duration
+from nd4py.reports.text import counted, duration, versions
 from nd4py.runner.results import Report, Result
 
 _MOST_ROWS, _MOST_NOTES, _SLOWEST = 16, 4, 3
@@ -105,6 +105,16 @@ def show_slowest(results: Sequence[Result], console: Console) -> None:
         console.print(line, soft_wrap=True)
 
 
+def show_bluntest(results: Sequence[Result], console: Console) -> None:
+    """The pass that would have let the largest error through."""
+    seen = [(one.evidence.resolution or 0, one.id) for one in results if one.evidence]
+    resolution, case = max(seen, default=(0, ""))
+    if resolution:
+        line = Text(f"a relative error of {resolution:.2g} would have failed")
+        console.print()
+        show_hanging(console, Text("  Bluntest ", "dim"), line + plain(f" ({case})", "dim"))
+
+
 def show_notes(results: Sequence[Result], console: Console) -> None:
     """Why cases were skipped, and what they warned of. Each text is given once."""
     notes: dict[str, dict[str, list[Result]]] = {"Skipped": {}, "Warning": {}}
@@ -126,16 +136,14 @@ def show_notes(results: Sequence[Result], console: Console) -> None:
 
 
 def show_verdict(report: Report, console: Console) -> None:
-    counts: dict[str, int] = Counter(case.status for case in report.cases)
+    counts = Counter(case.cause if case.status == "error" else case.status for case in report.cases)
     parts = [
         Text(
-            counted(counts[status], "error")
-            if status == "error"
-            else f"{counts[status]:,} {status}",
-            f"bold {COLOURS[status]}",
+            counted(counts[word], "error") if word == "error" else f"{counts[word]:,} {word}",
+            f"bold {COLOURS.get(word, COLOURS['error'])}",
         )
-        for status in ("failed", "error", "passed", "skipped", "xfailed")
-        if counts[status]
+        for word in ("failed", "error", "inconclusive", "passed", "skipped", "xfailed")
+        if counts[word]
     ]
     if report.not_run:
         parts.append(Text(f"{report.not_run:,} not run", "yellow"))
@@ -157,4 +165,5 @@ def _circumstances(report: Report) -> list[str]:
         f"seed {report.seed}",
         *([f"{workers} workers"] if workers not in (None, 1) else []),
         *([f"shard {shard.index}/{shard.count}"] if shard else []),
+        *filter(None, [versions(report.libraries)]),
     ]

@@ -47,7 +47,7 @@ def test_a_fault_is_shrunk_explained_and_saved(check, command, tmp_path, monkeyp
 
 
 def test_a_pass_says_what_it_covered_and_left_out(check):
-    ran = check("my.py:sound --op softmax --rank 2 --contiguous", SOFTMAX, calls=60)
+    ran = check("my.py:sound --op softmax --rank 2 --contiguous -v", SOFTMAX, calls=60)
     coverage = ran.cases[0]["coverage"]
     assert (ran.code, coverage["calls"]) == (0, 60)
     assert set(coverage["hazards"]["storage"]) <= {"C order", "misaligned start"}
