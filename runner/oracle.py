@@ -77,9 +77,12 @@ class Oracle:
                 call.results[index] = like._replace(dtype=got.dtype)
                 vars(self).pop("dues", None), vars(self).pop("_bounded", None)
         shapes = [got.shape for got in results]
-        if call.op.nearest is not None and shapes == list(map(tuple, call.result_shapes())):
+        is_typed = [got.dtype for got in results] == [like.dtype for like in call.results]
+        if call.op.nearest and is_typed and shapes == list(map(tuple, call.result_shapes())):
             expected = partial(expect, outputs=self.outputs, precision=self._invocation.precision)
-            self._bounded = call.op.nearest(call, results, expected)
+            if (nearest := call.op.nearest(call, results, expected)) is None:
+                return
+            self._bounded = nearest
             tolerance = self._invocation.tolerance
             self.dues = [
                 Due(one.dtype, Wanted(_own(one.value), one.bound, tolerance))

@@ -19,6 +19,8 @@ FLOATS = (FLOAT32, FLOAT64, *HALVES)
 INTEGERS = (*SIGNED, *UNSIGNED)
 NUMBERS = (*FLOATS, *INTEGERS)
 ALL = (*NUMBERS, BOOL)
+# What libraries give positions and counts in.
+INDICES = (INT64, INT32, UINT64, UINT32)
 
 # Each dtype's ND4J code and its other names: ND4J's, Java's and the short ones.
 _TABLE: dict[DType, tuple[int, str]] = {

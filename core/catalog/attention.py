@@ -12,6 +12,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.attention import attend, attend_back
 from nd4py.core.backends.engine import Engine
 from nd4py.core.declare import FLOAT, Drawn, Flag, Input, Like, Picker, Real, op
+from nd4py.core.declare.corners import Corner, spreading
 from nd4py.core.errors import OpError
 from nd4py.core.oracle import leeway
 
@@ -99,6 +100,12 @@ def _has_no_finite_maximum(
     return np.concatenate(rows, axis=2)[..., None]
 
 
+def _is_some_mean(got: Array, own: Array, q: Array, k: Array, v: Array, *_: Any, **__: Any) -> Any:
+    """Libraries give NaN, zeros or a mean of the values, which rounding cannot double."""
+    largest = _for_each_head(np.abs(v).max(2, keepdims=True, initial=0), q)
+    return ~np.isfinite(got) | ~(np.abs(got) > 2 * largest)
+
+
 def _has_a_wild_value(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Any) -> Any:
     """A weight of zero times it is NaN, unless the kernel skips that key."""
     if np.isfinite(v).all():
@@ -174,8 +181,10 @@ def _flops(q: Array, k: Array, v: Array, *others: Any, causal: bool, scale: Any)
     args=_ARGS,
     infer=_infer,
     unspecified={
-        "a query that sees no key, or has a score that is not finite": _has_no_finite_maximum,
-        "a value that is infinite, or NaN and masked": _has_a_wild_value,
+        "a query that sees no key, or has a score that is not finite": Corner(
+            _has_no_finite_maximum, _is_some_mean
+        ),
+        "a value that is infinite, or NaN and masked": Corner(_has_a_wild_value, spreading),
     },
     kernel=_kernel,
     domain=_domain,
@@ -202,9 +211,10 @@ def _infer_bp(q: Array, k: Array, v: Array, mask: Any, grad: Array, **args: Any)
     return [Like(array.shape, array.dtype) for array in (q, k, v)]
 
 
-def _is_undefined_bp(q: Array, k: Array, v: Array, mask: Any, grad: Array, **args: Any) -> bool:
-    is_finite = np.isfinite(v).all() and np.isfinite(grad).all()
-    return not is_finite or _has_no_finite_maximum(q, k, v, mask, **args).any()
+def _is_undefined_bp(q: Array, k: Array, v: Array, mask: Any, grad: Array, **args: Any) -> Any:
+    """The items of the batch that are affected."""
+    wild = ~np.isfinite(v), ~np.isfinite(grad), _has_no_finite_maximum(q, k, v, mask, **args)
+    return np.any([one.any((1, 2, 3), keepdims=True) for one in wild], axis=0)
 
 
 def _kernel_bp(engine: Engine, outs: list[Array], *arrays: Any, causal: bool, scale: Any) -> None:

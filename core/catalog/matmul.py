@@ -12,6 +12,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
 from nd4py.core.declare import FLOAT, NUMBER, Flag, Like, Picker, Positional, Real, op, promotion
+from nd4py.core.declare.corners import Corner, one_of
 from nd4py.core.errors import OpError
 from nd4py.core.oracle.expectation import errors_of
 from nd4py.core.oracle.rounding import Rounding
@@ -108,6 +109,11 @@ def _is_scaled_away(a: Array, b: Array, alpha: float, **args: Any) -> bool:
     return alpha == 0 and not (np.isfinite(a).all() and np.isfinite(b).all())
 
 
+def _as_blas(got: Array, own: Array, a: Array, b: Array, beta: float, **args: Any) -> Array:
+    """BLAS never reads the operands then, and gives `beta * out`. Others multiply by the zero."""
+    return np.isnan(got) | (np.isnan(own) & ((got == 0) | (beta != 0)))
+
+
 def _summed_products(
     a: Array, b: Array, alpha: float, beta: float, out: Any = None, **flags: bool
 ) -> Array:
@@ -150,7 +156,7 @@ def _flops(a: Array, b: Array, alpha: float = 1, beta: float = 0, **transposes: 
     infer=_infer,
     bound=_bound,
     unspecified={
-        "alpha = 0 with an operand that is not finite": _is_scaled_away,
+        "alpha = 0 with an operand that is not finite": Corner(_is_scaled_away, _as_blas),
         **integer_overflow(_summed_products, least_bits=32),
     },
     kernel=_kernel,
@@ -220,8 +226,11 @@ def _summed_onto(shape: Shape, left: Array, right: Array) -> Array:
     nd4j=replace(_ND4J, targs="[alpha]"),
     infer=_infer_bp,
     unspecified={
-        "alpha = 0 with an operand that is not finite": lambda a, b, grad, **args: (
-            _is_scaled_away(a, grad, **args) or _is_scaled_away(b, grad, **args)
+        "alpha = 0 with an operand that is not finite": Corner(
+            lambda a, b, grad, **args: (
+                _is_scaled_away(a, grad, **args) or _is_scaled_away(b, grad, **args)
+            ),
+            one_of(np.nan, 0),
         )
     },
     kernel=_kernel_bp,

@@ -13,6 +13,7 @@ from nd4py.core.backends.engine import Engine, Scalar
 from nd4py.core.backends.steps import sum_onto
 from nd4py.core.declare import promotion
 from nd4py.core.declare.args import REQUIRED, Arg
+from nd4py.core.declare.corners import Nearest
 from nd4py.core.declare.domain import broadcast_shapes
 from nd4py.core.declare.gradients import backward
 from nd4py.core.declare.positional import Positional, empty_fits_anything
@@ -68,6 +69,7 @@ class Elementwise:
         result: DType | None = None,
         gradients: Sequence[Formula] = (),
         gradient_synonyms: str = "",
+        gradient_nearest: Nearest | None = None,
         **fields: Any,
     ) -> Op:
         """`names` is the name and then the synonyms. Arguments are ND4J's `targs`, in order.
@@ -105,11 +107,16 @@ class Elementwise:
             **(defaults | fields),
         )
         if gradients:
-            _declare_backward(forward, gradients, tuple(gradient_synonyms.split()))
+            _declare_backward(
+                forward,
+                gradients,
+                synonyms=tuple(gradient_synonyms.split()),
+                nearest=gradient_nearest,
+            )
         return forward
 
 
-def _declare_backward(forward: Op, partials: Sequence[Formula], synonyms: tuple[str, ...]) -> None:
+def _declare_backward(forward: Op, partials: Sequence[Formula], **fields: Any) -> None:
     def reference(*arrays: Array, **args: Any) -> Any:
         results = [
             summed_to(partial.reference(*arrays, *args.values()), array.shape)
@@ -122,7 +129,7 @@ def _declare_backward(forward: Op, partials: Sequence[Formula], synonyms: tuple[
         for partial, one in zip(partials, out if len(partials) > 1 else [out], strict=True):
             sum_onto(engine, one, *operands, term=partial.scalar)
 
-    backward(forward, reference, kernel, synonyms=synonyms, elementwise=len(partials) == 1)
+    backward(forward, reference, kernel, elementwise=len(partials) == 1, **fields)
 
 
 def _operands(args: Mapping[str, Any], dtype: DType) -> list[Any]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType, Shape
 from nd4py.core.declare import promotion
@@ -64,6 +66,19 @@ class Like(NamedTuple):
     other_dtypes: tuple[DType, ...] = ()
     """What other libraries give instead. A kernel that is not ours may give any of them."""
 
+    @classmethod
+    def any_of(cls, shape: Shape | Callable[[], Shape], choices: tuple[DType, ...]) -> Like:
+        """In the first of these dtypes from our kernels, and in any of them from others."""
+        return cls(shape, choices[0], other_dtypes=choices[1:])
+
+    @classmethod
+    def indices(
+        cls, shape: Shape | Callable[[], Shape], asked: Any = None, usual: DType = dtypes.INT64
+    ) -> Like:
+        """Positions or counts. Their width is each library's choice, unless another is `asked`."""
+        dtype = usual if asked is None else np.dtype(asked)
+        return cls(shape, dtype, other_dtypes=dtypes.INDICES if dtype == usual else ())
+
 
 class Delegated(Enum):
     """In place of a kernel: the `cpu` target runs the op's reference, for this reason."""
@@ -114,11 +129,13 @@ class Op:
     backward_stable: bool = False
     """Widens that bound by one rounding of each input, which sound kernels of this op may lose."""
     unspecified: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    """Corners on which libraries disagree, each with a mask of the output elements in it."""
+    """Corners on which libraries disagree, each with a mask of the output elements in it.
+    Any value passes there, unless the entry is a `Corner`, which says what libraries give."""
     nearest: Callable[..., Any] | None = None
     """For an op with several valid answers, such as either index of a tie. It is called as
     `nearest(call, got, expect)`, and gives the valid answer that is nearest to the kernel's results
-    `got`, as a list of `Expected`. `expect(call)` gives the reference's own answer to any call."""
+    `got`, as a list of `Expected`. `expect(call)` gives the reference's own answer to any call.
+    It may give `None` where the inputs leave no choice."""
 
     kernel: Callable[..., Any] | Delegated
     reads_output: Callable[..., bool] | None = None

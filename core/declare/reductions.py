@@ -9,6 +9,7 @@ from nd4py.core.arrays.axes import axis_indices, reduced_shape
 from nd4py.core.arrays.types import Array, Axes, DType
 from nd4py.core.backends.engine import Engine
 from nd4py.core.declare.args import Arg, AxisSet, Flag
+from nd4py.core.declare.corners import Corner, Nearest
 from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.gradients import backward, backward_fields
 from nd4py.core.declare.positional import Positional, whole_array_axis
@@ -21,7 +22,10 @@ def term_count(x: Array, axis: Axes) -> int:
     return prod(x.shape[index] for index in axis_indices(axis, x.ndim))
 
 
-OF_NOTHING = {"a reduction of no elements": lambda x, *_, axis, **__: term_count(x, axis) == 0}
+def of_nothing(admits: Callable[..., Array]) -> dict[str, Corner]:
+    """The corner of a reduction that has no value for no elements."""
+    corner = Corner(lambda x, *_, axis, **__: term_count(x, axis) == 0, admits)
+    return {"a reduction of no elements": corner}
 
 
 def in_input_dtype(like: Like, x: Array, *others: Any) -> Like:
@@ -62,19 +66,20 @@ def reduction(
     *,
     x: Input = FLOAT,
     args: Mapping[str, Arg] | None = None,
-    result: Callable[[DType], DType] = lambda dtype: dtype,
+    result: Callable[[DType], tuple[DType, ...]] = lambda dtype: (dtype,),
     gradient: tuple[Callable[..., Array], Callable[..., None]] | None = None,
+    gradient_nearest: Nearest | None = None,
     **fields: Any,
 ) -> Op:
     """Every function here works as if `keepdims` were set, and `axis` is a tuple for it.
 
     They are `reference(x, axis, **args)` and `kernel(engine, out, x, axis, **args)`. Those of the
-    `gradient` take `grad` after `x`.
+    `gradient` take `grad` after `x`. `result` gives the dtypes that libraries return, ours first.
     """
     name, *synonyms = names.split()
 
     def infer(x: Array, axis: Axes, keepdims: bool, **args: Any) -> Like:
-        return Like(reduced_shape(x.shape, axis, keepdims), result(x.dtype))
+        return Like.any_of(reduced_shape(x.shape, axis, keepdims), result(x.dtype))
 
     def run_reference(x: Array, axis: Axes, keepdims: bool, **args: Any) -> Array:
         kept = reference(x, axis_indices(axis, x.ndim), **args)
@@ -105,6 +110,7 @@ def reduction(
             *map(_with_grad_kept, gradient),
             nd4j=gradient_front(forward),
             unspecified=forward.unspecified,
+            nearest=gradient_nearest,
         )
     return forward
 

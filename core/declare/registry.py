@@ -2,9 +2,10 @@
 
 import pkgutil
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
+from nd4py.core.declare.corners import Corner, within_corners
 from nd4py.core.declare.record import Op
 from nd4py.core.errors import OpError, suggestion
 from nd4py.core.forking import import_late
@@ -20,6 +21,8 @@ def declare(reference: Callable[..., Any], name: str = "", **fields: Any) -> Op:
     """Registers the op whose meaning is `reference`. `fields` are those of `Op`."""
     if "family" not in fields:
         fields["family"] = reference.__module__.removeprefix(f"{_CATALOG}.").split(".")[0]
+    if any(isinstance(corner, Corner) for corner in fields.get("unspecified", {}).values()):
+        fields["nearest"] = partial(within_corners, fields.get("nearest"))
     declared = Op(name=name or reference.__name__.rstrip("_"), reference=reference, **fields)
     spellings = {spelling.lower() for spelling in (declared.name, *declared.synonyms)}
     if taken := spellings & _by_name.keys():

@@ -14,10 +14,14 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.declare import Delegated, Op, all_ops
+from nd4py.core.declare.call import Call
+from nd4py.core.declare.corners import Expect
 from nd4py.core.declare.gradients import backward_fields
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.errors import require
-from nd4py.core.oracle.gradient_corners import at_kinks, touched, wild
+from nd4py.core.oracle.expectation import Expected
+from nd4py.core.oracle.gradient_corners import touched, wild
+from nd4py.core.oracle.gradient_kinks import between_slopes
 from nd4py.core.oracle.reference import arrays_in, data_arrays, each_float
 from nd4py.core.oracle.rounding import Rounding, finite_size
 from nd4py.core.oracle.sums import summed_to
@@ -38,8 +42,8 @@ def gradient_op(forward: Op) -> Op:
     corners["a NaN, or a gradient whose square overflows float32"] = partial(wild, forward)
     if declared:
         backward = declared[0]
-        corners["a point without a derivative"] = partial(at_kinks, forward, backward.reference)
         corners |= backward.unspecified
+        backward = replace(backward, nearest=partial(_nearest, backward))
     else:
         fields: dict[str, Any] = backward_fields(replace(forward, nd4j=None))
         backward = Op(
@@ -56,6 +60,12 @@ def gradient_op(forward: Op) -> Op:
         unspecified=corners,
         elementwise=forward.elementwise,
     )
+
+
+def _nearest(backward: Op, call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
+    """The declared op's own choices, and beyond them either side of any kink."""
+    chosen = backward.nearest and backward.nearest(call, got, expect)
+    return chosen or between_slopes(call, got, expect)
 
 
 def _is_differentiable(forward: Op) -> bool:

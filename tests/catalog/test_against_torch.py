@@ -201,7 +201,9 @@ COUNTERPARTS = {
     ).int_repr(),
     "top_k": lambda x, k, axis, largest, sorted: list(x.topk(k, axis, largest)) if sorted else None,
     "sort": lambda x, axis, descending: x.sort(axis, descending).values,
-    "argsort": lambda x, axis, descending: x.argsort(axis, descending),
+    "argsort": lambda x, axis, descending, stable: x.argsort(
+        dim=axis, descending=descending, stable=True
+    ),
     "nth_element": lambda x, n, descending: (
         x.kthvalue(x.shape[-1] - n if descending else n + 1).values
     ),

@@ -38,6 +38,8 @@ def disagreement(peer, call):
         for got, wanted in zip(results, expected, strict=True):
             if (got.shape, got.dtype) != (wanted.value.shape, wanted.dtype):
                 return f"{got.dtype}{got.shape}, not {wanted.dtype}{wanted.value.shape}"
+        expected = (call.op.nearest and call.op.nearest(call, results, expect)) or expected
+        for got, wanted in zip(results, expected, strict=True):
             rounded = dtypes.convert(wanted.value, wanted.dtype)
             right = (got == rounded) | ((got != got) & (rounded != rounded))
             if wanted.bound is not None:

@@ -1,4 +1,7 @@
-"""Activations made of straight pieces. At a kink, gradients take ND4J's side."""
+"""Activations made of straight pieces. At a kink, gradients take ND4J's side.
+
+Where libraries take different sides, a kernel may take either.
+"""
 
 from math import prod
 from typing import Any
@@ -14,6 +17,7 @@ from nd4py.core.declare import FLOAT, NUMBER, Like, Positional, Real, declare
 from nd4py.core.declare.elementwise import Elementwise, Formula, keeping_integers
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import require
+from nd4py.core.oracle.gradient_kinks import between_slopes
 
 family = Elementwise("activation")
 unary = family.unary
@@ -72,6 +76,7 @@ unary(
     "alpha * x where x is negative, and x elsewhere.",
     *_LEAKY,
     args={"alpha": Real(0.01, samples=(0.2, 1.5))},
+    gradient_nearest=between_slopes,
     gradients=[
         Formula(
             lambda x, grad, alpha: np.where(x < 0, alpha * grad, grad),
@@ -98,6 +103,7 @@ family.declare(
     *_LEAKY,
     inputs={"x": FLOAT, "alpha": FLOAT},
     nd4j=Positional(iargs="*shared", adapt=_share_slopes),
+    gradient_nearest=between_slopes,
     gradients=[
         Formula(
             lambda x, alpha, grad: np.where(x < 0, alpha * grad, grad),
@@ -114,6 +120,7 @@ unary(
     "x, limited to the range from -1 to 1.",
     lambda x: np.clip(x, -1, 1),
     lambda x: clamp(x, -1.0, 1.0),
+    gradient_nearest=between_slopes,
     gradients=[
         Formula(
             lambda x, grad: np.where(np.abs(x) <= 1, grad, 0.0),
@@ -126,6 +133,7 @@ unary(
     "x / 5 + 1/2, limited to the range from 0 to 1, as in ND4J and ONNX. (PyTorch divides by 6.)",
     lambda x: np.clip(x / 5 + 0.5, 0, 1),
     lambda x: clamp(0.2 * x + 0.5, 0.0, 1.0),
+    gradient_nearest=between_slopes,
     gradients=[
         Formula(
             lambda x, grad: np.where(np.abs(x) <= 2.5, grad / 5, 0.0),
@@ -138,6 +146,7 @@ unary(
     "x * relu6(x + 3) / 6",
     lambda x: x * (np.clip(x + 3, 0, 6) / 6),
     lambda x: x * (clamp(x + 3.0, 0.0, 6.0) / 6.0),
+    gradient_nearest=between_slopes,
     gradients=[
         Formula(
             lambda x, grad: np.where(x <= -3, 0.0, np.where(x >= 3, grad, grad * (x / 3 + 0.5))),

@@ -8,6 +8,7 @@ import numpy as np
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine
 from nd4py.core.declare import FLOAT, NUMBER, Flag, Positional, Real
+from nd4py.core.declare.corners import Corner, one_of, spreading
 from nd4py.core.declare.elementwise import Elementwise, Formula
 from nd4py.core.declare.gradients import backward
 from nd4py.core.oracle import leeway, special
@@ -16,7 +17,9 @@ family = Elementwise("activation")
 unary = family.unary
 
 _INFINITY_TIMES_ZERO = {
-    "-inf, where the formula multiplies it by 0": lambda x, *_, **__: x == -np.inf
+    "-inf, where the formula multiplies it by 0": Corner(
+        lambda x, *_, **__: x == -np.inf, one_of(np.nan, 0)
+    )
 }
 
 
@@ -256,7 +259,12 @@ def _either(exact: Any, by_tanh: Any) -> Any:
     return kernel
 
 
-_VAST = {"an x whose square overflows float32": lambda x, *_, **__: np.abs(x) >= 2.0**64}
+# A cube or a doubled x may overflow there. What stays finite must be right.
+_VAST = {
+    "an x whose square overflows float32": Corner(
+        lambda x, *_, **__: np.abs(x) >= 2.0**64, spreading
+    )
+}
 backward(
     unary(
         "gelu",

@@ -11,6 +11,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM, multiply
 from nd4py.core.backends.steps import folded, scratch, widened
 from nd4py.core.declare import FLOAT, Int, Like, Op, Positional, declare
+from nd4py.core.declare.corners import Corner
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward
 from nd4py.core.oracle import leeway
@@ -74,7 +75,12 @@ def _infer(x: Array, axis: int) -> Like:
     return Like(x.shape, x.dtype)
 
 
-_CORNERS = {"a row that is empty, holds +inf or is wholly masked": has_no_finite_maximum}
+_WILD_ROW = "a row that is empty, holds +inf or is wholly masked"
+
+
+def _is_no_number_or_within(low: float, high: float) -> Corner:
+    """Libraries give NaN there, or zeros, or equal weights."""
+    return Corner(has_no_finite_maximum, lambda got, *_, **__: ~((got < low) | (got > high)))
 
 
 def _declare(reference: Callable[..., Array], log: bool, *synonyms: str) -> Op:
@@ -89,13 +95,14 @@ def _declare(reference: Callable[..., Array], log: bool, *synonyms: str) -> Op:
         nd4j=Positional(iargs="[axis]", floats_only=True),
         infer=_infer,
         backward_stable=True,
-        unspecified=_CORNERS,
+        unspecified={_WILD_ROW: _is_no_number_or_within(*((-np.inf, 0) if log else (0, 1)))},
         kernel=kernel,
         domain=along_axis,
         flops=lambda x, axis: 5 * x.size,
     )
 
 
+_CORNERS = {_WILD_ROW: has_no_finite_maximum}
 backward(_declare(softmax, False), softmax_bp, _softmax_bp, unspecified=_CORNERS)
 backward(
     _declare(log_softmax, True, "LogSoftmax"), log_softmax_bp, _log_softmax_bp, unspecified=_CORNERS

@@ -19,6 +19,7 @@ from nd4py.core.catalog.conv_pool.arguments import (
 )
 from nd4py.core.catalog.conv_pool.geometry import Geometry, arranged, restored, restored_shape
 from nd4py.core.declare import FLOAT, Choice, Like, Picker, Positional, declare
+from nd4py.core.declare.corners import Corner, one_of
 from nd4py.core.declare.domain import Domain
 from nd4py.core.errors import OpError
 from nd4py.core.oracle.sums import sum_of_products
@@ -145,7 +146,10 @@ class Kind(NamedTuple):
             "reference": self.references[gradient],
             "inputs": {**inputs, "grad": FLOAT} if gradient else inputs,
             "infer": gradients_like(self.infer) if gradient else self.infer,
-            "unspecified": {PADDED_INFINITY: self.corners[gradient], EMPTY_AXIS: self.is_empty},
+            "unspecified": {
+                PADDED_INFINITY: Corner(self.corners[gradient], one_of(np.nan)),
+                EMPTY_AXIS: Corner(self.is_empty, one_of(0)),
+            },
             "kernel": self.kernels[gradient],
             "flops": lambda *arrays, **args: (1 + gradient) * self.flops(*arrays, **args),
         }

@@ -15,6 +15,7 @@ from nd4py.core.catalog.conv_pool.geometry import Geometry, arranged, restored, 
 from nd4py.core.catalog.conv_pool.pooling import pool_domain, pool_flops, pool_geometry
 from nd4py.core.catalog.conv_pool.windows import overlap_add, windows
 from nd4py.core.declare import ANY, FLOAT, Delegated, Ints, Like, Picker, Positional, Real, op
+from nd4py.core.declare.corners import Corner, nothing_folded
 from nd4py.core.errors import OpError
 
 _WINDOW = {"kernel": arguments.kernel_sizes(2), **arguments.window_args(2)}
@@ -224,8 +225,9 @@ def _read_dilation(named: dict[str, Any]) -> None:
     ),
     infer=_dilated_like,
     unspecified={
-        "a window wholly in the padding": lambda x, w, **args: (
-            _dilation_geometry(x, w, **args).count_taps()[..., None] == 0
+        "a window wholly in the padding": Corner(
+            lambda x, w, **args: _dilation_geometry(x, w, **args).count_taps()[..., None] == 0,
+            nothing_folded(-1),
         )
     },
     kernel=_dilation_kernel,

@@ -1,8 +1,9 @@
 """Max, average and p-norm pooling, and their gradients."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial, reduce
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,13 @@ from nd4py.core.catalog.conv_pool.geometry import (
     restored_shape,
     slide,
 )
-from nd4py.core.catalog.conv_pool.windows import first_maxima, lowest, overlap_add, windows
+from nd4py.core.catalog.conv_pool.windows import first_maxima, lowest, maxima, overlap_add, windows
 from nd4py.core.declare import FLOAT, NUMBER, Arg, Flag, Like, Picker, Positional, Real, declare
+from nd4py.core.declare.call import Call
+from nd4py.core.declare.corners import Corner, Expect, agrees, nothing_folded, one_of
 from nd4py.core.errors import OpError
-from nd4py.core.oracle.expectation import errors_of
-from nd4py.core.oracle.rounding import Rounding, finite_size
+from nd4py.core.oracle.expectation import Expected
+from nd4py.core.oracle.gradient_ties import Ties, numbered, shared_among_ties
 
 NO_TAP_INSIDE = "a window wholly in the padding"
 
@@ -109,6 +112,13 @@ def _maximum_bp(x: Array, grad: Array, geometry: Geometry, args: Any) -> Array:
     return overlap_add(np.where(first_maxima(x, geometry), grad, 0.0), geometry)
 
 
+def _ties(x: Array, **args: Any) -> Ties:
+    layout, geometry = args["data_format"], pool_geometry(x.shape, **args)
+    outputs = numbered(np.broadcast_to(0, pooled_like(x, **args).shape))
+    holders = windows(arranged(numbered(x), layout), geometry)
+    return Ties.where(maxima(arranged(x, layout), geometry), holders, arranged(outputs, layout))
+
+
 def _maximum_kernel(engine: Engine, out: Array, x: Array, geometry: Geometry, args: Any) -> None:
     engine.pool(MAXIMUM, out, x, geometry.window)
 
@@ -139,18 +149,18 @@ def _average_bp(x: Array, grad: Array, geometry: Geometry, args: Any) -> Array:
     return _to_every_tap(grad / np.maximum(geometry.count_taps(_counts_padding(args)), 1), geometry)
 
 
-def _either_divisor(reference: Callable[..., Array]) -> Callable[..., Array]:
-    """A bound that admits both ways of counting, where the call leaves that open."""
-
-    def bound(rounding: Rounding, *arrays: Array, count_include_pad: Any, **args: Any) -> Array:
-        ways = (False, True) if count_include_pad is None else (count_include_pad,)
-        formulas = [partial(reference, count_include_pad=way, **args) for way in ways]
-        error = reduce(np.maximum, (errors_of(formula, rounding, *arrays) for formula in formulas))
-        if len(ways) == 1:
-            return error
-        return error + finite_size(formulas[0](*arrays) - formulas[1](*arrays))
-
-    return bound
+def _either_divisor(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected] | None:
+    """Where the call leaves it open, a kernel counts the padding in every window or in none."""
+    if call.args["count_include_pad"] is not None:
+        return None
+    usual = _counts_padding(call.args)
+    geometry = pool_geometry(call.inputs[0].shape, **call.args)
+    if np.array_equal(geometry.count_taps(True), geometry.count_taps(False)):
+        return None
+    calls = (
+        replace(call, args=call.args | {"count_include_pad": way}) for way in (usual, not usual)
+    )
+    return max(map(expect, calls), key=lambda found: np.count_nonzero(agrees(got[0], found[0])))
 
 
 def _to_every_tap(share: Array, geometry: Geometry) -> Array:
@@ -251,10 +261,7 @@ def _declare_pool(
     """Declares a pooling op and its gradient. `extra` names the slot that follows ND4J's mode."""
     name, *synonyms = names.split()
     is_max = references[0] is _maximum
-    bounds = [
-        _either_divisor(_channels_first(r)) if references[0] is _average else None
-        for r in references
-    ]
+    either = _either_divisor if references[0] is _average else None
     args = {**pool_args(rank), **own_args}
     front = partial(Positional, adapt=adapt, promote=lambda given: given[-1])
     slots = f"{arguments.window_slots(rank)} {{}} [data_format]"
@@ -266,8 +273,12 @@ def _declare_pool(
         args=args,
         nd4j=front(iargs=slots.format(extra)),
         infer=pooled_like,
-        bound=bounds[0],
-        unspecified={NO_TAP_INSIDE: has_no_tap_inside},
+        nearest=either,
+        unspecified={
+            NO_TAP_INSIDE: Corner(
+                has_no_tap_inside, nothing_folded(-1) if is_max else one_of(np.nan, 0)
+            )
+        },
         kernel=_kernel_channels_first(kernels[0]),
         domain=pool_domain,
         flops=pool_flops,
@@ -283,7 +294,7 @@ def _declare_pool(
         unspecified={"the gradient at a NaN": lambda x, grad, **args: x != x} if is_max else {},
         kernel=_kernel_channels_first(kernels[1]),
         domain=arguments.with_gradient(pool_domain, pooled_like),
-        bound=bounds[1],
+        nearest=shared_among_ties(_ties) if is_max else either,
         gradient_of=name,
         flops=pool_flops,
     )

@@ -22,6 +22,7 @@ from nd4py.core.catalog.conv_pool.convolution import (
 from nd4py.core.catalog.conv_pool.family import Kind, Plan
 from nd4py.core.catalog.conv_pool.geometry import arranged, arranged_shape, restored, restored_shape
 from nd4py.core.declare import FLOAT, Like, Picker, Positional, op
+from nd4py.core.declare.corners import Corner, spreading
 from nd4py.core.errors import OpError
 
 _ARGS = convolution_args(2)
@@ -192,7 +193,7 @@ _INPUTS = {"x": FLOAT, "w": FLOAT, "pointwise": FLOAT.optional, "bias": FLOAT.op
     args=_ARGS,
     nd4j=_nd4j_separable("x w [pointwise] [bias]", dtype_of=1),
     infer=_infer_separable,
-    unspecified={"weights that are not finite": _is_not_finite},
+    unspecified={"weights that are not finite": Corner(_is_not_finite, spreading)},
     kernel=_kernel_separable,
     domain=_domain_separable,
     flops=_flops_separable,
@@ -210,7 +211,7 @@ def sconv2d(x: Array, w: Array, pointwise: Any, bias: Any, **args: Any) -> Array
     args=_ARGS,
     nd4j=_nd4j_separable("x grad w [pointwise] [bias]", dtype_of=-1),
     infer=family.gradients_like(_infer_separable),
-    unspecified={"weights or a gradient that are not finite": _is_not_finite},
+    unspecified={"weights or a gradient that are not finite": Corner(_is_not_finite, spreading)},
     kernel=_kernel_separable_bp,
     domain=arguments.with_gradient(_domain_separable, _infer_separable),
     gradient_of="sconv2d",

@@ -31,6 +31,7 @@ from nd4py.core.catalog.conv_pool.geometry import (
     window_spans,
 )
 from nd4py.core.declare import FLOAT, Ints, Like, Picker, op
+from nd4py.core.declare.corners import Corner, one_of
 from nd4py.core.errors import OpError
 
 
@@ -209,7 +210,7 @@ _INPUT_BP_ARGS = convolution_args(2)
         inputs="shape w grad",
     ),
     infer=_infer_input_bp,
-    unspecified={family.PADDED_INFINITY: _corner_input_bp},
+    unspecified={family.PADDED_INFINITY: Corner(_corner_input_bp, one_of(np.nan))},
     kernel=_kernel_input_bp,
     domain=_domain_input_bp,
     flops=lambda w, grad, **args: _operands_input_bp(w, grad, **args)[0].flops,

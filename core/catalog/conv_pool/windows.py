@@ -35,9 +35,13 @@ def lowest(x: Array) -> float:
     return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
 
 
-def first_maxima(x: Array, geometry: Geometry) -> Array:
-    """A mask over `windows`: the first tap inside `x` that holds its window's maximum, or NaN."""
+def maxima(x: Array, geometry: Geometry) -> Array:
+    """A mask over `windows`: the taps inside `x` that hold their window's maximum, or NaN."""
     stacked = windows(x, geometry, lowest(x))
     inside = windows(np.ones((1, 1, *geometry.size), bool), geometry)
-    wins = inside & ((stacked == stacked.max(0)) | (stacked != stacked))
+    return inside & ((stacked == stacked.max(0)) | (stacked != stacked))
+
+
+def first_maxima(x: Array, geometry: Geometry) -> Array:
+    wins = maxima(x, geometry)
     return wins & (wins.cumsum(0) == 1)

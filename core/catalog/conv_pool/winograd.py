@@ -19,6 +19,7 @@ from nd4py.core.catalog.conv_pool.convolution import (
 from nd4py.core.catalog.conv_pool.geometry import arranged_shape, restored
 from nd4py.core.catalog.conv_pool.windows import windows
 from nd4py.core.declare import FLOAT, Int, Like, op
+from nd4py.core.declare.corners import Corner
 from nd4py.core.errors import OpError
 from nd4py.core.oracle.rounding import Rounding, finite_size
 
@@ -82,8 +83,9 @@ _ARGS = convolution_args(2)
     infer=_infer,
     bound=_bound,
     unspecified={
-        "an infinity or NaN, which spreads over whole tiles": lambda x, w, bias, **args: (
-            not (np.isfinite(x).all() and np.isfinite(w).all())
+        "an infinity or NaN, which spreads over whole tiles": Corner(
+            lambda x, w, bias, **args: not (np.isfinite(x).all() and np.isfinite(w).all()),
+            lambda got, *_, **__: ~np.isfinite(got),
         )
     },
     kernel=_kernel,

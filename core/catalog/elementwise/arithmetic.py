@@ -9,8 +9,10 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends import folds
 from nd4py.core.declare import ANY, FLOAT, NUMBER, Positional, Real, promotion
+from nd4py.core.declare.corners import Corner, among
 from nd4py.core.declare.elementwise import Elementwise, Formula, binary_front
 from nd4py.core.declare.positional import empty_fits_anything
+from nd4py.core.oracle.gradient_ties import shared_among_ties, ties_across
 
 family = Elementwise("elementwise")
 binary = family.binary
@@ -175,7 +177,16 @@ def _undefined_quotient(x: Array, y: Array) -> Any:
     return np.isinf(y) if dtypes.is_float(y.dtype) else y == 0
 
 
-_DIVISION_CORNER = {"an infinite float divisor, or an integer divisor of 0": _undefined_quotient}
+def _by_infinity(got: Array, own: Array, x: Array, y: Array) -> Any:
+    """Formulas differ on the side of zero that x / inf lies on. C leaves x / 0 undefined."""
+    return not dtypes.is_float(y.dtype) or among(got, np.nan, 0, -1, x, y)
+
+
+_DIVISION_CORNER = {
+    "an infinite float divisor, or an integer divisor of 0": Corner(
+        _undefined_quotient, _by_infinity
+    )
+}
 
 
 def _floor_divide(x: Array, y: Array) -> Array:
@@ -233,6 +244,7 @@ binary(
     np.maximum,
     folds.larger,
     gradients=[_IF_LARGER, _swapped(_IF_LARGER)],
+    gradient_nearest=shared_among_ties(lambda x, y: ties_across(np.max, [x, y])),
     **_ARITHMETIC,
 )
 binary(
@@ -241,6 +253,7 @@ binary(
     np.minimum,
     folds.smaller,
     gradients=[_swapped(_IF_LARGER), _IF_LARGER],
+    gradient_nearest=shared_among_ties(lambda x, y: ties_across(np.min, [x, y])),
     **_ARITHMETIC,
 )
 

@@ -1,5 +1,6 @@
 """Ops that combine any number of arrays of one shape, and the adding of a bias."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import along, per_term, sum_onto
 from nd4py.core.declare import FLOAT, NUMBER, Dtype, Int, Like, Op, Picker, Positional, declare, op
 from nd4py.core.declare.gradients import backward
+from nd4py.core.oracle.gradient_ties import shared_among_ties, ties_across
 from nd4py.core.oracle.sums import summed_to
 
 
@@ -87,7 +89,7 @@ def _mergemax_bp(engine: Engine, out: list[Array], arrays: list[Array], grad: Ar
     inputs={"arrays": NUMBER.many},
     args={"dtype": Dtype("int32", samples=("int64",))},
     nd4j=Positional(iargs="[dtype]", output_dtypes=(dtypes.INT32, dtypes.INT64)),
-    infer=lambda arrays, dtype: _infer(arrays)._replace(dtype=np.dtype(dtype)),
+    infer=lambda arrays, dtype: Like.indices(_infer(arrays).shape, dtype, dtypes.INT32),
     kernel=_winners,
 )
 def mergemaxindex(arrays: list[Array], dtype: str = "int32") -> Array:
@@ -101,6 +103,7 @@ backward(
         np.where(mergemaxindex(arrays) == index, grad, 0.0) for index in range(len(arrays))
     ],
     _mergemax_bp,
+    nearest=shared_among_ties(partial(ties_across, np.max)),
 )
 
 

@@ -26,7 +26,7 @@ def _infer(x: Array) -> list[Like]:
     def count() -> Shape:
         return _distinct(x)[0].shape
 
-    return [Like(count, x.dtype), Like((x.size,), dtypes.INT64), Like(count, dtypes.INT64)]
+    return [Like(count, x.dtype), Like.indices((x.size,)), Like.indices(count)]
 
 
 def _differ(a: Any, b: Any) -> bool:

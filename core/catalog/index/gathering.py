@@ -229,7 +229,10 @@ def _infer_onehot(
 ) -> Like:
     axis = axis_index(axis, indices.ndim + 1)
     shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
-    return Like(shape, dtype_or(dtype, dtypes.default_float_dtype()))
+    is_plain = dtype is None and values == {"on": 1, "off": 0}  # PyTorch's are then int64.
+    return Like.any_of(
+        shape, (dtype_or(dtype, dtypes.default_float_dtype()), *[dtypes.INT64] * is_plain)
+    )
 
 
 def _onehot(

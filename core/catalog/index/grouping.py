@@ -33,7 +33,7 @@ from nd4py.core.errors import require
 def _infer_where(condition: Array, x: Array | None, y: Array | None) -> Like:
     if x is None or y is None:
         require(x is None and y is None, "x and y come together")
-        return Like((int(np.count_nonzero(np.asarray(condition))), condition.ndim), dtypes.INT64)
+        return Like.indices((int(np.count_nonzero(np.asarray(condition))), condition.ndim))
     return Like(broadcast_shape(condition.shape, x.shape, y.shape), x.dtype)
 
 

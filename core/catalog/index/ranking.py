@@ -1,6 +1,8 @@
 """Ops that pick elements by their rank. NaN is the largest, and equal ones keep their order."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,10 +34,13 @@ from nd4py.core.declare import (
     Real,
     op,
 )
+from nd4py.core.declare.call import Call
+from nd4py.core.declare.corners import Expect, among, taking, wide_inputs
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import reduction, term_count
 from nd4py.core.errors import Unsupported, require
+from nd4py.core.oracle.expectation import Expected
 
 
 def _order(x: Array, axis: int, descending: bool) -> Array:
@@ -73,7 +78,9 @@ def _sort(engine: Engine, out: Array, x: Array, axis: int, descending: bool) -> 
     engine.gather(out, rows, _first_positions(engine, rows, x.shape[axis], descending))
 
 
-def _argsort(engine: Engine, out: Array, x: Array, axis: int, descending: bool) -> None:
+def _argsort(
+    engine: Engine, out: Array, x: Array, axis: int, descending: bool, stable: bool
+) -> None:
     engine.argsort(out.swapaxes(axis, -1), x.swapaxes(axis, -1), descending)
 
 
@@ -83,20 +90,41 @@ def sort(x: Array, axis: int, descending: bool) -> Array:
     return np.take_along_axis(x, _order(x, axis, descending), axis)
 
 
+def _any_holder(x: Array, axis: int, got: Array, places: Expected) -> Expected:
+    """`places`, but the kernel's own where they are distinct and hold the same values."""
+    named = got.astype(np.int64)
+    inside = np.clip(named, 0, x.shape[axis] - 1)
+    due = np.take_along_axis(x, places.value.astype(np.int64), axis)
+    holds = (named == inside) & among(np.take_along_axis(x, inside, axis), due)
+    is_distinct = np.diff(np.sort(named, axis), axis=axis).all(axis, keepdims=True)
+    return taking(holds & is_distinct, got, places)
+
+
+def _any_order_of_ties(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected] | None:
+    if call.args["stable"]:
+        return None
+    return [_any_holder(*wide_inputs(call), call.args["axis"], got[0], *expect(call))]
+
+
 @op(
-    infer=lambda x, **args: _infer_sorted(x, **args)._replace(dtype=dtypes.INT64),
+    infer=lambda x, stable, **args: Like.indices(_infer_sorted(x, **args).shape),
+    nearest=_any_order_of_ties,
     kernel=_argsort,
-    **_SORTING,
+    **_SORTING | {"args": _SORTING["args"] | {"stable": Flag()}},
 )
-def argsort(x: Array, axis: int, descending: bool) -> Array:
-    """The positions of a stable sort along `axis`."""
+def argsort(x: Array, axis: int, descending: bool, stable: bool) -> Array:
+    """The positions that sort x along `axis`.
+
+    Equal elements keep their order in our kernels. In others they must do so only with `stable`.
+    """
     return _order(x, axis, descending)
 
 
 def _infer_top_k(x: Array, k: int, axis: int, largest: bool, sorted: bool) -> list[Like]:
     size = x.shape[axis_index(axis, x.ndim)]
     require(k <= size, f"k is {k}, but the axis has only {size} elements")
-    return [Like(resized(x.shape, axis, k), dtype) for dtype in (x.dtype, dtypes.INT64)]
+    shape = resized(x.shape, axis, k)
+    return [Like(shape, x.dtype), Like.indices(shape)]
 
 
 def _top_k(
@@ -110,11 +138,18 @@ def _top_k(
     engine.gather(values, rows, positions)
 
 
-def _tied_positions(x: Array, k: int, axis: int, largest: bool, sorted: bool) -> list[Any]:
-    ranked = np.moveaxis(sort(x, axis, largest), axis, -1)[..., : k + 1].astype(np.float64)
-    later, earlier = ranked[..., 1:], ranked[..., :-1]
-    ties = (later == earlier) | (np.isnan(later) & np.isnan(earlier))
-    return [None, np.expand_dims(ties.any(-1), axis)]
+def _any_of_the_best(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
+    (x,), axis = wide_inputs(call), call.args["axis"]
+    values, places = expect(call)
+    if not call.args["sorted"]:
+        # The kernel's smallest is held to ours, wherever it stands, and so on.
+        ranks = np.argsort(_order(got[0], axis, False), axis)
+        order = np.take_along_axis(_order(values.value, axis, False), ranks, axis)
+        values, places = (
+            replace(one, value=np.take_along_axis(one.value, order, axis))
+            for one in (values, places)
+        )
+    return [values, _any_holder(x, axis, got[1], places)]
 
 
 def _top_k_domain(pick: Picker) -> list[Shape]:
@@ -131,12 +166,16 @@ def _top_k_domain(pick: Picker) -> list[Shape]:
     nd4j=Positional(inputs="x [k]", iargs="[k]", bargs="[sorted]"),
     infer=_infer_top_k,
     widen=False,
-    unspecified={"the positions in a row whose chosen values tie": _tied_positions},
+    nearest=_any_of_the_best,
     kernel=_top_k,
     domain=_top_k_domain,
 )
 def top_k(x: Array, k: int, axis: int, largest: bool, sorted: bool) -> list[Array]:
-    """The k largest values along `axis` and their positions: best first, or else in x's order."""
+    """The k largest values along `axis` and their positions, best first if `sorted`.
+
+    Of equal values we take the first, and unsorted ones stay in x's order. A kernel may take any of
+    them, each once, and give unsorted ones in any order.
+    """
     positions = np.take(_order(x, axis, largest), np.arange(k), axis)
     positions = positions if sorted else np.sort(positions, axis)
     return [np.take_along_axis(x, positions, axis), positions]

@@ -11,6 +11,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
 from nd4py.core.backends.steps import packed, pour, sum_onto
+from nd4py.core.catalog.reduce.sums import total_dtypes
 from nd4py.core.catalog.shape.making import DTYPE, counting, dtype_or
 from nd4py.core.catalog.shape.reshaping import ORDER_CODES
 from nd4py.core.declare import (
@@ -259,7 +260,7 @@ rearrangement(
 
 @op(
     inputs={"x": NUMBER},
-    infer=lambda x: Like(_diagonal(x).shape[:-1], x.dtype),
+    infer=lambda x: Like.any_of(_diagonal(x).shape[:-1], (x.dtype, *total_dtypes(x.dtype))),
     kernel=lambda engine, out, x: engine.reduce(SUM, out[..., None], _diagonal(x)),
     domain=matrices,
 )

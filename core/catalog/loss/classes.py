@@ -145,11 +145,15 @@ def _domain(pick: Picker) -> list[Any]:
     return [(rows[0], classes, *rows[1:]), Drawn(rows, make=make, hazards=hazards)]
 
 
-def _has_a_wild_row(logits: Array, *others: Any, **args: Any) -> Any:
-    return has_no_finite_maximum(logits, axis=_class_axis(logits)).any()
+def _wild_slopes(logits: Array, *others: Any, **args: Any) -> Array:
+    return has_no_finite_maximum(logits, axis=_class_axis(logits))
 
 
-_UNDEFINED = {_WILD_ROW: _has_a_wild_row}
+def _wild_terms(logits: Array, target: Array, ignore_index: int, reduction: str) -> Any:
+    rows = _wild_slopes(logits)
+    return rows.reshape(target.shape) if reduction == "none" and rows.ndim else rows.any()
+
+
 CROSS_ENTROPY = declare(
     cross_entropy,
     inputs={"logits": FLOAT, "target": INDEX},
@@ -159,12 +163,12 @@ CROSS_ENTROPY = declare(
     },
     infer=_infer,
     backward_stable=True,
-    unspecified=_UNDEFINED,
+    unspecified={_WILD_ROW: _wild_terms},
     kernel=_cross_entropy,
     domain=_domain,
     flops=lambda logits, target, **args: 4 * logits.size,
 )
-backward(CROSS_ENTROPY, cross_entropy_bp, _cross_entropy_bp, unspecified=_UNDEFINED)
+backward(CROSS_ENTROPY, cross_entropy_bp, _cross_entropy_bp, unspecified={_WILD_ROW: _wild_slopes})
 
 
 def _infer_sparse(labels: Array, logits: Array) -> Like:
@@ -182,7 +186,6 @@ def _sparse_domain(pick: Picker) -> list[Any]:
 _SPARSE: dict[str, Any] = {
     "inputs": {"labels": INDEX, "logits": FLOAT},
     "backward_stable": True,
-    "unspecified": {_WILD_ROW: lambda labels, logits: has_no_finite_maximum(logits).any()},
     "domain": _sparse_domain,
 }
 
@@ -195,7 +198,13 @@ def _sparse_gradient(engine: Engine, out: Array, labels: Array, logits: Array) -
     _run_slopes(engine, out, logits, labels, 1.0, labels.ndim, _NEVER_A_CLASS)
 
 
-@op(infer=_infer_sparse, kernel=_sparse_loss, **_SPARSE)
+def _wild_sparse_terms(labels: Array, logits: Array) -> Array:
+    return np.atleast_1d(has_no_finite_maximum(logits))[..., 0]
+
+
+@op(
+    infer=_infer_sparse, unspecified={_WILD_ROW: _wild_sparse_terms}, kernel=_sparse_loss, **_SPARSE
+)
 def sparse_softmax_cross_entropy_loss_with_logits(labels: Array, logits: Array) -> Array:
     """-log_softmax(logits)[labels], with the classes on the last axis."""
     return _terms(logits, labels, labels.ndim, _NEVER_A_CLASS)
@@ -203,6 +212,7 @@ def sparse_softmax_cross_entropy_loss_with_logits(labels: Array, logits: Array) 
 
 @op(
     infer=lambda labels, logits: _infer_sparse(labels, logits)._replace(shape=logits.shape),
+    unspecified={_WILD_ROW: lambda labels, logits: has_no_finite_maximum(logits)},
     kernel=_sparse_gradient,
     **_SPARSE,
 )

@@ -14,6 +14,8 @@ from nd4py.core.catalog.activation.softmax import log_softmax, softmax, softmax_
 from nd4py.core.declare import FLOAT, NUMBER, Int, Like, Positional, op, promotion
 from nd4py.core.declare.domain import along_axis
 
+INFINITE_LOGIT = "a row with an infinite logit"
+
 
 def terms(logits: Array, labels: Array, axis: int) -> Array:
     return -(labels * log_softmax(logits, axis)).sum(axis, keepdims=True)
@@ -58,12 +60,16 @@ _SHARED: dict[str, Any] = {
     "nd4j": Positional(iargs="[axis]"),
     "promote": promotion.to_first,
     "backward_stable": True,
-    "unspecified": {"an infinite logit": lambda logits, *_, **__: np.isinf(logits).any()},
     "domain": along_axis,
 }
 
 
-@op(infer=_infer, kernel=_loss, **_SHARED)
+@op(
+    infer=_infer,
+    unspecified={INFINITE_LOGIT: lambda logits, labels, axis: np.isinf(logits).any(axis)},
+    kernel=_loss,
+    **_SHARED,
+)
 def softmax_cross_entropy_loss_with_logits(logits: Array, labels: Array, axis: int) -> Array:
     """-sum(labels * log_softmax(logits)) along `axis`."""
     return terms(logits, labels, axis).squeeze(axis)
@@ -73,6 +79,9 @@ def softmax_cross_entropy_loss_with_logits(logits: Array, labels: Array, axis: i
     infer=lambda logits, labels, axis: (
         [_infer(logits, labels, axis)._replace(shape=logits.shape)] * 2
     ),
+    unspecified={
+        INFINITE_LOGIT: lambda logits, labels, axis: np.isinf(logits).any(axis, keepdims=True)
+    },
     kernel=_gradient,
     **_SHARED,
 )

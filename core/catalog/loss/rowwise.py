@@ -14,6 +14,7 @@ from nd4py.core.catalog.loss import entropy
 from nd4py.core.catalog.loss.weighting import WeightedLoss
 from nd4py.core.catalog.reduce.moments import centered, mean_and_spread
 from nd4py.core.declare import Int, Like, Picker, Real
+from nd4py.core.declare.corners import Corner, spreading
 from nd4py.core.errors import require
 
 
@@ -163,5 +164,7 @@ _Softmax().declare(
     {"smoothing": Real(0.0, samples=(0.25,))},
     targs="smoothing",
     backward_stable=True,
-    unspecified={"an infinite logit": lambda logits, *_, **__: np.isinf(logits).any()},
+    unspecified={
+        entropy.INFINITE_LOGIT: Corner(lambda logits, *_, **__: np.isinf(logits).any(), spreading)
+    },
 )

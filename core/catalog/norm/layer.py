@@ -14,6 +14,7 @@ from nd4py.core.backends.folds import SUM, multiply
 from nd4py.core.backends.steps import folded, mapped, per_term, sum_onto
 from nd4py.core.catalog.reduce.moments import centered
 from nd4py.core.declare import FLOAT, AxisSet, Int, Like, Picker, Positional, Real, declare
+from nd4py.core.declare.corners import Corner, one_of, spreading
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import require
 from nd4py.core.oracle import leeway
@@ -181,8 +182,12 @@ class _Normalization:
             sum_onto(engine, out[2].reshape(spreads[1]), grad)
 
     def declare(self, name: str, summary: str, args: dict[str, Any], **fields: Any) -> None:
-        empty = {"a group of no elements": lambda x, *_, **__: x.size == 0}
-        wild_gain = {"an infinite gain": self.has_infinite_gain} if self.center else {}
+        empty = {
+            "a group of no elements": Corner(lambda x, *_, **__: x.size == 0, one_of(np.nan, 0))
+        }
+        wild_gain = (
+            {"an infinite gain": Corner(self.has_infinite_gain, spreading)} if self.center else {}
+        )
         forward = declare(
             lambda *inputs, **args: self.reference(*inputs, **args),
             name,
@@ -196,8 +201,13 @@ class _Normalization:
             flops=lambda x, *_, **__: (7 if self.center else 4) * x.size,
             **fields,
         )
-        spreading = {"an infinite gain": lambda x, gain, *_, **__: np.isinf(gain).any()}
-        backward(forward, self.gradient, self.gradient_kernel, unspecified=empty | spreading)
+        anywhere = Corner(lambda x, gain, *_, **__: np.isinf(gain).any(), spreading)
+        backward(
+            forward,
+            self.gradient,
+            self.gradient_kernel,
+            unspecified=empty | {"an infinite gain": anywhere},
+        )
 
 
 def _kept(shape: Shape, axes: Shape) -> Shape:

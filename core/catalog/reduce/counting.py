@@ -14,6 +14,7 @@ from nd4py.core.backends.steps import converted, ones, pour, scratch
 from nd4py.core.catalog.elementwise.unary import clamp
 from nd4py.core.catalog.index.gathering import fold_rows
 from nd4py.core.declare import INDEX, NUMBER, Drawn, Dtype, Int, Like, Picker, Positional, Real, op
+from nd4py.core.declare.corners import Corner
 from nd4py.core.declare.positional import indices_from_floats
 from nd4py.core.errors import require
 
@@ -43,7 +44,12 @@ def _infer_bincount(
         require_shape("weights", weights.shape, x.shape)
     length = max(extent(x), minlength)
     length = length if maxlength is None else min(length, maxlength)
-    return Like((length,), np.dtype(dtype) if weights is None else weights.dtype)
+    if weights is None:
+        return Like.indices((length,), dtype)
+    # NumPy sums any weights as float64.
+    return Like.any_of(
+        (length,), (weights.dtype, *[dtypes.FLOAT64] * dtypes.is_float(weights.dtype))
+    )
 
 
 def _read_bincount(named: dict[str, Any]) -> None:
@@ -101,8 +107,8 @@ def _infer_confusion(
     require_indices("predictions", predictions, classes)
     if weights is not None:
         require_shape("weights", weights.shape, labels.shape)
-    natural = dtypes.INT64 if weights is None else weights.dtype
-    return Like((classes, classes), np.dtype(dtype or natural))
+        return Like((classes, classes), np.dtype(dtype or weights.dtype))
+    return Like.indices((classes, classes), dtype)
 
 
 def _confusion(
@@ -145,7 +151,13 @@ def confusion_matrix(
 
 def _infer_histogram(x: Array, low: float, high: float, bins: int) -> Like:
     require(low < high, f"low must be below high, and {low} is not below {high}")
-    return Like((bins,), dtypes.INT64)
+    return Like.indices((bins,))
+
+
+def _but_for_nans(got: Array, own: Array, x: Array, **args: Any) -> Array:
+    """A kernel may leave a NaN out, or count it in any bin."""
+    counts = histogram_fixed_width(x[x == x], **args)
+    return (counts <= got) & (got.sum() <= x.size)
 
 
 def _read_range(named: dict[str, Any]) -> None:
@@ -175,7 +187,9 @@ def _histogram(engine: Engine, out: Array, x: Array, low: float, high: float, bi
     ),
     infer=_infer_histogram,
     widen=False,
-    unspecified={"a NaN, which is in no bin": lambda x, **args: (x != x).any()},
+    unspecified={
+        "a NaN, which is in no bin": Corner(lambda x, **args: (x != x).any(), _but_for_nans)
+    },
     kernel=_histogram,
 )
 def histogram_fixed_width(x: Array, low: float, high: float, bins: int) -> Array:

@@ -1,6 +1,7 @@
 """The largest and smallest elements, and where they are. The first NaN or extreme wins."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,10 +15,12 @@ from nd4py.core.backends.folds import MAXIMUM, MINIMUM, Fold
 from nd4py.core.backends.steps import mapped
 from nd4py.core.catalog.reduce.sums import folding
 from nd4py.core.declare import ANY, NUMBER, AxisSet, Dtype, Like, Picker, Positional, op
+from nd4py.core.declare.corners import nothing_folded
 from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.positional import whole_array_axis
-from nd4py.core.declare.reductions import OF_NOTHING, reduction, term_count
+from nd4py.core.declare.reductions import of_nothing, reduction, term_count
 from nd4py.core.errors import require
+from nd4py.core.oracle.gradient_ties import Ties, numbered, shared_among_ties
 
 
 def as_rows(x: Array, axis: Shape) -> Array:
@@ -49,6 +52,11 @@ def _locate(engine: Engine, fold: Fold, x: Array, axis: Shape) -> tuple[Array, A
     return found, engine.asarray(_positions_within(x, axis))
 
 
+def _ties(pick: Callable[..., Array], x: Array, axis: Axes, **args: Any) -> Ties:
+    extremes = pick(x, axis_indices(axis, x.ndim), keepdims=True)
+    return Ties.where(x == extremes, numbered(x), numbered(extremes))
+
+
 def _extreme(names: str, summary: str, pick: Any, find: Callable[..., Any], fold: Fold) -> None:
     def gradient_kernel(engine: Engine, out: Array, x: Array, grad: Array, axis: Shape) -> None:
         places = _locate(engine, fold, x, axis)
@@ -60,7 +68,8 @@ def _extreme(names: str, summary: str, pick: Any, find: Callable[..., Any], fold
         lambda x, axis: pick(x, axis, keepdims=True, initial=fold.start(x.dtype)),
         folding(fold),
         x=ANY,
-        unspecified=OF_NOTHING,
+        unspecified=of_nothing(nothing_folded(-1 if fold is MAXIMUM else 1)),
+        gradient_nearest=shared_among_ties(partial(_ties, pick)),
         gradient=(
             lambda x, grad, axis: np.where(_is_first(find, x, axis), grad, 0.0),
             gradient_kernel,
@@ -84,6 +93,11 @@ def _norm_max_gradient(x: Array, grad: Array, axis: Shape) -> Array:
     return np.where(_is_first(np.argmax, np.abs(x), axis), np.where(x < 0, -grad, grad), 0.0)
 
 
+def _norm_max_ties(x: Array, **args: Any) -> Ties:
+    ties = _ties(np.max, np.abs(x), **args)
+    return ties._replace(signs=np.sign(x).ravel())
+
+
 def _norm_max_bp(engine: Engine, out: Array, x: Array, grad: Array, axis: Shape) -> None:
     def slope(x: float, grad: float, found: int, here: int) -> float:
         return 0.0 if found != here else -grad if x < 0.0 else grad
@@ -97,6 +111,7 @@ reduction(
     lambda x, axis: np.abs(x).max(axis, keepdims=True, initial=0),
     folding(Fold(MAXIMUM.combine, 0), _magnitude),
     gradient=(_norm_max_gradient, _norm_max_bp),
+    gradient_nearest=shared_among_ties(_norm_max_ties),
 )
 
 
@@ -105,7 +120,7 @@ def _infer_position(x: Array, axis: Axes, keepdims: bool, dtype: str) -> Like:
     require(count, f"an empty axis has no extreme, and x has shape {list(x.shape)}")
     require(result.kind in "iu", f"dtype must be an integer, not {dtype}")
     require(count - 1 <= np.iinfo(result).max, f"{dtype} cannot hold {count} positions")
-    return Like(reduced_shape(x.shape, axis, keepdims), result)
+    return Like.indices(reduced_shape(x.shape, axis, keepdims), result)
 
 
 def _position_domain(pick: Picker) -> list[Shape]:

@@ -11,9 +11,10 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
 from nd4py.core.backends.steps import folded, per_term
 from nd4py.core.declare import FLOAT, AxisSet, Flag, Like, Positional, Real, op
+from nd4py.core.declare.corners import Corner, one_of
 from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.positional import whole_array_axis
-from nd4py.core.declare.reductions import OF_NOTHING, reduction, term_count
+from nd4py.core.declare.reductions import of_nothing, reduction, term_count
 from nd4py.core.errors import require
 from nd4py.core.oracle import leeway
 
@@ -57,7 +58,9 @@ def _dispersion(names: str, summary: str, references: Any, scalar: Any, slope: A
         kernel,
         args={"unbiased": Flag()},
         backward_stable=True,
-        unspecified={"too few elements to have a variance": too_few},
+        unspecified={
+            "too few elements to have a variance": Corner(too_few, one_of(np.nan, np.inf, 0))
+        },
         flops=lambda x, **args: 4 * x.size,
         gradient=(references[1], gradient_kernel),
     )
@@ -114,7 +117,7 @@ def _moments(engine: Engine, out: list[Array], x: Array, axis: Axes, keepdims: b
     ),
     infer=lambda x, axis, keepdims: [Like(reduced_shape(x.shape, axis, keepdims), x.dtype)] * 2,
     backward_stable=True,
-    unspecified=OF_NOTHING,
+    unspecified=of_nothing(one_of(np.nan, 0)),
     kernel=_moments,
     domain=over_axes,
 )

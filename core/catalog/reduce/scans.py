@@ -11,7 +11,7 @@ from nd4py.core.arrays.types import Array, Axes
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import PRODUCT, SUM, Fold
 from nd4py.core.backends.steps import packed, pour
-from nd4py.core.catalog.reduce.sums import widest
+from nd4py.core.catalog.reduce.sums import total_dtypes
 from nd4py.core.declare import NUMBER, AxisSet, Flag, Like, Op, Positional, declare
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward
@@ -55,7 +55,7 @@ def _scan(
 
 def _infer(x: Array, axis: Axes, exclusive: bool, reverse: bool) -> Like:
     axis_indices(axis, x.ndim)
-    return Like(x.shape, widest(x.dtype))
+    return Like.any_of(x.shape, total_dtypes(x.dtype))
 
 
 _FRONT = Positional(

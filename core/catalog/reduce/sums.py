@@ -12,9 +12,10 @@ from nd4py.core.backends.engine import Engine, Scalar
 from nd4py.core.backends.folds import MAXIMUM, MINIMUM, PRODUCT, SUM, Fold
 from nd4py.core.backends.steps import folded, per_term
 from nd4py.core.declare import ANY, NUMBER, promotion
+from nd4py.core.declare.corners import nothing_folded, one_of
 from nd4py.core.declare.reductions import (
-    OF_NOTHING,
     in_input_dtype,
+    of_nothing,
     reducing_front,
     reduction,
     term_count,
@@ -25,9 +26,15 @@ from nd4py.core.oracle.rounding import Rounding, finite_size
 from nd4py.core.oracle.sums import integer_overflow
 
 
-def widest(dtype: DType) -> DType:
-    """As in NumPy, integers are summed in 64 bits."""
-    return dtype if dtypes.is_float(dtype) else dtypes.UINT64 if dtype.kind == "u" else dtypes.INT64
+def total_dtypes(dtype: DType) -> tuple[DType, ...]:
+    """Those of a sum or a product, ours first.
+
+    NumPy widens integers to 64 bits, PyTorch to int64 and JAX to 32 bits. ONNX does not widen them.
+    """
+    if dtypes.is_float(dtype):
+        return (dtype,)
+    widened = (np.dtype(f"{dtype.kind}{size}") for size in (8, max(dtype.itemsize, 4)))
+    return tuple(dict.fromkeys((*widened, dtypes.INT64, dtype)))
 
 
 def folding(fold: Fold, term: Scalar | None = None, finish: Scalar | None = None) -> Any:
@@ -54,7 +61,7 @@ reduction(
     lambda x, axis: x.sum(axis, keepdims=True),
     folding(SUM),
     x=NUMBER,
-    result=widest,
+    result=total_dtypes,
     unspecified=integer_overflow(_summed),
     nd4j=reducing_front(retype=in_input_dtype),
     gradient=(
@@ -68,7 +75,7 @@ reduction(
     lambda x, axis: x.mean(axis, keepdims=True),
     folding(SUM, finish=per_term),
     x=NUMBER,
-    unspecified=OF_NOTHING,
+    unspecified=of_nothing(one_of(np.nan, 0)),
     promote=promotion.to_float,
     nd4j=reducing_front(promote=promotion.at_least_float(promotion.to_first)),
     gradient=(
@@ -152,7 +159,7 @@ reduction(
     lambda x, axis: x.prod(axis, keepdims=True),
     folding(PRODUCT),
     x=NUMBER,
-    result=widest,
+    result=total_dtypes,
     nd4j=reducing_front(retype=in_input_dtype),
     gradient=(_prod_gradient, _prod_bp),
 )
@@ -190,24 +197,25 @@ reduction(
     logsumexp,
     _logsumexp,
     bound=_logsumexp_bound,
-    unspecified=OF_NOTHING,
+    unspecified=of_nothing(nothing_folded(-1)),
     flops=lambda x, **args: 4 * x.size,
 )
 
 
-def _of_nonzero(names: str, summary: str, reference: Any, fold: Fold, result: DType) -> None:
+def _of_nonzero(names: str, summary: str, reference: Any, fold: Fold, *result: DType) -> None:
     reduction(
         names,
         summary,
         lambda x, axis: np.asarray(reference(x != 0, axis, keepdims=True)),
         folding(fold, lambda x: x != 0),
         x=ANY,
-        result=lambda dtype: result,
+        # PyTorch's `any` and `all` keep uint8.
+        result=lambda dtype: result + (dtype,) * (dtype == dtypes.UINT8 and fold is not SUM),
         nd4j=None,
     )
 
 
-_of_nonzero("count_nonzero", "How many are not zero.", np.sum, SUM, dtypes.INT64)
+_of_nonzero("count_nonzero", "How many are not zero.", np.sum, SUM, *dtypes.INDICES)
 _of_nonzero("reduce_any any", "Whether any is not zero.", np.any, MAXIMUM, dtypes.BOOL)
 _of_nonzero("reduce_all all", "Whether none is zero.", np.all, MINIMUM, dtypes.BOOL)
 reduction(
@@ -216,6 +224,6 @@ reduction(
     lambda x, axis: np.asarray((x == 0).sum(axis, keepdims=True) / term_count(x, axis)),
     folding(SUM, lambda x: 1.0 if x == 0 else 0.0, per_term),
     x=ANY,
-    result=lambda dtype: dtypes.FLOAT64,
+    result=lambda dtype: (dtypes.FLOAT64, dtypes.FLOAT32),
     nd4j=None,
 )

@@ -1,11 +1,12 @@
 """Ops that fold updates into a copy of an array. Repeated indices all count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import require_indices, require_rank, require_shape
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends import folds
@@ -31,9 +32,13 @@ from nd4py.core.declare import (
     declare,
     op,
 )
+from nd4py.core.declare.call import Call
+from nd4py.core.declare.corners import Expect, among, taking, wide_inputs
 from nd4py.core.declare.elementwise import keeping_integers
 from nd4py.core.declare.positional import indices_from_floats
-from nd4py.core.oracle.expectation import errors_of
+from nd4py.core.oracle.expectation import Expected, errors_of
+
+_ANY_WRITER = " A position that is written twice may keep either value."
 
 
 class _Update(NamedTuple):
@@ -90,10 +95,13 @@ def _declare(
         step(result, key(indices), updates.reshape(result[key(indices)].shape))
         return result[0]
 
-    def written_twice(x: Array, indices: Array, updates: Array) -> Array:
-        counts = np.zeros((1, *x.shape), np.intp)
-        np.add.at(counts, key(indices), 1)
-        return counts[0] > 1
+    def any_writer(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
+        x, indices, updates = wide_inputs(call)
+        written = got[0][None][key(indices)]
+        is_valid = np.zeros((1, *x.shape), bool)
+        stored = dtypes.convert(updates, written.dtype).reshape(written.shape)
+        np.logical_or.at(is_valid, key(indices), among(written, stored))
+        return [taking(is_valid[0], got[0], *expect(call))]
 
     name, *synonyms = names.split()
     front = Positional(adapt=indices_from_floats("indices"))
@@ -101,12 +109,12 @@ def _declare(
         partial(updated, update.apply),
         name,
         family="scatter_segment",
-        summary=f"x with `updates` {update.meaning} at {where}.",
+        summary=f"x with `updates` {update.meaning} at {where}." + _ANY_WRITER * (not update.fold),
         synonyms=tuple(synonyms),
         inputs={"x": update.data, "indices": INDEX, "updates": update.data},
         nd4j=front if update.data is NUMBER else keeping_integers(adapt=front.adapt),
         bound=update.followed and partial(errors_of, partial(updated, update.followed)),
-        unspecified={} if update.fold else {"a position written twice": written_twice},
+        nearest=None if update.fold else any_writer,
         **fields,
     )
 

@@ -27,10 +27,12 @@ from nd4py.core.declare import (
     Positional,
     declare,
 )
+from nd4py.core.declare.corners import Corner, nothing_folded
 from nd4py.core.declare.elementwise import Formula
 from nd4py.core.declare.gradients import backward
 from nd4py.core.declare.positional import indices_from_floats
 from nd4py.core.errors import require
+from nd4py.core.oracle.gradient_ties import Ties, numbered, shared_among_ties
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class _Segments:
         self, engine: Engine, x: Array, ids: Array, count: int
     ) -> tuple[Array, Array]:
         return self.run_folded(engine, x, ids, count)
+
+    def ties(self, x: Array, ids: Array, **args: int) -> Ties:
+        rows = ids.ravel()
+        extremes, _ = self.folded(x, rows, _count(ids, **args))
+        return Ties.where(x == extremes[rows], numbered(x), numbered(extremes)[rows])
 
     def declare(
         self, name: str, what: str, when_empty: Callable[[DType], Any], is_sorted: bool
@@ -120,11 +127,12 @@ class _Segments:
             args={} if is_sorted else {"count": Int(low=0)},
             nd4j=Positional(adapt=indices_from_floats("ids"), **front),  # type: ignore[arg-type]
             infer=infer,
-            unspecified=_EMPTY_EXTREME if when_empty in (_lowest, _highest) else {},
+            unspecified=_EMPTY_EXTREME.get(when_empty, {}),
             kernel=kernel,
             domain=_domain,
         )
-        backward(forward, gradient, gradient_kernel)
+        nearest = shared_among_ties(self.ties) if self.slope is _IF_EXTREME else None
+        backward(forward, gradient, gradient_kernel, nearest=nearest)
 
 
 class _Products(_Segments):
@@ -175,7 +183,10 @@ def _is_empty(x: Array, ids: Array, count: int) -> Array:
     return along(sizes == 0, 0, x.ndim)
 
 
-_EMPTY_EXTREME = {"the extreme of an empty segment": _is_empty}
+_EMPTY_EXTREME: dict[Any, dict[str, Corner]] = {
+    start: {"the extreme of an empty segment": Corner(_is_empty, nothing_folded(sign))}
+    for start, sign in ((_lowest, -1), (_highest, 1))
+}
 _AS_IS = Formula(lambda total, size: total, lambda total, size: total)
 # Where several rows hold the extreme, each gets the gradient, as in ND4J.
 _IF_EXTREME = Formula(

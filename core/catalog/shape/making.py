@@ -216,7 +216,7 @@ def _describes(**fields: Any) -> Any:
 
 
 @_describes(
-    infer=lambda x: Like((), dtypes.INT32),
+    infer=lambda x: Like.indices((), usual=dtypes.INT32),
     synonyms=("ndim",),
     nd4j=Positional(output_dtypes=dtypes.NUMBERS),
 )
@@ -226,7 +226,7 @@ def rank(x: Array) -> int:
 
 
 @_describes(
-    infer=lambda x: Like((), dtypes.INT64),
+    infer=lambda x: Like.indices(()),
     synonyms=("numel",),
     nd4j=Positional(output_dtypes=dtypes.NUMBERS),
 )
@@ -239,7 +239,7 @@ def size(x: Array) -> int:
     synonyms=("shape",),
     args={"dtype": Dtype("int64", samples=("int32",))},
     nd4j=Positional(iargs="[dtype]", output_dtypes=dtypes.INTEGERS),
-    infer=lambda x, dtype: Like((x.ndim,), np.dtype(dtype)),
+    infer=lambda x, dtype: Like.indices((x.ndim,), dtype),
 )
 def shape_of(x: Array, dtype: str) -> Array:
     """The shape, as a vector."""
@@ -250,7 +250,7 @@ def shape_of(x: Array, dtype: str) -> Array:
     synonyms=("shape_n",),
     inputs={"arrays": Input(dtypes.ALL, "own").many},
     nd4j=Positional(output_dtypes=dtypes.INTEGERS),
-    infer=lambda arrays: [Like((x.ndim,), dtypes.INT64) for x in arrays],
+    infer=lambda arrays: [Like.indices((x.ndim,)) for x in arrays],
 )
 def shapes_of(arrays: list[Array]) -> list[Array]:
     """The shape of each array."""

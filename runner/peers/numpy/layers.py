@@ -98,6 +98,6 @@ MOVES: Recipes = {
     "embedding": lambda table, indices: table.take(indices, 0),
     "gather": lambda x, indices, axis: x.take(indices, axis),
     "sort": lambda x, axis: np.sort(x, axis),
-    "argsort": lambda x, axis: x.argsort(axis, kind="stable"),
+    "argsort": lambda x, axis, stable: x.argsort(axis, stable=stable),
     "top_k": Staged(_top_k),
 }

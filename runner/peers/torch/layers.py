@@ -64,6 +64,8 @@ RECIPES: Recipes = {
     "embedding": Staged(_embedding),
     "top_k": Staged(_top_k),
     "sort": lambda x, axis, descending: torch.sort(x, axis, descending).values,
-    "argsort": lambda x, axis, descending: x.argsort(dim=axis, descending=descending, stable=True),
+    "argsort": lambda x, axis, descending, stable: x.argsort(
+        dim=axis, descending=descending, stable=stable
+    ),
     "scatter_add": Staged(_scatter_add),
 }
