@@ -1,8 +1,8 @@
 """word2vec's two file formats. Both start with a line `V D`, and then hold a record for each word.
 
-A text record is a line: the word and `D` decimals. A binary record is the word, a space and `D`
-little-endian float32 values. DL4J's variants are read too: a third number in the header or no
-header at all, and words in Base64 or with their spaces spelt out.
+A text record is a line: the word and `D` decimals, with spaces or tabs between them. A binary
+record is the word, a space and `D` little-endian float32 values. DL4J's variants are read too: a
+third number in the header or no header at all, and words in Base64 or with their spaces spelt out.
 """
 
 import base64
@@ -10,6 +10,7 @@ import codecs
 import os
 from collections.abc import Iterator, Sequence
 from io import BufferedReader
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -46,15 +47,18 @@ def _spelling(word: str) -> bytes:
     return plain if is_safe else _BASE64 + base64.b64encode(plain)
 
 
-def read(path: Path, binary: bool | None) -> tuple[list[str], Array]:
+def read(path: Path, binary: bool) -> tuple[list[str], Array]:
     with opened(path) as file:
-        return _read(file, binary)
+        try:
+            return _read(file, binary)
+        except Word2VecError as error:
+            taken, other = ("binary", "text") if binary else ("text", "binary")
+            fix = f"it was read as {taken}; if it is {other}, pass binary={not binary}"
+            raise Word2VecError(f"{error} ({fix})") from None
 
 
-def _read(file: BufferedReader, binary: bool | None) -> tuple[list[str], Array]:
+def _read(file: BufferedReader, binary: bool) -> tuple[list[str], Array]:
     count, width = _header(file)
-    if binary is None:
-        binary = count is not None and not _looks_like_text(file, width)
     if binary and count is None:
         raise Word2VecError("a binary file must start with a line of two numbers, words and width")
     records = _binary_records(file, width) if binary else _text_records(file, width, count)
@@ -65,6 +69,8 @@ def _read(file: BufferedReader, binary: bool | None) -> tuple[list[str], Array]:
     if count is not None and len(words) != count:
         cause = "is truncated" if len(words) < count else "is too long"
         raise Word2VecError(f"the file {cause}: it has {len(words)} words, and announces {count}")
+    if count is None and all(map(_is_decimal, words)) and not all(map(str.isdigit, words)):
+        raise Word2VecError("its lines hold values alone, and each must start with a word")
     return words, np.frombuffer(values, _VALUE).reshape(len(words), width)
 
 
@@ -76,27 +82,34 @@ def _header(file: BufferedReader) -> tuple[int | None, int]:
     if len(fields) in (2, 3) and all(field.isdigit() and len(field) < 19 for field in fields):
         count, width = int(fields[0]), int(fields[1])
     else:
-        count, width = None, len(fields) - 1
+        count, width = None, len(list(takewhile(_is_decimal, reversed(fields[1:]))))
         file.seek(start)
     if width < 1:
         raise Word2VecError("line 1 must give the number of words and their width, or a vector")
     return count, width
 
 
-def _looks_like_text(file: BufferedReader, width: int) -> bool:
-    """Whether the first record is a line of printable values: no float32 data stays so for long."""
-    start = file.tell()
-    values = file.readline(_LONGEST_LINE).partition(b" ")[2]
-    file.seek(start)
-    is_printable = values.isascii() and "".join(values.decode().split()).isprintable()
-    return is_printable and (len(values.split()) == width or len(values) > min(4 * width + 1, 16))
+def _is_decimal(field: bytes | str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
+
+
+def _fields(line: bytes, width: int) -> list[bytes]:
+    """The word and its values. A word may hold spaces if a tab ends it."""
+    word, tab, rest = line.partition(b"\t")
+    if tab and word.strip() and len(values := rest.split()) == width:
+        return [word.strip(), *values]
+    return line.split()
 
 
 def _text_records(
     file: BufferedReader, width: int, count: int | None
 ) -> Iterator[tuple[str, bytes]]:
     for number, line in enumerate(file, start=1 if count is None else 2):
-        if not (fields := line.split()):
+        if not (fields := _fields(line, width)):
             continue
         place = f"line {number}"
         if len(fields) != width + 1:

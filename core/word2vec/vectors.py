@@ -32,15 +32,12 @@ class WordVectors:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], binary: bool | None = None) -> "WordVectors":
-        """Reads word2vec's text or binary format. Without `binary`, the content tells which."""
-        return cls(*files.read(Path(path), binary))
+        """Reads word2vec's text or binary format. Without `binary`, the name tells which."""
+        return cls(*files.read(Path(path), _is_binary(path, binary)))
 
     def save(self, path: str | os.PathLike[str], binary: bool | None = None) -> None:
         """Without `binary`, a name that ends in `.bin` gets the binary format and others text."""
-        path = Path(path)
-        files.write(
-            path, self.words, self.vectors, path.suffix == ".bin" if binary is None else binary
-        )
+        files.write(Path(path), self.words, self.vectors, _is_binary(path, binary))
 
     def __len__(self) -> int:
         return len(self.words)
@@ -82,6 +79,10 @@ class WordVectors:
         best = np.argsort(-cosines, kind="stable")[: count + len(asked)]
         found = [(self.words[row], float(cosines[row])) for row in best]
         return [pair for pair in found if pair[0] not in asked][:count]
+
+
+def _is_binary(path: str | os.PathLike[str], binary: bool | None) -> bool:
+    return Path(path).suffix == ".bin" if binary is None else binary
 
 
 def _require_word(word: object) -> None:

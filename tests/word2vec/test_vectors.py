@@ -14,9 +14,9 @@ def random_vectors(words, width=7, seed=0):
     return WordVectors(words, np.random.default_rng(seed).normal(size=(len(words), width)))
 
 
-def load(tmp_path, content):
+def load(tmp_path, content, binary=None):
     (tmp_path / "vectors").write_bytes(content)
-    return WordVectors.load(tmp_path / "vectors")
+    return WordVectors.load(tmp_path / "vectors", binary)
 
 
 def test_neighbours_and_analogies():
@@ -45,7 +45,7 @@ def test_files_restore_every_word_and_bit(tmp_path, binary, width):
     for seed in range(20):
         saved = random_vectors(words, width, seed)
         saved.save(tmp_path / "vectors", binary)
-        loaded = WordVectors.load(tmp_path / "vectors")
+        loaded = WordVectors.load(tmp_path / "vectors", binary)
         assert loaded.words == words
         assert loaded.vectors.tobytes() == saved.vectors.tobytes()
 
@@ -64,13 +64,30 @@ def test_the_name_picks_the_format(tmp_path):
         b"2 2\nB64:YSBi 1.0 2.0 \nc 3 4 \n",
         b"\xef\xbb\xbf2 2 17\r\na_Az92_b 1 2e0\r\nc 3 4\r\n\r\n",
         b"a_Az92_b 1 2\nc 3 4",
-        b"2 2\na_Az92_b " + struct.pack("<2f", 1, 2) + b"c " + struct.pack("<2f", 3, 4),
+        b"2\t2\nB64:YSBi\t1\t2\nc\t3\t4\n",
+        b"2 2\na b\t1 2\nc\t3 4\n",
+        b"a b\t1\t2\r\nc\t3\t4\t\r\n",
     ],
-    ids=["base64", "document count", "no header", "no line breaks"],
+    ids=["base64", "document count", "no header", "tabs", "one tab", "tabs and no header"],
 )
 def test_the_variants_of_other_writers(tmp_path, content):
     vectors = load(tmp_path, content)
     assert (vectors.words, vectors.vectors.tolist()) == (["a b", "c"], [[1, 2], [3, 4]])
+
+
+def test_binary_values_that_look_like_text_are_read_as_binary(tmp_path):
+    (tmp_path / "v.bin").write_bytes(b"2 2\na 1.5 2.25c 3.5 4.25")  # It needs no line breaks.
+    vectors = WordVectors.load(tmp_path / "v.bin")
+    assert (vectors.words, vectors.vectors.tobytes()) == (["a", "c"], b"1.5 2.253.5 4.25")
+
+
+@both_formats
+def test_a_file_whose_name_misleads_is_refused_with_the_argument_that_opens_it(tmp_path, binary):
+    path = tmp_path / ("v.w2v" if binary else "v.bin")
+    (saved := random_vectors(["a", "b", "c"])).save(path, binary)
+    with pytest.raises(Word2VecError, match=f"pass binary={binary}"):
+        WordVectors.load(path)
+    assert WordVectors.load(path, binary).vectors.tobytes() == saved.vectors.tobytes()
 
 
 @both_formats
@@ -79,7 +96,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, binary):
     whole = (tmp_path / "whole").read_bytes()
     for length in range(len(whole) - binary):  # The last line break of a binary file is optional.
         with pytest.raises(Word2VecError, match="truncated" if length > 2 else "line 1"):
-            load(tmp_path, whole[:length])
+            load(tmp_path, whole[:length], binary)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +108,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, binary):
         (b"1 2\n\xff 1 2\n", "line 2: the word .* is not valid UTF-8"),
         (b"1 2\nB64:? 1 2\n", "not valid Base64"),
         (b"1 2\na 1 2\nb 3 4\n", "too long"),
+        (b"0.5\t1.5\t2\n-1\t3\t4\n", "values alone"),
         (b"999999999999 999999999999\na \x00\x00", "truncated"),
     ],
 )
@@ -152,6 +170,6 @@ def test_gensim_reads_our_files_and_we_read_its(tmp_path, binary):
     ours.save(tmp_path / "ours", binary)
     theirs = models.KeyedVectors.load_word2vec_format(tmp_path / "ours", binary=binary)
     theirs.save_word2vec_format(str(tmp_path / "theirs"), binary=binary)
-    again = WordVectors.load(tmp_path / "theirs")
+    again = WordVectors.load(tmp_path / "theirs", binary)
     assert theirs.index_to_key == again.words == ours.words
     assert theirs.vectors.tobytes() == again.vectors.tobytes() == ours.vectors.tobytes()
