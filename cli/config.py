@@ -1,5 +1,6 @@
 """Defaults for suites and flags, from `[tool.nd4py]` in the nearest `pyproject.toml`."""
 
+import json
 import os
 import tomllib
 from collections.abc import Callable
@@ -54,13 +55,16 @@ def _nearest_project() -> Path | None:
 
 
 def _read_table(path: Path) -> dict[str, Any]:
-    data = b""
     try:
         data = path.read_bytes()
-        table = tomllib.loads(data.decode("utf-8-sig")).get("tool", {}).get("nd4py", {})
-    except (OSError, ValueError, AttributeError, RecursionError) as error:
-        if b"nd4py" not in data:
-            return {}
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    encoding = json.detect_encoding(data)
+    if "nd4py" not in data.decode(encoding, errors="replace"):
+        return {}  # Whatever is wrong with it is another tool's concern.
+    try:
+        table = tomllib.loads(data.decode(encoding)).get("tool", {}).get("nd4py", {})
+    except (ValueError, AttributeError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}") from None
     if not isinstance(table, dict):
         raise ConfigError(f"{path}: tool.nd4py must be a table")

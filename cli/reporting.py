@@ -21,6 +21,9 @@ from nd4py.runner.settings import Outputs
 
 Show: TypeAlias = Callable[[Report, Console], None]
 
+_SOURCE_SUFFIXES = (".yaml", ".yml", ".py")
+_PAGE_SUFFIXES = (".html", ".xml")  # These reports quote suites.
+
 
 @contextmanager
 def reporting(
@@ -62,7 +65,21 @@ def check_outputs(outputs: Outputs) -> Console:
         raise click.UsageError("two reports cannot go to the same place")
     for path in paths:
         require_writable(path)
+        if _is_source(path):
+            raise ReportError(f"{path}: is a suite or a kernel, which a report must not replace")
     return open_console(sys.stderr if STANDARD_OUTPUT in paths else sys.stdout)
+
+
+def _is_source(path: str) -> bool:
+    """Catches `nd4py run --json mine.yaml`, typed by one who takes `--json` for a switch."""
+    suffix = os.path.splitext(path)[1].lower()
+    if path == STANDARD_OUTPUT or suffix in _PAGE_SUFFIXES or not os.path.isfile(path):
+        return False
+    from nd4py.suites.recognition import has_cases, is_report
+
+    if not os.path.getsize(path) or is_report(path):
+        return False
+    return suffix in _SOURCE_SUFFIXES or has_cases(path)
 
 
 def publish(report: Report, outputs: Outputs, console: Console, show: Show) -> None:

@@ -1,7 +1,6 @@
 """Writes reports so that an earlier one is never damaged."""
 
 import os
-import re
 import sys
 import tempfile
 
@@ -9,7 +8,6 @@ from nd4py.core.system import atomic_write, is_stream
 from nd4py.runner.results import ReportError
 
 STANDARD_OUTPUT = "-"
-_SOURCE_SUFFIXES = (".yaml", ".yml", ".py")
 
 
 def require_writable(path: str) -> None:
@@ -18,8 +16,6 @@ def require_writable(path: str) -> None:
     try:
         if os.path.isdir(path) or path.endswith(os.sep) or not path:
             raise ReportError(f"{path!r} is a folder; name a file for the report")
-        if _is_source(path):
-            raise ReportError(f"{path}: is a suite or a kernel, which a report must not replace")
         if os.path.exists(path) and not os.access(path, os.W_OK):
             raise ReportError(f"{path}: cannot be written: it is read-only")
         tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
@@ -55,15 +51,3 @@ def _write_standard_output(data: bytes) -> None:
         silence(sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise
-
-
-def _is_source(path: str) -> bool:
-    """As in `nd4py run --json mine.yaml`, typed by one who takes `--json` for a switch."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        head = file.read(1 << 16)
-    if re.search(rb'"kind"\s*:\s*"(run|check|bench)"', head):
-        return False
-    is_json_suite = re.match(rb'\W*\{.*"cases"\s*:\s*\[\s*\{.*"(inputs|steps|domain)"', head, re.S)
-    return bool(head) and (path.lower().endswith(_SOURCE_SUFFIXES) or bool(is_json_suite))

@@ -10,7 +10,7 @@ from nd4py.suites.errors import Problem, SuiteError
 from nd4py.suites.expansion import Entry, fixed_key_faults
 from nd4py.suites.limits import Limits
 from nd4py.suites.model import Case
-from nd4py.suites.sources import DEFAULT_SUITES, Source, find_sources
+from nd4py.suites.sources import DEFAULT_SUITES, Source, absolute, find_sources
 from nd4py.suites.syntax import scalars
 from nd4py.suites.syntax.matrix import count_points
 from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Sequence
@@ -135,7 +135,7 @@ class _File:
         if is_long and (large := [entry for entry in expansions if entry.is_too_large(target)]):
             raise Invalid([fault for entry in large for fault in entry.faults])
         cases: list[Case] = []
-        place = {"suite": self._name, "origin": source.origin, "file": os.path.abspath(source.path)}
+        place = {"suite": self._name, "origin": source.origin, "file": absolute(source.path)}
         for own, entry in zip(entries, expansions, strict=True):
             cases += entry.cases(target, line=own.line, **place)
             self._faults += entry.faults

@@ -1,23 +1,22 @@
 """Finds the files that the arguments of a command stand for."""
 
+import errno
 import os
-import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from nd4py.core.errors import suggestion
 from nd4py.core.plugins import load_plugins
-from nd4py.suites.errors import SuiteError
+from nd4py.suites.errors import Problem, SuiteError
+from nd4py.suites.recognition import may_be_suite
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 DEFAULT_SUITES = ("data-types", "declarable-ops", "nlp", "variables", "layouts")
 SUFFIXES = (".yaml", ".yml", ".json")
 
-_HEAD = 2**18
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
-_SUITE_KEY = re.compile(rb"""\b(suite|cases|op)["']? *:""", re.IGNORECASE)
-_REPORT_KEY = re.compile(rb'"(summary|\$defs|kind)" *: *("(run|check|bench|compare)"|\{)')
 
 
 class Source(NamedTuple):
@@ -34,13 +33,25 @@ def plugin_suites() -> dict[str, Path]:
     return load_plugins("nd4py.suites", lambda path: Path(path).resolve(strict=True))
 
 
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Like `os.path.abspath`, but `..` leaves a linked folder as the system does."""
+    folder, name = os.path.split(path)
+    if os.pardir in Path(folder).parts:
+        folder = os.path.realpath(folder)
+    return os.path.abspath(os.path.join(folder, name))
+
+
 def find_sources(argument: str | os.PathLike[str]) -> list[Source]:
     """A built-in name wins over a path, and a path over a plugin's name."""
     typed = os.fspath(argument)
     if isinstance(argument, str) and typed in builtin_names():
         return [Source(BUILTIN_FOLDER / f"{typed}.yaml", typed)]
     if os.path.isdir(typed):
-        if found := [Source(Path(path), path) for path in _suite_files(typed)]:
+        problems: list[Problem] = []
+        found = [Source(Path(path), path) for path in _suite_files(typed, set(), problems)]
+        if problems:
+            raise SuiteError(problems)
+        if found:
             return found
         raise SuiteError.about(typed, f"this folder has no suite file ({', '.join(SUFFIXES)})")
     if os.path.exists(typed):
@@ -54,27 +65,41 @@ def find_sources(argument: str | os.PathLike[str]) -> list[Source]:
     raise SuiteError.about(typed, f"no such suite, file or folder{fix}")
 
 
-def _suite_files(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(n for n in folders if n[0] != "." and n not in _SKIPPED_FOLDERS)
-        for name in sorted(files):
-            path = os.path.join(parent, name)
-            if name[0] != "." and name.lower().endswith(SUFFIXES) and _may_be_suite(path):
-                yield path
-
-
-def _may_be_suite(path: str) -> bool:
-    """Leaves out reports and other tools' settings. In doubt it says yes: a suite that was passed
-    over would look like one that passed."""
+def _suite_files(folder: str, seen: set[str], problems: list[Problem]) -> Iterator[str]:
+    """The suites in and below `folder`. Links are followed, and each folder is entered once."""
+    if (real := os.path.realpath(folder)) in seen:
+        return
+    seen.add(real)
     try:
-        head = head_of(path)
-    except OSError:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        problems.append(Problem(folder, 0, "", f"cannot be read: {error.strerror}"))
+        return
+    folders = []
+    for name in names:
+        if name.startswith(".") or name in _SKIPPED_FOLDERS:
+            continue
+        path, suffix = os.path.join(folder, name), os.path.splitext(name)[1].lower()
+        try:
+            mode = os.stat(path).st_mode
+        except OSError as error:
+            if _may_hide_suites(suffix, error):
+                link = f" (it is a link to {os.readlink(path)})" if os.path.islink(path) else ""
+                problems.append(Problem(path, 0, "", f"cannot be read: {error.strerror}{link}"))
+            continue
+        if stat.S_ISDIR(mode):
+            folders.append(path)
+        elif stat.S_ISREG(mode) and suffix in SUFFIXES and may_be_suite(path):
+            yield path
+    for path in folders:
+        yield from _suite_files(path, seen, problems)
+
+
+def _may_hide_suites(suffix: str, error: OSError) -> bool:
+    """Whether an entry that cannot be looked at may be a suite, or a folder of them.
+
+    A link to itself is no folder, and neither is one such as `libk.so` whose file is not built yet.
+    """
+    if suffix in SUFFIXES or error.errno not in (errno.ENOENT, errno.ELOOP):
         return True
-    is_report = path.lower().endswith(".json") and _REPORT_KEY.search(head)
-    return not is_report and bool(_SUITE_KEY.search(head))
-
-
-def head_of(path: str | Path) -> bytes:
-    """The start of a file. Dropping the zero bytes lets ASCII patterns match UTF-16 too."""
-    with open(path, "rb") as file:
-        return file.read(_HEAD).replace(b"\0", b"")
+    return error.errno == errno.ENOENT and not suffix

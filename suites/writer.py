@@ -1,9 +1,13 @@
 """Writes a case as short YAML, and adds it to a suite file without harming what is there."""
 
 import codecs
+import fcntl
 import json
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from math import inf, prod
 from pathlib import Path
@@ -15,16 +19,16 @@ from msgspec.structs import fields, replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.system import atomic_write
+from nd4py.core.system import atomic_write, is_stream
 from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.keys import keys_of
 from nd4py.suites.limits import Limits
 from nd4py.suites.loading import load_text
-from nd4py.suites.model import Case
+from nd4py.suites.model import Case, Domain
 from nd4py.suites.syntax.emitting import list_item
 from nd4py.suites.syntax.nodes import Invalid, Mapping
-from nd4py.suites.syntax.parsing import LOADER, decode, parse
+from nd4py.suites.syntax.parsing import LINE_BREAK, LOADER, decode, parse
 
 _SHORT_ROW = 16
 _ARRAY_KEYS_FIRST = ("at", "dtype", "shape")
@@ -48,33 +52,69 @@ def append_case(path: str | os.PathLike[str], case: Case) -> Case:
     """Adds `case` to the suite at `path`, which need not exist, and gives it as it now loads.
 
     A name that is taken gets a number, and a case that is already there is not added again. The
-    rest of the file keeps its bytes. Raises `SuiteError`, having changed nothing, if it cannot.
+    rest of the file keeps its bytes. Processes that add to one file take turns. Raises
+    `SuiteError`, having changed nothing, if it cannot.
     """
     path = Path(path)
+    with _as_suite_error(path), _turn_to_write(path):
+        content, added = _with_case(path, case)
+        if content is not None:
+            with atomic_write(path) as file:
+                file.write(content)
+    return added
+
+
+def require_appendable(path: Path) -> None:
+    """Raises the `SuiteError` that `append_case` would, and changes nothing."""
+    with _as_suite_error(path), _turn_to_write(path):
+        _with_case(path, Case(name="trial", op="exp", domain=Domain()))
+        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+
+
+@contextmanager
+def _as_suite_error(path: Path) -> Iterator[None]:
     try:
-        before = path.read_bytes() if path.exists() else b""
-        text = decode(before)
-        is_blank = not re.search(r"^\s*[^#\s]", text, re.MULTILINE)
-        if is_blank:
-            text = '{"cases": []}\n' if path.suffix == ".json" else f"{text}\ncases:\n".lstrip()
-        earlier = [] if is_blank else load_text(text, path)
-        wanted = load_text("cases:\n" + case_text(case, path.parent), path)[0]
-        if same := [other for other in earlier if _essence(other) == _essence(wanted)]:
-            return same[0]
-        taken = {other.name for other in earlier}
-        names = (case.name if n == 1 else f"{case.name} {n}" for n in count(1))
-        wanted = replace(wanted, name=next(name for name in names if name not in taken))
-        text = _inserted(text, wanted, path)
-        *kept, added = load_text(text, path)
-        if list(map(_essence, [*kept, added])) != list(map(_essence, [*earlier, wanted])):
-            raise SuiteError.about(str(path), "cannot take the case unchanged; save to a new file")
-        with atomic_write(path) as file:
-            file.write(_encoded_like(before, text))
+        yield
     except Invalid as error:
         raise SuiteError.about(str(path), error.faults[0].message, error.faults[0].line) from None
     except OSError as error:
         raise SuiteError.about(str(path), f"cannot be written: {error.strerror}") from None
-    return added
+
+
+@contextmanager
+def _turn_to_write(path: Path) -> Iterator[None]:
+    """Locks the file's folder, since the file itself is replaced and may not exist yet."""
+    folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _with_case(path: Path, case: Case) -> tuple[bytes | None, Case]:
+    """The file's content with the case added, or `None` if it has it, and the case as it loads."""
+    if is_stream(path):
+        raise SuiteError.about(str(path), "is a device or a pipe; name a file for the suite")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise SuiteError.about(str(path), "cannot be written: it is read-only")
+    before = path.read_bytes() if path.exists() else b""
+    text = decode(before)
+    is_blank = not re.search(r"^\s*[^#\s]", text, re.MULTILINE)
+    if is_blank:
+        text = '{"cases": []}\n' if path.suffix == ".json" else f"{text}\ncases:\n".lstrip()
+    earlier = [] if is_blank else load_text(text, path)
+    wanted = load_text("cases:\n" + case_text(case, path.parent), path)[0]
+    if same := [other for other in earlier if _essence(other) == _essence(wanted)]:
+        return None, same[0]
+    taken = {other.name for other in earlier}
+    names = (case.name if n == 1 else f"{case.name} {n}" for n in count(1))
+    wanted = replace(wanted, name=next(name for name in names if name not in taken))
+    text = _inserted(text, wanted, path)
+    *kept, added = load_text(text, path)
+    if list(map(_essence, [*kept, added])) != list(map(_essence, [*earlier, wanted])):
+        raise SuiteError.about(str(path), "cannot take the case unchanged; save to a new file")
+    return _encoded_like(before, text), added
 
 
 def _essence(case: Case) -> str:
@@ -94,7 +134,9 @@ def _inserted(text: str, case: Case, path: Path) -> str:
     newline = "\r\n" if "\r\n" in text else "\n"
     # The tree keeps no end positions. Escaped surrogates, which libyaml refuses, are blanked.
     top: Any = yaml.compose(re.sub(r"(?i)\\ud[89a-f]", r"\\u00", text), LOADER)
-    listed = next(node for key, node in top.value if key.value == "cases")
+    listed = next((node for key, node in top.value if key.value == "cases"), None)
+    if listed is None:
+        raise SuiteError.about(str(path), "takes its `cases` from a merge; save to a new file")
     if getattr(listed, "flow_style", False):
         end = _offset(text, (listed.value or [listed])[-1].end_mark) - (not listed.value)
         written = json.dumps(_json_safe(entry), ensure_ascii=False)
@@ -108,7 +150,7 @@ def _inserted(text: str, case: Case, path: Path) -> str:
 
 
 def _offset(text: str, mark: Any) -> int:
-    starts = [0, *(end.end() for end in re.finditer("\r\n|[\r\n\x85\u2028\u2029]", text))]
+    starts = [0, *(end.end() for end in LINE_BREAK.finditer(text))]
     return int(starts[mark.line] + mark.column) if mark.line < len(starts) else len(text)
 
 

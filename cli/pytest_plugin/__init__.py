@@ -3,15 +3,13 @@
 Every pytest in the environment imports this module, so the rest of nd4py waits for a suite.
 """
 
-import re
+import json
 from pathlib import Path
 
 import pytest
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _FOLDERS = {"cli", "core", "reports", "runner", "suites"}
-_HEAD_BYTES = 2**18
-_MARKS_OF_A_SUITE = (rb"""\bcases["']? *:""", rb"""\b(op|kernel|variable|network)["']? *:""")
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -54,8 +52,11 @@ def _is_suite(path: Path, parent: pytest.Collector) -> bool:
     if any(map(path.match, parent.config.getini("nd4py_files"))):
         return True
     # Other plugins keep their tests under these names too, so the content decides.
-    if path.name.startswith("test_") or parent.session.isinitpath(path):
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES).replace(b"\0", b"")  # so that UTF-16 matches too
-        return all(re.search(mark, head) for mark in _MARKS_OF_A_SUITE)
-    return False
+    if not (path.name.startswith("test_") or parent.session.isinitpath(path)):
+        return False
+    data = path.read_bytes()
+    if "cases" not in data.decode(json.detect_encoding(data), errors="replace"):
+        return False  # This spares other projects the import of a parser.
+    from nd4py.suites.recognition import has_cases
+
+    return has_cases(path)

@@ -23,7 +23,7 @@ _CALLS_FOR_EACH = 300
 def check_one(
     session: Session, case: Case, results: list[Result], save_to: Path | None, exit_first: bool
 ) -> None:
-    """Adds its result to `results`, also when it is interrupted."""
+    """Adds its result to `results` and saves its findings, also when it is interrupted."""
     if save_to is not None:
         require_savable(save_to)
     hunt = Hunt(case, session.worker(), session.settings)
@@ -31,10 +31,20 @@ def check_one(
         hunt.run(exit_first)
     finally:
         results.append(hunt.result())
-    for kept in hunt.kept if save_to else ():
-        assert save_to is not None
-        saved = replace(save(save_to, kept.case), origin=str(save_to))
-        kept.finding.saved = repeat_command(saved, Settings(target=session.settings.target))
+        if save_to is not None:
+            _save_findings(hunt, save_to, results[-1], session.settings.target)
+
+
+def _save_findings(hunt: Hunt, path: Path, result: Result, target: str) -> None:
+    """Saves each finding's case. One that cannot be saved is still reported, with a warning."""
+    for kept in hunt.kept:
+        try:
+            saved = replace(save(path, kept.case), origin=str(path))
+        except Exception as error:  # Whatever went wrong, the finding matters more.
+            cause = f"{path}: {error.strerror}" if isinstance(error, OSError) else error
+            result.warnings = [*result.warnings, f"{kept.case.name!r} was not saved: {cause}"]
+        else:
+            kept.finding.saved = repeat_command(saved, Settings(target=target))
 
 
 def every_op(limits: Domain) -> Sequence[Case]:

@@ -1,9 +1,5 @@
 """Adds the case of a finding to a suite file."""
 
-import os
-import shutil
-import tempfile
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +8,48 @@ from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
+from nd4py.core.system import atomic_write
 from nd4py.runner.check.cases import values_of
 from nd4py.runner.errors import UsageError
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.model import Case, Domain
-from nd4py.suites.writer import append_case
+from nd4py.suites.model import Case
+from nd4py.suites.writer import append_case, require_appendable
 
 
 def require_savable(path: Path) -> None:
     """Raises what `save` would, before a hunt is spent."""
-    folder = path.absolute().parent
-    if not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-        problem = "permission denied" if folder.is_dir() else f"there is no folder {path.parent}"
-        raise UsageError(f"{path}: cannot be written: {problem}")
-    if path.exists():
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=path.suffix) as copy:
-            shutil.copyfile(path, copy.name)
-            try:
-                append_case(copy.name, Case(name="trial", op="exp", domain=Domain()))
-            except SuiteError as error:
-                raise UsageError(str(error).replace(copy.name, str(path))) from None
+    if not path.parent.is_dir():
+        raise UsageError(f"{path}: cannot be written: there is no folder {path.parent}")
+    try:
+        require_appendable(path)
+    except SuiteError as error:
+        raise UsageError(str(error)) from None
 
 
 def save(path: Path, case: Case) -> Case:
     """Adds `case` to the suite at `path`, with its long arrays in a new file beside it."""
-    names = (path.with_name(f"{path.stem}-{number}.npz") for number in count(1))
-    file = next(name for name in names if not name.exists()).absolute()
-    filed, arrays = with_array_file(case, str(file))
-    if arrays:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+    if not (arrays := with_array_file(case, "")[1]):
+        return append_case(path, case)
+    file = _claim_array_file(path)
     try:
-        return append_case(path, filed)
-    except BaseException:
+        with atomic_write(file) as archive:
+            np.savez_compressed(archive, allow_pickle=False, **arrays)
+        return append_case(path, with_array_file(case, str(file))[0])
+    except Exception:  # Not on an interrupt, which may come when the suite already names the file.
         file.unlink(missing_ok=True)
         raise
+
+
+def _claim_array_file(suite: Path) -> Path:
+    """A new, empty file beside the suite. Creating it keeps its name from other processes."""
+    number = 1
+    while True:
+        file = suite.with_name(f"{suite.stem}-{number}.npz").absolute()
+        try:
+            file.touch(exist_ok=False)
+            return file
+        except FileExistsError:
+            number += 1
 
 
 def with_array_file(case: Case, file: str) -> tuple[Case, dict[str, Array]]:

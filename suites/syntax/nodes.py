@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 VARIABLE = re.compile(r"\$(?:\{([A-Za-z_][\w.-]*)\}|([A-Za-z_]\w*(?:\.\w+)*))")
@@ -71,19 +70,6 @@ class Sequence(_Collection):
 
     def describe(self) -> str:
         return "a list"
-
-
-class Numbers(Sequence):
-    """A long list that is already read. Its nodes are made only if something asks for them."""
-
-    def __init__(self, values: list[int | float], text: str) -> None:
-        self.values, self._text = values, text
-        self.line, self.size, self.depth, self.variables = 0, len(values) + 1, 1, _NO_VARIABLES
-
-    @cached_property
-    def items(self) -> list[Node]:  # type: ignore[override]
-        rows = enumerate(self._text.replace(",", " ").splitlines(), self.line)
-        return [Scalar(text, line) for line, row in rows for text in row.split()]
 
 
 class Mapping(_Collection):

@@ -3,15 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from nd4py.suites.limits import Limits
-from nd4py.suites.syntax.long_lists import lift_lists
-from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Numbers, Scalar, Sequence
+from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Scalar, Sequence
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
@@ -22,7 +21,9 @@ _TAGS = {
 _CURLY_QUOTES = ("“", "”", "‘", "’", "„", "«")
 # JSON writes a character beyond U+FFFF as two escapes, which YAML does not join.
 _SURROGATE_PAIR = re.compile(r"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
-_OPEN_BRACKET = re.compile(r"[^(]{0,200}\([^)]{0,200}")
+_ROUND_BRACKETS = re.compile(r"\([^()]*\)")
+LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+_LONGEST_LINE = 1000  # Only so much is searched for a slip: no line that was typed is longer.
 
 _SYNTAX_FIXES = {
     r"^ *```": "remove the Markdown fence",
@@ -68,14 +69,7 @@ def parse(text: str, limits: Limits) -> tuple[Node, list[Fault]]:
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise _refusal(line, f"holds the control character {control[0]!a}; remove it")
-    short, lifted = lift_lists(text)
-    if lifted:
-        with suppress(yaml.YAMLError, ValueError):
-            builder = _Builder(short, limits, lifted)
-            root = builder.document()
-            if not lifted:
-                return root, builder.faults
-    builder = _Builder(text, limits, {})
+    builder = _Builder(text, limits)
     try:
         return builder.document(), builder.faults
     except yaml.MarkedYAMLError as error:
@@ -89,12 +83,10 @@ def parse(text: str, limits: Limits) -> tuple[Node, list[Fault]]:
 
 
 class _Builder:
-    def __init__(self, text: str, limits: Limits, lifted: dict[str, Numbers]) -> None:
-        """Each list that is met is taken out of `lifted`."""
+    def __init__(self, text: str, limits: Limits) -> None:
         self.faults: list[Fault] = []
         self._events: Iterator[Any] = yaml.parse(text, LOADER)
-        self._lifted = lifted
-        self._limits = limits
+        self._text, self._limits = text, limits
         self._anchors: dict[str, Node] = {}
         self._aliased = 0
 
@@ -125,17 +117,10 @@ class _Builder:
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
                 children.append(self._node(child, depth + 1))
             is_list = type(event) is yaml.SequenceStartEvent
-            node = self._sequence(children, line) if is_list else self._mapping(children, line)
+            node = Sequence(children, line) if is_list else self._mapping(children, line)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
-
-    def _sequence(self, children: list[Node], line: int) -> Sequence:
-        only = children[0] if len(children) == 1 else None
-        if isinstance(only, Scalar) and (numbers := self._lifted.pop(only.text, None)):
-            numbers.line = only.line
-            return numbers
-        return Sequence(children, line)
 
     def _scalar(self, event: Any, line: int) -> Scalar:
         text, plain = event.value, not event.style and event.tag != f"{_STANDARD_TAG}str"
@@ -164,7 +149,7 @@ class _Builder:
         entries: dict[str, Node] = {}
         lines: dict[str, int] = {}
         bases: list[Node] = []
-        for key, value in _with_brackets_closed(children):
+        for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
                 self.faults.append(Fault(key.line, "", f"a key is a word, not {key.describe()}"))
             elif key.text == "<<" and key.plain:
@@ -174,6 +159,10 @@ class _Builder:
                     message = f"is given twice, both with `{min(clash)}`; {fix}"
                     self.faults.append(Fault(key.line, "<<", message))
                 bases += merged
+            elif cut := self._cut_brackets(key, value):
+                message = f"inside braces, YAML cuts {cut} at each comma; write a list as "
+                fix = f"[{cut[1:-1]}], or put quotes around text"
+                self.faults.append(Fault(key.line, "", message + fix))
             elif key.text in entries:
                 message = f"the key is given twice, first on line {lines[key.text]}; remove one"
                 self.faults.append(Fault(key.line, key.text, message))
@@ -189,22 +178,20 @@ class _Builder:
                 self.faults.append(Fault(line, "<<", f"merges mappings, not {base.describe()}"))
         return Mapping(entries, lines, line)
 
+    def _cut_brackets(self, key: Scalar, value: Node) -> str | None:
+        """The round brackets on its line that a key without a value is a piece of."""
+        if not (key.plain and _is_blank(value)):
+            return None
+        groups = _ROUND_BRACKETS.findall(self._lines[key.line - 1][:_LONGEST_LINE])
+        return next((group for group in groups if key.text in group.partition(",")[2]), None)
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return LINE_BREAK.split(self._text)
+
 
 def _keys_in(nodes: list[Node]) -> set[str]:
     return {key for node in nodes if isinstance(node, Mapping) for key in node.entries}
-
-
-def _with_brackets_closed(children: list[Node]) -> list[tuple[Node, Node]]:
-    """A mapping's pairs, with `(2, 3)` whole: inside braces, YAML cuts it at the comma."""
-    pairs: list[tuple[Node, Node]] = []
-    for key, value in zip(children[::2], children[1::2], strict=True):
-        if pairs and _is_blank(value) and isinstance(key, Scalar):
-            owner, start = pairs[-1]
-            if isinstance(start, Scalar) and start.plain and _OPEN_BRACKET.fullmatch(start.text):
-                pairs[-1] = owner, Scalar(f"{start.text}, {key.text}", start.line)
-                continue
-        pairs.append((key, value))
-    return pairs
 
 
 def _is_blank(node: Node) -> bool:
@@ -227,13 +214,13 @@ def _fix_for_stray_key(key: Scalar, value: Node) -> str | None:
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Fault:
-    lines = re.split(r"\r\n?|\n", text)
+    lines = LINE_BREAK.split(text)
     marked = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
     message = f"is not valid YAML ({error.problem})"
     # The parser often notices a slip one line late.
     for number in (*marked, marked[0] - 1):
         for pattern, fix in _SYNTAX_FIXES.items():
-            if 0 <= number < len(lines) and re.search(pattern, lines[number][:1000]):
+            if 0 <= number < len(lines) and re.search(pattern, lines[number][:_LONGEST_LINE]):
                 return Fault(number + 1, "", f"{message}; {fix}")
     if error.context and marked[-1] != marked[0]:
         message += f" {error.context} from line {marked[-1] + 1}"

@@ -18,6 +18,7 @@ from nd4py.suites.arrays import SOURCES, ArraySpec, Expectation, Span, Values
 from nd4py.suites.input_templates import parse_template
 from nd4py.suites.keys import keys_of, step_kind
 from nd4py.suites.model import Step
+from nd4py.suites.sources import absolute
 from nd4py.suites.spec import Margin, Number, Spec
 from nd4py.suites.syntax import scalars, shorthand
 from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Scalar, Sequence, fault_at
@@ -180,7 +181,7 @@ class Reader:
     def _existing_file(self, node: Node, typed: str) -> str:
         path = os.path.join(self._folder, typed)
         if os.path.isfile(path):
-            return os.path.abspath(path)
+            return absolute(path)
         if os.path.exists(path):
             raise Invalid.at(node, f"{typed!r} is a folder or a device, not a file")
         folder, name = os.path.split(path)

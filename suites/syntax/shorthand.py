@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from nd4py.suites.arrays import ArraySpec, Expectation, Span
 from nd4py.suites.syntax import scalars
-from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Numbers, Scalar, Sequence
+from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Scalar, Sequence
 
 # Keys that may stand beside the key that they refine, as well as inside it.
 BESIDE = {"over": "arange", "step": "random"}
@@ -106,9 +106,6 @@ def _flatten(node: Node, flat: list[Any]) -> tuple[int, ...]:
     if not isinstance(node, Sequence):
         flat.append(scalars.read_element(node))
         return ()
-    if isinstance(node, Numbers):
-        flat += node.values
-        return (len(node.values),)
     if node.depth == 1:
         flat.extend(map(scalars.read_element, node.items))
         return (len(node.items),)

@@ -118,6 +118,12 @@ def test_dump_saves_inputs_outputs_and_references_under_safe_names(project):
     assert json.loads(files["graph"].read_text())["inputs"][0]["strides"] == [3, 1]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_pyproject_counts_in_any_unicode_encoding(project, encoding):
+    (project / "pyproject.toml").write_text("[tool.nd4py]\r\nsuites = ['gone']", encoding=encoding)
+    assert "gone: no such suite" in nd4py(project, "validate").err
+
+
 def test_pyproject_gives_defaults_that_flags_override(project):
     table = """
         [tool.nd4py]

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from tests.run.cli import finish, has_ended, nd4py, run, start, wait_until, write
+from tests.support import ROOT
 
 KERNELS = """
     import os, subprocess, sys, time
@@ -101,11 +102,21 @@ def test_a_greedy_kernel_costs_one_case(tmp_path):
 
 @pytest.mark.parametrize("name", ["mine.yaml", "mine.json", "mine.py"])
 def test_a_report_never_replaces_a_suite_or_a_kernel(tmp_path, name):
-    text = json.dumps({"cases": [{"name": "mine", "op": "relu", "inputs": [[1]]}]})
+    cases = [{"name": "mine", "op": "relu", "inputs": [[1]]}]
+    text = json.dumps({"x-long": "x" * 100_000, "cases": cases})
     write(tmp_path, {name: text})
     outcome = nd4py(tmp_path, "run", "--json", name)
     assert (outcome.code, (tmp_path / name).read_text()) == (2, text)
     assert "must not replace" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("name", "length"), [("r.json", None), ("r.json", -99), ("r.yaml", None), ("report", None)]
+)
+def test_a_report_replaces_an_earlier_one_of_any_name(tmp_path, name, length):
+    (tmp_path / name).write_bytes((ROOT / "tests/frozen/run.json").read_bytes()[:length])
+    assert nd4py(tmp_path, "report", ROOT / "tests/frozen/bench.json", "--json", name).code == 0
+    assert json.loads((tmp_path / name).read_bytes())["kind"] == "bench"
 
 
 def test_a_full_disk_leaves_the_earlier_report(tmp_path):

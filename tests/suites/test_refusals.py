@@ -90,6 +90,7 @@ CASES = {
     "op: exp, inputs: [[1]], xfail: 'false'": "takes a reason",
     "op: exp, inputs: [[1]], xfail: slow, see later": "put quotes around",
     "op: exp, inputs: [[1]], raises: ''": "is empty",
+    "op: exp, inputs: [[1]], xfail: slow (a, b)": "cuts (a, b) at each comma",
     "op: exp, inputs: [[1]], when: [{match: {target: cdua}, skip: why}]": "did you mean 'cuda'",
     "op: exp, inputs: [[1]], matrix: {n: [1], s: [[$n]]}": "an axis cannot use $n",
     "op: exp, inputs: [{shape: $a-b}], matrix: {a-b: [1]}": "write '${a-b}'",

@@ -82,6 +82,19 @@ def test_a_name_is_what_was_typed(name):
     assert load(f"cases:\n- name: {name}\n  op: exp\n  inputs: [[1]]")[0].name == name
 
 
+@pytest.mark.parametrize("comma", [",", ",\n    ", ",\r\n    ", " ,\r    "])
+def test_a_long_list_keeps_every_number(comma):
+    numbers = (*range(-20, 20), 2**64 - 1, 0.5, -0.0, 1e-30)
+    case = one(f"op: exp, inputs: [[{comma.join(map(str, numbers))}]]")
+    assert repr(case.inputs[0].values) == repr(numbers)
+
+
+def test_an_item_of_a_long_list_keeps_its_line():
+    sizes = "1,\n " * 40
+    with pytest.raises(SuiteError, match=r"s\.yaml:41: "):
+        one(f"op: exp, inputs: [{{shape: [{sizes}-1]}}]")
+
+
 def test_arguments():
     case = one("op: reduce_sum, inputs: [[1]], args: {axis: None, keepdims: no}, raises: no")
     assert (case.args, case.raises) == ({"axis": None, "keepdims": False}, False)

@@ -10,7 +10,8 @@ from nd4py.core.arrays import dtypes
 from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.loading import load_suites
-from nd4py.suites.model import Case
+from nd4py.suites.model import Case, Domain
+from nd4py.suites.spec import Allow
 from nd4py.suites.writer import append_case, case_text, spec_of
 from tests.suites.loaded import load
 
@@ -65,6 +66,25 @@ def test_a_taken_name_gets_a_number_and_a_known_case_is_not_added_again(case, tm
     for added in (case, replace(case, args={"axis": 0}), case):
         append_case(path, added)
     assert [case.name for case in load_suites([path])] == ["new", "new 2"]
+
+
+@pytest.mark.parametrize("name", ["s.yaml", "s.json"])
+def test_what_a_kernel_declares_comes_back(tmp_path, name):
+    allow = Allow(ftz=True, ulps=4, rtol=1e-7, atol=0.5)
+    case = Case(name="a", op="exp", precision="strict", allow=allow, domain=Domain(min_size=0))
+    append_case(tmp_path / name, case)
+    (back,) = load_suites([tmp_path / name])
+    assert (back.precision, back.allow, back.domain.min_size) == ("strict", allow, 0)
+
+
+def test_a_file_s_defaults_do_not_loosen_an_added_case(case, tmp_path):
+    path = tmp_path / "s.yaml"
+    path.write_text(f"defaults: {{allow: {{ulps: 9}}, precision: tf32}}\ncases:\n- {OLD}\n")
+    append_case(path, case)
+    assert [(one.allow, one.precision) for one in load_suites([path])] == [
+        (Allow(ulps=9), "tf32"),
+        (None, None),
+    ]
 
 
 def test_a_file_that_is_not_a_suite_is_left_alone(case, tmp_path):
