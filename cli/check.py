@@ -1,6 +1,7 @@
 """`nd4py check`."""
 
 import os
+import re
 import shlex
 import sys
 from functools import partial
@@ -113,6 +114,8 @@ def command(
 
         grad = limits.pop("grad")
         domain = Domain(input=described.inputs, grad=grad and absolute_function(grad), **limits)
+        for _, problem in domain.problems():
+            raise click.UsageError(re.sub(r"(\w+)_(\w+)", r"--\1-\2", problem))
         show = partial(show_check, verbose=verbose)
         with reporting("check", settings.seed, outputs, show) as (report, console):
             try:

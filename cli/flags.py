@@ -21,6 +21,8 @@ def grouped(name: str, record: Any, *options: Decorator) -> Decorator:
         @functools.wraps(function)
         def gather(**values: Any) -> Any:
             own = {field: values.pop(field) for field in fields if field in values}
+            if "configured" in fields:
+                own["configured"] = frozenset(click.get_current_context().default_map or ())
             return function(**values, **{name: record(**own)})
 
         return functools.reduce(lambda inner, option: option(inner), reversed(options), gather)
@@ -88,7 +90,6 @@ settings_flags = grouped(
     click.option(
         "--timeout",
         type=Seconds(),
-        default=DEFAULT_TIMEOUT,
         help=f"For one call of a kernel, compilation apart (default {DEFAULT_TIMEOUT:g}).",
     ),
     click.option(

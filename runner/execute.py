@@ -1,5 +1,6 @@
 """From a case to its result, inside a worker."""
 
+import math
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -19,10 +20,11 @@ from nd4py.runner.judge.written import require_shape
 from nd4py.runner.memo import Memo
 from nd4py.runner.results import Failure, Result
 from nd4py.runner.scene import Scene
-from nd4py.runner.settings import Settings
+from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
 from nd4py.runner.steps import perform
 from nd4py.runner.verdicts import blank_result, settle
 from nd4py.runner.workers.clock import clock
+from nd4py.runner.workers.first_calls import first_calls
 from nd4py.suites.model import Agreement, Case
 
 # Making inputs and references is no part of the case's timeout, but it must end some day too.
@@ -34,7 +36,22 @@ _baselines = Memo(128 << 20, lambda arrays: sum(array.nbytes for array in arrays
 
 
 def run_case(case: Case, settings: Settings) -> Result:
-    return attempt(case, settings, lambda scene, _: verify(scene))
+    return compiling_apart(case, settings, lambda scene, _: verify(scene))
+
+
+def compiling_apart(
+    case: Case,
+    settings: Settings,
+    work: Callable[[Scene, Result], object],
+    slow: float = math.inf,
+) -> Result:
+    """`attempt`, made again if a first call took more than `slow` seconds, or than its timeout."""
+    slow = min(slow, case.timeout or settings.timeout or DEFAULT_TIMEOUT)
+    results, once = first_calls.twice_if_slow(lambda: attempt(case, settings, work), slow)
+    result = next((one for one in results if one.is_bad), results[0])
+    result.seconds = results[-1].seconds
+    result.compile_seconds = round(once + sum(one.compile_seconds for one in results), 6)
+    return result
 
 
 def attempt(case: Case, settings: Settings, work: Callable[[Scene, Result], object]) -> Result:

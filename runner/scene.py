@@ -24,9 +24,10 @@ from nd4py.runner.kernels.signature import Signature
 from nd4py.runner.kernels.user import UserKernel, require_torch
 from nd4py.runner.memo import Memo
 from nd4py.runner.results import Evidence
-from nd4py.runner.settings import Settings
+from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.clock import clock
+from nd4py.runner.workers.first_calls import first_calls, usual_grace
 from nd4py.suites.arrays import ArraySpec, Expectation
 from nd4py.suites.model import Case, Invocation
 
@@ -42,7 +43,7 @@ class Scene:
     def __init__(self, case: Case, settings: Settings) -> None:
         self.case, self.settings = case, settings
         self.target = find_target(settings.target)
-        self.timeout = case.timeout or settings.timeout
+        self.timeout = case.timeout or settings.timeout or DEFAULT_TIMEOUT
         self.step = 0
         """The number of the step under way, from 1. It is 0 in a case without steps."""
         self.state: dict[str, Any] = {}
@@ -61,9 +62,12 @@ class Scene:
     def warn(self, *messages: str) -> None:
         self.warnings += [message for message in messages if message not in self.warnings]
 
-    def clocked(self, array_bytes: int = 0) -> AbstractContextManager[None]:
+    def clocked(self, array_bytes: int = 0, form: Hashable = None) -> AbstractContextManager[None]:
         """Wraps a call of a kernel: the case's timeout holds, and a crash is the kernel's."""
-        return clock.limit(self.timeout, array_bytes)
+        if form is None:
+            return clock.limit(self.timeout, array_bytes)
+        grace = usual_grace(self.timeout) if self.settings.grace is None else self.settings.grace
+        return first_calls.timed(form, self.timeout, grace, array_bytes)
 
     def buffer(self, name: str) -> Buffer:
         if name not in self._named:

@@ -9,10 +9,14 @@ DEFAULT_TIMEOUT = 60.0
 class Settings:
     target: str = "cpu"
     seed: int = 0
-    timeout: float = DEFAULT_TIMEOUT
-    """Seconds for one call of a kernel, in a case that sets none of its own."""
+    timeout: float | None = None
+    """Seconds for one call of a kernel, in a case that sets none of its own, if the user said."""
+    grace: float | None = None
+    """Further seconds for the first call of a new form, in place of the usual."""
     dump: str | None = None
     """The folder that each case's arrays are saved in."""
+    configured: frozenset[str] = frozenset()
+    """The flags that `pyproject.toml` gives other defaults, so that a repeat must spell them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -110,7 +110,7 @@ class Trial:
         returned = None
         try:
             try:
-                with self.scene.clocked(sum(entry.buffer.cells.nbytes for entry in self.watched)):
+                with self._clocked():
                     invoke = self.invoke
                     with self._own_allocations():
                         returned = invoke()
@@ -156,6 +156,13 @@ class Trial:
         given = [entry for entry in self.outputs[: len(self.invocation.outputs)] if entry]
         inputs += [f"out={entry.buffer.description}" for entry in given]
         return describe_call(self.invocation.op or self.contender.name, inputs, self.args)
+
+    def _clocked(self) -> AbstractContextManager[None]:
+        buffers = [entry.buffer for entry in self.watched]
+        arrays = tuple((one.array.dtype, one.array.shape, one.array.strides) for one in buffers)
+        named = self.invocation.kernel, self.invocation.op, self.contender.name
+        form = named, arrays, repr(self.args)
+        return self.scene.clocked(sum(one.cells.nbytes for one in buffers), form)
 
     def _own_allocations(self) -> AbstractContextManager[None]:
         if not isinstance(self.contender, UserKernel):

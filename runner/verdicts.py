@@ -4,7 +4,7 @@ import os
 import shlex
 
 from nd4py.runner.results import Failure, Result
-from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
+from nd4py.runner.settings import Settings
 from nd4py.suites.model import Case
 
 
@@ -40,12 +40,10 @@ def repeat_command(case: Case, settings: Settings, command: str = "run") -> str:
     """For a POSIX shell, in the folder that the run was started in."""
     origin = os.path.join(os.curdir, case.origin) if case.origin.startswith("-") else case.origin
     words = ["nd4py", command, origin, "--id", case.id]
-    flags = {
-        "--target": settings.target if settings.target != "cpu" else None,
-        "--seed": settings.seed or None,
-        "--timeout": f"{settings.timeout:g}" if settings.timeout != DEFAULT_TIMEOUT else None,
-    }
-    words += [str(word) for pair in flags.items() if pair[1] is not None for word in pair]
+    for name in ("target", "seed", "timeout"):
+        value = getattr(settings, name)
+        if value is not None and (value != getattr(Settings, name) or name in settings.configured):
+            words += [f"--{name}", f"{value:g}" if name == "timeout" else str(value)]
     return " ".join(map(_quoted, words))
 
 

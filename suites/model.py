@@ -123,6 +123,17 @@ class Domain(Spec, kw_only=True):
     calls: Count | None = None
     """Ends the search after this many calls, which are the same on every machine."""
 
+    def problems(self) -> list[tuple[str, str]]:
+        least, most, step = self.min_size or 1, self.max_size, self.multiple_of or 1
+        if most is not None and least > most:
+            return [("min_size", f"min_size {least} is above max_size {most}")]
+        if most is not None and most // step * step < least:
+            lower = f" and min_size {least}" * (least > 1)
+            return [
+                ("multiple_of", f"multiple_of {step} leaves no size with max_size {most}{lower}")
+            ]
+        return []
+
 
 class Agreement(Spec, kw_only=True):
     """Compares a point of the matrix with the one that has the first value of some axes."""

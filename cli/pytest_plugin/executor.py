@@ -64,4 +64,4 @@ def _settings(config: pytest.Config) -> Settings:
     defaults = defaults_for("run", lambda name: nd4py.get_command(group, name))
     values = run.command.make_context("run", words, default_map=defaults).params
     find_target(values["target"])
-    return Settings(**{flag: values[flag] for flag in _FLAGS})
+    return Settings(**{flag: values[flag] for flag in _FLAGS}, configured=frozenset(defaults))

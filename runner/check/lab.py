@@ -123,11 +123,11 @@ class Lab:
         return outcome
 
     def timeout_for(self, specimen: Specimen, hasty: bool = False) -> float:
-        given = self.subject.case.timeout or self._settings.timeout
+        given = self.subject.case.timeout or self._settings.timeout or DEFAULT_TIMEOUT
         predicted = _TIMES_PREDICTED * self.predict(specimen.sketch, specimen.work)
         if hasty:
             return min(given, max(_HASTY_PATIENCE, round(predicted, 1)))
-        if given != DEFAULT_TIMEOUT or self.subject.case.timeout:
+        if self._settings.timeout or self.subject.case.timeout:
             return given
         # A first call may compile by some means that the clock does not know of.
         patience = _PATIENCE if self._has_returned else given / 4

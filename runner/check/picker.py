@@ -1,5 +1,6 @@
 """Answers an op's domain from a recipe, within the user's limits, and notes what was asked."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ _NO_LIMIT = 2**31
 class Question:
     name: str
     options: Sequence[Any]
-    """The simplest first. For a size, a range."""
+    """The simplest first. For a size, they rise."""
     is_size: bool
     ordinary: Any
 
@@ -30,8 +31,7 @@ class Question:
 
     def nearest(self, size: int) -> int:
         """The least size allowed from `size` on, or else the largest."""
-        allowed: Any = self.options
-        return allowed[min(max(0, -((allowed.start - size) // allowed.step)), len(allowed) - 1)]
+        return int(self.options[min(bisect_left(self.options, size), len(self.options) - 1)])
 
 
 Improvise = Callable[[Question], Any]
@@ -61,16 +61,20 @@ class RecipePicker(Picker):
         except OpError:
             return None
         self.args.update(self._subject.settled_args)
-        return drawn if self._subject.admits(drawn) else None
+        return drawn if self._subject.admits(drawn) and not self._has_short_axis(drawn) else None
 
     def size(self, name: str, low: int = 0, high: int | None = None) -> int:
         if name not in self.answers:
             allowed = self._sizes_allowed(low, _NO_LIMIT if high is None else high)
             turn = sum(question.is_size for question in self.questions.values())
             usual = sizes.ORDINARY[turn % len(sizes.ORDINARY)]
-            usual = allowed.step * (1 + turn % 3) if allowed.step > 1 else usual + max(low - 1, 0)
-            asked = Question(name, allowed, True, usual)
-            question = Question(name, allowed, True, asked.nearest(usual))
+            if allowed.step > 1:
+                usual = max(allowed.start, allowed.step) + allowed.step * (turn % 3)
+            else:
+                usual += max(allowed.start - 1, 0)
+            options = self._subject.sizes_taken(name, allowed)
+            asked = Question(name, options, True, usual)
+            question = Question(name, options, True, asked.nearest(usual))
             wanted = self._given[name] if name in self._given else self._open(question)
             self._settle(question, question.nearest(wanted))
         return int(self.answers[name])
@@ -84,6 +88,9 @@ class RecipePicker(Picker):
                 wanted = self._subject.limits.rank
                 usual = _ORDINARY_RANK if wanted is None else wanted
                 ranks: Any = options
+                if (self._subject.limits.min_size or 0) > 1 and wanted != 0:
+                    # A scalar is one element.
+                    options = ranks = [rank for rank in ranks if rank] or ranks
                 question = Question(name, ranks, False, min(ranks, key=lambda r: abs(r - usual)))
             matches = [one for one in options if is_same(one, self._given.get(name, question))]
             self._settle(question, matches[0] if matches else self._open(question))
@@ -96,8 +103,17 @@ class RecipePicker(Picker):
     def _sizes_allowed(self, low: int, high: int) -> range:
         limits = self._subject.limits
         high = max(low, min(high, limits.max_size or high))
-        step = limits.multiple_of or 1
-        return range(-(-low // step) * step, high + 1, step) or range(low, high + 1)
+        step, least = limits.multiple_of or 1, max(low, limits.min_size or 0)
+        # A count that the op keeps small, as of its inputs or of a window's cells, is left so.
+        least = least if least <= high else max(low, 1)
+        return range(-(-least // step) * step, high + 1, step) or range(min(least, high), high + 1)
+
+    def _has_short_axis(self, drawn: list[Drawn]) -> bool:
+        """Whether the op holds an axis of its first input under the least size."""
+        least = self._subject.limits.min_size or 0
+        chosen = {self.answers[name] for name, one in self.questions.items() if one.is_size}
+        axes = drawn[0].shape if drawn and not self._subject.templates else ()
+        return any(size < least and size in chosen for size in axes)
 
     def _open(self, question: Question) -> Any:
         return self._improvise(question) if self._improvise else question.ordinary

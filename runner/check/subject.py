@@ -26,6 +26,8 @@ from nd4py.runner.errors import UsageError
 from nd4py.suites.input_templates import Template, parse_template
 from nd4py.suites.model import Case, Domain, label
 
+ANY_SIZE = "*"
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -46,6 +48,8 @@ class Subject:
     """With only a reference of the user's, a stand-in that has one input for each template."""
     templates: tuple[Template, ...]
     signature: Signature
+    taken: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The only sizes that the kernel was seen to take, by name or for `ANY_SIZE`, rising."""
 
     @property
     def dtypes(self) -> list[DType]:
@@ -64,6 +68,12 @@ class Subject:
             if name not in self.signature.args
         }
         return unnamed | (self.case.args or {})
+
+    def sizes_taken(self, name: str, allowed: range) -> Sequence[int]:
+        if name in self.taken:
+            return self.taken[name]
+        shared = self.taken.get(ANY_SIZE)
+        return shared if shared and shared[0] in allowed and shared[-1] in allowed else allowed
 
     def domain(self, pick: Picker) -> Sequence[Any]:
         if not self.templates:
@@ -86,7 +96,7 @@ class Subject:
         """For when no draw was valid."""
         given = [f"--input {text}" for text in self.limits.input]
         given += [f"--arg {name}={label(value)}" for name, value in (self.case.args or {}).items()]
-        for name in ("rank", "multiple_of", "max_size"):
+        for name in ("rank", "multiple_of", "min_size", "max_size"):
             if (value := getattr(self.limits, name)) is not None:
                 given.append(f"--{name.replace('_', '-')} {value}")
         given += [f"--inplace {position}" for position in self.case.inplace]
@@ -111,6 +121,9 @@ class Subject:
             return True
         sizes = [size for one in drawn if not one.make for size in one.shape]
         blocked = sizes if self.op.elementwise else drawn[0].shape
+        least = limits.min_size or 0
+        if least and (0 in sizes or (self.op.elementwise and min(sizes, default=least) < least)):
+            return False
         return all(size <= (limits.max_size or size) for size in sizes) and not any(
             size % (limits.multiple_of or 1) for size in blocked
         )

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 SLATE_BYTES = 1 << 20
-_STATE = struct.Struct("qdq??")
+_STATE = struct.Struct("qdq??d")
 _NOTE_LENGTH = struct.Struct("q")
 _NOTE_LENGTH_AT, _NOTE_AT = 64, 72
 
@@ -26,6 +26,8 @@ class State(NamedTuple):
     array_bytes: int
     paused: bool
     blame: bool
+    grace: float = 0.0
+    """How long past the limit a call may go on, as it may be compiling."""
 
 
 class Slate:
@@ -39,7 +41,7 @@ class Slate:
 
     def show(self, *state: Any) -> None:
         # One copy: `pack_into` would first blank the bytes that the parent may be reading.
-        self._memory[: _STATE.size] = _STATE.pack(*state)
+        self._memory[: _STATE.size] = _STATE.pack(*State(*state))
 
     def note(self) -> Any:
         (length,) = _NOTE_LENGTH.unpack_from(self._memory, _NOTE_LENGTH_AT)
@@ -60,14 +62,16 @@ class Clock:
         """All that this process has spent on compiling, and on loading the compiler."""
         self.retiring = False
         self._lap = 0
-        self._limit = 0.0
+        self._limit = self._grace = 0.0
         self._array_bytes = 0
         self._blame = True
         self._compilers = 0
         self._compiling_since = 0.0
         self._lock = threading.Lock()
 
-    def restart(self, seconds: float, array_bytes: int = 0, blame: bool = True) -> None:
+    def restart(
+        self, seconds: float, array_bytes: int = 0, blame: bool = True, grace: float = 0.0
+    ) -> None:
         """Allows `seconds` from now.
 
         `array_bytes` raises the memory allowed in proportion. Without `blame`, a crash or a hang
@@ -75,13 +79,16 @@ class Clock:
         """
         self._lap += 1
         self._limit, self._array_bytes, self._blame = seconds, array_bytes, blame
+        self._grace = grace
         self._show()
 
     @contextmanager
-    def limit(self, seconds: float, array_bytes: int = 0, blame: bool = True) -> Iterator[None]:
+    def limit(
+        self, seconds: float, array_bytes: int = 0, blame: bool = True, grace: float = 0.0
+    ) -> Iterator[None]:
         """`restart` for one block. The earlier limit then starts afresh."""
-        earlier = self._limit, self._array_bytes, self._blame
-        self.restart(seconds, array_bytes, blame)
+        earlier = self._limit, self._array_bytes, self._blame, self._grace
+        self.restart(seconds, array_bytes, blame, grace)
         try:
             yield
         finally:
@@ -102,7 +109,7 @@ class Clock:
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Stops the count. Numba's compilations do this by themselves."""
+        """Stops the count. The known compilers do this by themselves."""
         self.start_compiling()
         try:
             yield
@@ -133,7 +140,8 @@ class Clock:
                 self._show()
 
     def _show(self) -> None:
-        self.slate.show(self._lap, self._limit, self._array_bytes, self._compilers > 0, self._blame)
+        paused = self._compilers > 0
+        self.slate.show(self._lap, self._limit, self._array_bytes, paused, self._blame, self._grace)
 
 
 clock = Clock()

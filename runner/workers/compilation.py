@@ -1,21 +1,64 @@
-"""Stops the clock while Numba loads or compiles, without importing it where nothing else does."""
+"""Stops the clock while a known compiler works, without importing one where nothing else does."""
 
 import importlib.util
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from nd4py.runner.workers.clock import clock
 
+# More variants of one function than any run asks for.
+_RECOMPILATIONS = 4096
+
 
 def watch_compilation() -> None:
-    sys.meta_path.insert(0, _NumbaFinder())
+    sys.meta_path.insert(0, _Finder())
 
 
-class _NumbaFinder:
+def _listen_to_numba(_: ModuleType) -> None:
+    from numba.core import event
+
+    class Listener(event.Listener):
+        def on_start(self, _: Any) -> None:
+            clock.start_compiling()
+
+        def on_end(self, _: Any) -> None:
+            clock.stop_compiling()
+
+    # The lock is held for every kind of compilation, and for loading from the cache.
+    event.register("numba:compiler_lock", Listener())
+
+
+def _take_off_the_clock(name: str, module: ModuleType) -> None:
+    """The names are private. In a version without one, compilation is told by a second call."""
+    if hasattr(module, name):
+        setattr(module, name, clock.compiling()(getattr(module, name)))
+
+
+def _keep_compiling(config: ModuleType) -> None:
+    """After eight variants `torch.compile` runs the eager function, which is not the kernel."""
+    for name in ("recompile_limit", "accumulated_recompile_limit"):
+        if hasattr(config, name):
+            setattr(config, name, _RECOMPILATIONS)
+
+
+_AFTER_IMPORT: dict[str, Callable[[ModuleType], None]] = {
+    "numba": _listen_to_numba,
+    "torch._dynamo.config": _keep_compiling,
+    "torch._dynamo.convert_frame": partial(_take_off_the_clock, "_compile"),
+    "torch.utils.cpp_extension": partial(_take_off_the_clock, "_jit_compile"),
+    "jax._src.compiler": partial(_take_off_the_clock, "compile_or_get_cached"),
+    "triton.compiler.compiler": partial(_take_off_the_clock, "compile"),
+    "cupy.cuda.compiler": partial(_take_off_the_clock, "_compile_module_with_cache"),
+}
+
+
+class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "numba":
+        if name not in _AFTER_IMPORT:
             return None
         sys.meta_path.remove(self)
         try:
@@ -29,21 +72,7 @@ class _NumbaFinder:
         def execute_and_listen(module: ModuleType) -> None:
             with clock.compiling():
                 execute(module)
-            _listen()
+            _AFTER_IMPORT[name](module)
 
         spec.loader.exec_module = execute_and_listen  # type: ignore[method-assign]
         return spec
-
-
-def _listen() -> None:
-    from numba.core import event
-
-    class Listener(event.Listener):
-        def on_start(self, _: Any) -> None:
-            clock.start_compiling()
-
-        def on_end(self, _: Any) -> None:
-            clock.stop_compiling()
-
-    # The lock is held for every kind of compilation, and for loading from the cache.
-    event.register("numba:compiler_lock", Listener())

@@ -41,7 +41,7 @@ class Watch:
             self._compiling += gap
         else:
             self._running += gap
-        if self._running > state.limit:
+        if self._running > state.limit + state.grace:
             return Failure(kind="timeout", message=f"did not finish in {state.limit:g} s")
         if self._compiling > max(_LONGEST_COMPILATION, state.limit):
             message = f"was still compiling after {self._compiling:.0f} s"

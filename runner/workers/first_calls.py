@@ -1,0 +1,61 @@
+"""Tells compilation by its effect: the first call of a new form is slow, and the next is quick.
+
+A form is a kernel with the shapes, dtypes and storage of its arrays, and its arguments.
+"""
+
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from nd4py.runner.workers.clock import clock
+
+_Value = TypeVar("_Value")
+# A C compiler or an autotuner takes a few seconds. Any more, and each hang is long in showing.
+_LONGEST_GRACE, _GRACE_IN_TIMEOUTS = 10.0, 10
+# A second call may be somewhat quicker by warm caches alone.
+_MUCH_QUICKER = 3
+
+
+def usual_grace(timeout: float) -> float:
+    """By how much the first call of a form may exceed `timeout`."""
+    return min(_LONGEST_GRACE, _GRACE_IN_TIMEOUTS * timeout)
+
+
+class FirstCalls:
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._kernel_seconds = self._longest = 0.0
+
+    @contextmanager
+    def timed(
+        self, form: Hashable, timeout: float, grace: float, array_bytes: int
+    ) -> Iterator[None]:
+        """Wraps one call of a kernel. It gets `grace` only if its form is new to this process."""
+        is_new = hash(form) not in self._seen
+        self._seen.add(hash(form))
+        started = time.perf_counter() - clock.compile_seconds
+        try:
+            with clock.limit(timeout, array_bytes, grace=grace * is_new):
+                yield
+        finally:
+            seconds = time.perf_counter() - clock.compile_seconds - started
+            self._kernel_seconds += seconds
+            self._longest = max(self._longest, seconds * is_new)
+
+    def twice_if_slow(self, work: Callable[[], _Value], slow: float) -> tuple[list[_Value], float]:
+        """What `work` gives each time, and the seconds that its kernel spent only the first time.
+
+        It is done again if a first call in it took more than `slow`. No call then gets grace.
+        """
+        self._kernel_seconds = self._longest = 0.0
+        values = [work()]
+        if self._longest <= slow or clock.retiring:
+            return values, 0.0
+        first, self._kernel_seconds = self._kernel_seconds, 0.0
+        values.append(work())
+        second = self._kernel_seconds
+        return values, first - second if first > _MUCH_QUICKER * second else 0.0
+
+
+first_calls = FirstCalls()
