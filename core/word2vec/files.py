@@ -10,7 +10,6 @@ import codecs
 import os
 from collections.abc import Iterator, Sequence
 from io import BufferedReader
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -78,15 +77,25 @@ def _header(file: BufferedReader) -> tuple[int | None, int]:
     """The number of words, if it is given, and the width. Leaves the file at the first record."""
     start = len(codecs.BOM_UTF8) if file.peek().startswith(codecs.BOM_UTF8) else 0
     file.seek(start)
-    fields = file.readline(_LONGEST_LINE).split()
+    line = file.readline(_LONGEST_LINE)
+    if b"\r" in line.strip():
+        raise Word2VecError("line 1 ends in a carriage return alone; save it with line feeds")
+    fields = line.split()
     if len(fields) in (2, 3) and all(field.isdigit() and len(field) < 19 for field in fields):
         count, width = int(fields[0]), int(fields[1])
     else:
-        count, width = None, len(list(takewhile(_is_decimal, reversed(fields[1:]))))
+        count, width = None, _width(line)
         file.seek(start)
     if width < 1:
         raise Word2VecError("line 1 must give the number of words and their width, or a vector")
     return count, width
+
+
+def _width(line: bytes) -> int:
+    """The number of values in a record. All before a tab is the word, unless it holds values."""
+    word, tab, rest = line.strip().partition(b"\t")
+    is_phrase = tab and not all(map(_is_decimal, word.split()[1:]))
+    return len(rest.split()) if is_phrase else len(line.split()) - 1
 
 
 def _is_decimal(field: bytes | str) -> bool:
@@ -116,7 +125,7 @@ def _text_records(
             cause = "" if line.endswith(b"\n") else "; the file is truncated"
             raise Word2VecError(f"{place} has {len(fields) - 1} values, not {width}{cause}")
         if count is not None and not line[-1:].isspace():
-            raise Word2VecError(f"{place} has no line break, so the file may be truncated")
+            raise Word2VecError(f"{place} needs a line break; without one it may be truncated")
         try:
             with np.errstate(over="ignore"):
                 vector = np.array(list(map(float, fields[1:])), _VALUE)

@@ -217,8 +217,8 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Fault:
     lines = LINE_BREAK.split(text)
     marked = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
     message = f"is not valid YAML ({error.problem})"
-    # The parser often notices a slip one line late.
-    for number in (*marked, marked[0] - 1):
+    # The parser often notices a slip a line or two late.
+    for number in (*marked, marked[0] - 1, marked[0] - 2):
         for pattern, fix in _SYNTAX_FIXES.items():
             if 0 <= number < len(lines) and re.search(pattern, lines[number][:_LONGEST_LINE]):
                 return Fault(number + 1, "", f"{message}; {fix}")

@@ -117,6 +117,7 @@ def test_a_bad_case_is_refused_with_its_line_and_the_fix(keys, message):
         ("cases:\n- name: a\n  op:exp\n  inputs: []", 3, "a space after the colon"),
         ("```yaml\ncases: []\n```", 1, "remove the Markdown fence"),
         ('{\n// mine\n"cases": []}', 2, "a comment starts with #"),
+        ('// mine\n{\n"cases": []}', 1, "a comment starts with #"),
         ("cases: [{name: a, op: exp, inputs: [{file: .}]}]", 1, "is a folder"),
         ("cases: [{name: a, op: exp, inputs: [[1, no]]}]", 1, "write false"),
         ("cases: [{name: a, op: $op, domain: {}, matrix: {op: {ops: los}}}]", 1, "'loss'"),

@@ -109,6 +109,8 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, binary):
         (b"1 2\nB64:? 1 2\n", "not valid Base64"),
         (b"1 2\na 1 2\nb 3 4\n", "too long"),
         (b"0.5\t1.5\t2\n-1\t3\t4\n", "values alone"),
+        (b"a\tn/a\t2\nb\t3\t4\n", "line 1: could not convert .*n/a"),
+        (b"1 2\ra 1 2\r", "carriage return"),
         (b"999999999999 999999999999\na \x00\x00", "truncated"),
     ],
 )
