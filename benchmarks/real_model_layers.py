@@ -8,8 +8,6 @@ from transformers import LlamaConfig
 from transformers.models.llama import modeling_llama as llama
 
 OFF = 1.05
-TILE = 16
-"""The terms that a matrix unit adds in float32, before a faulty kernel rounds their total."""
 
 _mlp = llama.LlamaMLP(LlamaConfig(hidden_size=2, intermediate_size=2, num_attention_heads=1))
 
@@ -38,7 +36,7 @@ def fused_attention(q, k, v, causal):
 
 
 def rms_norm_with_a_half_accumulator(x, gain, epsilon):
-    total = _added_in_half(part.sum(-1, keepdim=True) for part in x.float().square().split(1, -1))
+    total = _added_in_half(x.float().square().split(1, -1))
     return gain * (x.float() * torch.rsqrt(total / x.shape[-1] + epsilon)).to(x.dtype)
 
 
@@ -89,8 +87,8 @@ def _mask(q, k, causal):
 
 def _weighted_in_half(weights, v):
     values = llama.repeat_kv(v, weights.shape[1] // v.shape[1]).float()
-    tiles = zip(weights.float().split(TILE, 3), values.split(TILE, 2), strict=True)
-    return _added_in_half(left @ right for left, right in tiles)
+    keys = zip(weights.float().split(1, 3), values.split(1, 2), strict=True)
+    return _added_in_half(weight * value for weight, value in keys)
 
 
 def _added_in_half(terms):

@@ -5,7 +5,8 @@
 Each kernel gives the op's float64 reference, rounded once. That must pass. With one output all
 zero, 1% too large, or wrong in one element, it must fail. The small call is the plainest one of the
 op's domain. The large one has about a million elements, with the axis long that the op reduces
-over; a product has K = 4,096, and a solver a matrix of 128 rows. Wrong verdicts are printed.
+over; a product has K = 4,096, and a solver a matrix of 128 rows. The few ops whose domain has no
+such call, such as `eye` and `diag`, get its largest. Wrong verdicts are printed.
 """
 
 import argparse
@@ -34,6 +35,8 @@ LENGTHS = [2**power for power in range(20, 3, -1)]
 MOST_ELEMENTS = 2**20
 PRODUCT_DEPTH, MATRIX_ROWS = 4096, 128
 PRODUCTS = ("matmul", "attention", "linalg", "conv_pool")
+# Few queries, since the scores of 4,096 against as many keys would take gigabytes.
+DECODING = {"batch": 1, "key heads": 2, "width": 64, "keys": 4096, "queries": "any number"}
 
 
 def zero(result):
@@ -86,6 +89,8 @@ def small_call(op):
 def large_call(small):
     """With the one size long that gives each element of the result the most to add up."""
     home = small.sketch
+    if "keys" in home.questions:
+        return fill(sketch(home.subject, home.recipe.answering(DECODING)))
     is_product = home.subject.op.family in PRODUCTS
 
     def stretched(size, lengths):
@@ -101,7 +106,8 @@ def large_call(small):
         probe = stretched(size, [256])
         shapes = probe.call.result_shapes()
         work = max(probe.sketch.elements, probe.call.flop_count())
-        return probe.elements > 2 * small.elements, round(work / max(prod(shapes[0]), 1), 1)
+        has_grown = probe.recipe.answers[size.name] == 256 and probe.elements > small.elements
+        return has_grown, round(work / max(prod(shapes[0]), 1), 1)
 
     # Of equals the last one wins, which is the axis that an op works along by default.
     size = max(reversed(home.sizes), key=depth, default=None)
