@@ -36,7 +36,8 @@ class KernelFlags:
             raise click.UsageError("say what the kernel computes, with --op or --reference")
         op = find_op(self.op) if self.op else None
         if op is not None:
-            _require_arguments(op, [*dict(self.args), *dict(self.bind).values()])
+            bound = [name for _, name in self.bind if name not in op.inputs]
+            _require_arguments(op, [*dict(self.args), *bound])
         allowed = {key: value for group in self.allow for key, value in group.items()}
         return {
             "op": op.name if op else None,
@@ -171,7 +172,7 @@ kernel_flags = grouped(
         type=_Assignment(),
         multiple=True,
         metavar="PARAMETER=ARG",
-        help="Give a parameter of the kernel the op's argument, as in dim=axis.",
+        help="Give a parameter of the kernel an argument or input of the op, as in dim=axis.",
     ),
     click.option(
         "--inplace",

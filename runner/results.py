@@ -30,6 +30,8 @@ FailureKind: TypeAlias = Literal[
     "slower",
     "inconclusive",
 ]
+MISREAD_KINDS = ("mismatch", "shape", "dtype", "gradient", "exception")
+"""The failures that a right kernel shows when it is taken for something else."""
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 
 

@@ -80,10 +80,20 @@ class Session:
             lanes = self._lanes(cases, report, exit_first)
             report.environment.setdefault("workers", len(lanes))
             run_lanes(lanes, cases, record, exit_first)
+            ran = zip(cases, results, strict=True)
+            self._reread([(case, result) for case, result in ran if result], exit_first)
         finally:
             report.cases = [result for result in results if result is not None]
             report.not_run = len(cases) - len(report.cases)
             remember(report.cases)
+
+    def _reread(self, ran: list[tuple[Case, Result]], was_stopped: bool) -> None:
+        if self._workers and any(case.kernel and result.is_bad for case, result in ran):
+            from nd4py.runner.readings.in_runs import add_readings
+
+            if was_stopped:  # that has cancelled the workers for good
+                self.workers(0)
+            add_readings((self._workers or self.workers(1))[0], ran, self.settings)
 
     def _lanes(self, cases: Sequence[Case], report: Report, exit_first: bool) -> Sequence[Lane]:
         if self._spread.scheduler is not None:

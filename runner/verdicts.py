@@ -3,7 +3,8 @@
 import os
 import shlex
 
-from nd4py.runner.results import Failure, Result
+from nd4py.core.declare import find_op
+from nd4py.runner.results import MISREAD_KINDS, Failure, Result
 from nd4py.runner.settings import Settings
 from nd4py.suites.model import Case
 
@@ -27,7 +28,9 @@ def blank_result(case: Case, settings: Settings) -> Result:
 
 
 def settle(result: Result, case: Case) -> Result:
-    """Applies `xfail`. An error is not excused: it says nothing of the kernel."""
+    """Says what the op's names mean elsewhere, and applies `xfail`, which excuses no error."""
+    if case.kernel and case.op and result.failure and result.failure.kind in MISREAD_KINDS:
+        result.failure.hints = list(dict.fromkeys(find_op(case.op).elsewhere.values()))
     if case.xfail is not None and result.status == "failed":
         result.status, result.reason = "xfailed", case.xfail
     elif case.xfail is not None and result.status == "passed":

@@ -49,7 +49,7 @@ class Invocation(Spec, kw_only=True):
     inplace: tuple[Size, ...] = ()
     """The inputs that are the outputs, in that order."""
     bind: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
-    """For a parameter of the kernel, the op's argument that fills it."""
+    """For a parameter of the kernel, the op's argument or input that fills it."""
     pass_as: Literal["numpy", "bits", "torch", "cupy", "numba"] = "numpy"
     """The kind of array that the kernel gets."""
     precision: Literal["tf32", "float16", "bfloat16", "strict"] | None = None

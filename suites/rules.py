@@ -96,7 +96,8 @@ def _written_problems(call: Invocation) -> Problems:
         return
     declared = find_op(call.op).args
     used = [(("args", name), name) for name in call.args or ()]
-    for path, name in used + [(("bind", key), name) for key, name in call.bind.items()]:
+    bound = [(("bind", key), name) for key, name in call.bind.items()]
+    for path, name in used + [one for one in bound if one[1] not in find_op(call.op).inputs]:
         if name not in declared:
             fix = suggestion(name, declared) or f"; it takes {', '.join(declared) or 'none'}"
             yield path, f"{call.op} has no argument {name!r}{fix}"

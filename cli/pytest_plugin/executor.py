@@ -9,6 +9,7 @@ from nd4py.cli import run
 from nd4py.cli.commands import nd4py
 from nd4py.cli.config import defaults_for
 from nd4py.runner.errors import Unavailable
+from nd4py.runner.readings.in_runs import add_readings
 from nd4py.runner.results import Result
 from nd4py.runner.scheduling.batch import new_worker, probe_target, run_batch
 from nd4py.runner.settings import Settings
@@ -37,6 +38,7 @@ class Executor:
     def run(self, case: Case) -> Result:
         (result,) = run_batch(self._worker, [case], self.settings)
         result.repro = result.repro or repeat_command(case, self.settings)
+        add_readings(self._worker, [(case, result)], self.settings)
         return result
 
     @cached_property

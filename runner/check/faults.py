@@ -1,18 +1,31 @@
 """From a failing call to a fault: shrunk, explained, and told apart from the others."""
 
+import time
 from dataclasses import dataclass
 
-from nd4py.runner.check.causes import Cause
+from nd4py.runner.check.causes import Cause, StorageCause, ValueCause
 from nd4py.runner.check.explain import Explainer
 from nd4py.runner.check.lab import Lab, Outcome
+from nd4py.runner.check.pace import Allowance
+from nd4py.runner.check.probing import Prober
+from nd4py.runner.check.rereading import Rereader
 from nd4py.runner.check.shrink import Shrinker
+from nd4py.runner.check.size_causes import size_causes
 from nd4py.runner.check.specimen import Specimen
+from nd4py.runner.readings.verifying import Verified
+from nd4py.runner.results import MISREAD_KINDS
 
 FLAKY_REPEATS = 30
 _SHRINKING_SECONDS = 10.0
 _HALVINGS = 12
 # Faults of size alone are taken for one if their smallest calls are within this factor.
 _SAME_SCALE = 4
+# A kernel that is taken for another op fails on calls that are no larger than this.
+_FEW_ELEMENTS = 512
+# Each new shape may be compiled, which would make explaining endless if it were free.
+_SHARE_OF_COMPILING = 0.2
+# The kernel stops, or oversteps an array, as one does that is given what it is not meant for.
+_LOUD_KINDS = ("exception", "crash", "overrun")
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,9 @@ class Fault:
     causes: list[Cause]
     earlier: list[Specimen]
     """The calls that came just before it was found."""
+    whereabouts: str | None = None
+    verified: Verified | None = None
+    """Another reading under which it passes."""
 
     @property
     def smallest(self) -> Outcome:
@@ -34,9 +50,19 @@ class Fault:
 
     @property
     def flag(self) -> str | None:
-        """The limit that would put it out of bounds. A fault that needs more than that is a bug."""
+        """The limit that would put it out of bounds. A fault that needs more than that is a bug.
+
+        So is a wrong result that comes back in silence, whatever the kernel is meant for.
+        """
+        if self.smallest.kind not in _LOUD_KINDS and not self._is_empty:
+            return None
         telling = [cause for cause in self.causes if cause.key != "size"] or self.causes
         return telling[0].flag if len(telling) == 1 else None
+
+    @property
+    def is_refusal(self) -> bool:
+        """It only shows a call that the kernel cannot take, and no wrong value."""
+        return self.smallest.kind == "exception" or self._is_empty
 
     def covers(self, specimen: Specimen) -> bool:
         return all(cause.holds_in(specimen) for cause in self.causes)
@@ -45,10 +71,16 @@ class Fault:
         """Whether nothing tried sets this apart from a fault that is `known`."""
         if known._keys and self._keys >= known._keys:
             return True
+        if self.smallest.kind == "exception" and self.smallest.symptom == known.smallest.symptom:
+            return True
         if self._keys or known._keys or self.smallest.symptom != known.smallest.symptom:
             return False
         low, high = sorted(fault.smallest.specimen.sketch.elements for fault in (self, known))
         return (low == 0) == (high == 0) and high <= _SAME_SCALE * max(low, 8)
+
+    @property
+    def _is_empty(self) -> bool:
+        return any(array.size == 0 for array in self.smallest.specimen.data.values())
 
     @property
     def _keys(self) -> set[str]:
@@ -64,9 +96,18 @@ def isolate(lab: Lab, found: Outcome, budget: float) -> Fault | None:
     if steady is None:
         return Fault([found], [], earlier)
     seconds = max(budget, _SHRINKING_SECONDS)
-    steps = Shrinker(lab, steady, lab.allow(seconds)).shrink()
-    causes = Explainer(lab, steady, steps[-1], lab.allow(seconds / 2)).causes()
-    return Fault(steps, causes, earlier)
+    steps = Shrinker(lab, steady, _allow(lab, seconds)).shrink()
+    prober = Prober(lab, steady, steps[-1], _allow(lab, seconds))
+    if not prober.is_steady:
+        return Fault(steps, [], earlier)
+    causes = Explainer(prober).causes()
+    verified = _other_reading(lab, steps, causes, _allow(lab, seconds / 2))
+    if verified and verified.reading.changes_meaning:
+        # All else that could be said, or found, would be about the wrong op.
+        return Fault(steps, [], earlier, verified=verified)
+    prober.allowance = _allow(lab, seconds)
+    causes += size_causes(prober, explained=bool(causes))
+    return Fault(steps, causes, earlier, prober.whereabouts(), verified)
 
 
 def avoiding(faults: list[Fault], specimen: Specimen | None) -> Specimen | None:
@@ -79,6 +120,24 @@ def avoiding(faults: list[Fault], specimen: Specimen | None) -> Specimen | None:
             return specimen
         specimen = hit.causes[0].without(specimen) if hit.causes else None
     return None
+
+
+def _allow(lab: Lab, seconds: float) -> Allowance:
+    share = _SHARE_OF_COMPILING
+    return Allowance(lambda: (1 - share) * lab.now() + share * time.perf_counter(), seconds)
+
+
+def _other_reading(
+    lab: Lab, steps: list[Outcome], causes: list[Cause], allowance: Allowance
+) -> Verified | None:
+    smallest, found = steps[-1], steps[0]
+    is_users = smallest.specimen.sketch.subject.case.kernel is not None
+    is_stored_oddly = any(isinstance(cause, StorageCause) for cause in causes)
+    if not is_users or is_stored_oddly or smallest.kind not in MISREAD_KINDS:
+        return None
+    needs_hazard = any(isinstance(cause, ValueCause) for cause in causes)
+    is_everywhere = not needs_hazard and 0 < smallest.specimen.sketch.elements <= _FEW_ELEMENTS
+    return Rereader(lab, [smallest.specimen, found.specimen]).find(allowance, is_everywhere)
 
 
 def _is_only_slow(lab: Lab, specimen: Specimen) -> bool:

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from nd4py.runner.check.cases import after, lookalikes, written_exactly
 from nd4py.runner.check.faults import FLAKY_REPEATS, Fault
 from nd4py.runner.check.lab import Lab, Outcome
+from nd4py.runner.check.ranking import ranked
 from nd4py.runner.check.saving import with_array_file
 from nd4py.runner.check.specimen import Specimen, build
-from nd4py.runner.check.whereabouts import describe_wrong
 from nd4py.runner.results import Finding
 from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.model import Case
@@ -22,7 +22,6 @@ _MOST_WRITTEN_OUT = 600
 _GROWTH = 19
 _RETRYING_SECONDS = 0.1
 _CHEAP_WORK = 50_000
-_FEW_ELEMENTS = 3
 _UNSAVED = "saved-with-the-case.npz"
 
 
@@ -38,19 +37,22 @@ class Kept:
 
 def keep_all(lab: Lab, faults: Sequence[Fault], kept: list[Kept]) -> None:
     """Adds to `kept` as it goes, so that an interrupt loses nothing."""
-    for fault in faults:
+    for fault in ranked(lab, faults):
         if one := _keep(lab, fault, is_first=not kept):
             kept.append(one)
 
 
 def advice(case: Case, kept: Sequence[Kept]) -> list[str]:
-    flags = [one.flag for one in kept]
     if any(one.finding.failure.kind == "timeout" for one in kept):
         return ["if the kernel is only slow, or compiles as it goes, raise --timeout"]
-    if None in flags or case.kernel is None:
+    flags = {number: one.flag for number, one in enumerate(kept, 1) if one.flag}
+    if not flags or case.kernel is None:
         return []
-    declared = " ".join(dict.fromkeys(filter(None, flags)))
-    return [f"if the kernel is not meant for such inputs, say so with {declared}"]
+    which = "such inputs"
+    if len(flags) < len(kept):
+        which = f"the inputs of fault {' and '.join(map(str, flags))}"
+    declared = " ".join(dict.fromkeys(flags.values()))
+    return [f"is the kernel meant for {which}? If not, say so with {declared}"]
 
 
 def _keep(lab: Lab, fault: Fault, is_first: bool) -> Kept | None:
@@ -62,7 +64,9 @@ def _keep(lab: Lab, fault: Fault, is_first: bool) -> Kept | None:
         if case.repeat > 1 or _passes_at_times(lab, case, outcome):
             case = replace(case, repeat=_sure_repeats(outcome.specimen))
         if (fresh := lab.run_fresh(case, outcome.specimen)).failure:
-            return _kept(fresh, case, _explanation(fault, fresh, case), fault.flag)
+            if verified := fault.verified:
+                fresh.failure.hints.insert(0, verified.hint(verified.reading.as_flags()))
+            return _kept(fresh, case, _explanation(fault, case), fault.flag)
         if outcome.kind != "timeout" and (kept := _with_history(lab, fault, outcome, case)):
             return kept
     if not (is_first and fault.is_steady_enough):
@@ -105,16 +109,11 @@ def _sure_repeats(specimen: Specimen) -> int:
     return FLAKY_REPEATS * (10 if specimen.work <= _CHEAP_WORK else 2)
 
 
-def _explanation(fault: Fault, fresh: Outcome, case: Case) -> list[str]:
+def _explanation(fault: Fault, case: Case) -> list[str]:
     sentences = [cause.sentence for cause in fault.causes]
     if case.repeat > 1:
         sentences.append("Not every call shows it, so the case repeats the call.")
-    # On the smallest call there may be too few elements to show a pattern.
-    for outcome, which in ((fresh, "this"), (fault.steps[0], "the first failing")):
-        wrong = None if outcome.kind == "mutated-input" else outcome.wrong
-        if wrong is not None and wrong.size > _FEW_ELEMENTS and (place := describe_wrong(wrong)):
-            return [*sentences, f"Wrong in {which} result, of shape {list(wrong.shape)}: {place}."]
-    return sentences
+    return [*sentences, *filter(None, [fault.whereabouts])]
 
 
 def _shortened(lab: Lab, outcome: Outcome, case: Case | None = None) -> Case:

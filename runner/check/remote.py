@@ -76,4 +76,5 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
         elif entry.arity == "optional" and any(one and one.default is one.empty for one in slots):
             optional[name] = True
     named = frozenset.intersection(*(frozenset(one.arguments.values()) for one in signatures))
-    return Signature(named, optional, kernel.has_out if kernel else scene.target.writes_outputs)
+    has_out = kernel.has_out if kernel else scene.target.writes_outputs
+    return Signature(named, optional, has_out, kernel.inputs if kernel else {})

@@ -4,12 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from nd4py.runner.check.hazards.sizes import LADDER
+
 _LARGEST_BLOCK = 1024
+# A rule is tested this far at least, which is past the usual blocks of threads.
+_FAR = 1100
+_LISTED = 5
 
 
 @dataclass(frozen=True)
 class SizeRule:
-    form: Literal["from", "off blocks", "on blocks", "only"]
+    form: Literal["from", "up to", "off blocks", "on blocks", "off powers", "only"]
     sizes: tuple[int, ...]
     """Those that failed, in order."""
     block: int = 1
@@ -17,20 +24,31 @@ class SizeRule:
     def covers(self, size: int) -> bool:
         if self.form == "only":
             return size in self.sizes
-        on_block = size % self.block == 0
-        return size >= self.sizes[0] and on_block == (self.form != "off blocks")
+        if self.form == "up to":
+            return size <= self.sizes[-1]
+        is_round = size.bit_count() == 1 if self.form == "off powers" else size % self.block == 0
+        return size >= self.sizes[0] and is_round != self.form.startswith("off")
+
+    @property
+    def edge(self) -> int:
+        """The failing size that lies next to those which pass."""
+        return self.sizes[-1 if self.form == "up to" else 0]
 
     def __str__(self) -> str:
         least = self.sizes[0]
         if self.form == "only":
-            *others, last = map(str, self.sizes[:5])
+            *others, last = map(str, self.sizes[:_LISTED])
             listed = f"{', '.join(others)} or {last}" if others else last
-            return listed + (", among others" if len(self.sizes) > 5 else "")
+            return listed + (", among others" if len(self.sizes) > _LISTED else "")
+        if self.form == "up to":
+            return f"at most {self.edge}"
         start = f"at least {least}"
         if self.form == "from":
             return start
         if self.form == "on blocks":
             return f"{start} and " * (least > self.block) + f"a multiple of {self.block}"
+        if self.form == "off powers":
+            return f"{start} and " * (least > 3) + "not a power of two"
         blocks = "odd" if self.block == 2 else f"not a multiple of {self.block}"
         return f"{start} and " * (least > 1) + blocks
 
@@ -44,6 +62,18 @@ def sizes_to_try(size: int) -> list[int]:
     return [probe for probe in dict.fromkeys(probes) if probe > 0 and probe != size]
 
 
+def sizes_to_test(rule: SizeRule, tried: Mapping[int, bool], covered: bool) -> list[int]:
+    """Sizes on one side of a rule that it was not fitted to, near and far by turns."""
+    rng = np.random.default_rng(len(tried))
+    far = max(_FAR, 3 * rule.edge)
+    spread = np.geomspace(max(rule.edge // 8, 1), far, 40).astype(int).tolist()
+    blocks = [rule.block * count for count in (*range(1, 8), *(s // rule.block for s in spread))]
+    pool = sorted({*spread, *blocks, *LADDER, *range(rule.edge - 3, rule.edge + 4)} - tried.keys())
+    sizes = [size for size in pool if 0 < size <= far and rule.covers(size) == covered]
+    sizes.sort(key=lambda size: abs(np.log(size / rule.edge)))
+    return list(dict.fromkeys([*sizes[:1], *sizes[-1:], *rng.permutation(sizes).tolist()]))
+
+
 def rule_for(failed: Mapping[int, bool]) -> SizeRule | None:
     """`None` if every size failed."""
     if all(failed.values()):
@@ -52,8 +82,10 @@ def rule_for(failed: Mapping[int, bool]) -> SizeRule | None:
     blocks = [2**power for power in range(1, _LARGEST_BLOCK.bit_length())]
     rules = [
         SizeRule("from", failing),
+        SizeRule("up to", failing),
         *(SizeRule("off blocks", failing, block) for block in blocks),
         *(SizeRule("on blocks", failing, block) for block in blocks[::-1]),
+        SizeRule("off powers", failing),
     ]
     for rule in rules if len(failing) > 1 else ():
         if all(rule.covers(size) == fails for size, fails in failed.items()):

@@ -37,6 +37,8 @@ class Signature:
     optional_inputs: Mapping[str, bool] = field(default_factory=dict)
     """For the optional inputs that it must be given, or cannot be: which of the two."""
     has_out: bool = True
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """For each parameter that gets one of the op's inputs, which one."""
 
 
 @dataclass(frozen=True)

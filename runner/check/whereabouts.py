@@ -19,6 +19,15 @@ def describe_wrong(wrong: Array) -> str | None:
     return f"{place} ({count} of {wrong.size})"
 
 
+def lies_alike(wrong: Array, other: Array | None) -> bool:
+    """Whether `other` keeps to the rows and columns of `wrong`, and fills them about as much."""
+    if other is None or other.shape != wrong.shape or 2 * other.sum() <= wrong.sum():
+        return False
+    grid = wrong.reshape(-1, wrong.shape[-1])
+    hull = grid.any(1, keepdims=True) & grid.any(0, keepdims=True)
+    return not (other.reshape(grid.shape) & ~hull).any()
+
+
 def _place(wrong: Array) -> str | None:
     grid = wrong.reshape(-1, wrong.shape[-1])
     rows, columns = np.asarray(grid.any(1)), np.asarray(grid.any(0))

@@ -31,10 +31,14 @@ class Signature:
         self.takes_any_keyword = any(entry.kind == entry.VAR_KEYWORD for entry in parameters)
         self._takes_rest = any(entry.kind == entry.VAR_POSITIONAL for entry in parameters)
         self.has_out = any(entry.name == "out" for entry in named)
+        self._bound_inputs = {
+            bind[entry.name]: entry for entry in named if op and bind.get(entry.name) in op.inputs
+        }
         self.arguments = {
             entry.name: bind.get(entry.name, entry.name)
             for entry in named
-            if entry.name in bind or entry.name in self._known
+            if (entry.name in bind or entry.name in self._known)
+            and entry not in self._bound_inputs.values()
         }
         """For each parameter that gets one of the op's arguments, which one."""
         self._spare = [
@@ -43,7 +47,16 @@ class Signature:
         self._arities = [entry.arity for entry in op.inputs.values()] if op else []
         self.slots = self._find_slots()
         """For each position among the inputs that has a parameter, that parameter."""
-        self.unused_binds = [key for key in bind if key not in self.arguments]
+        used = [*self.arguments, *(entry.name for entry in self.slots.values())]
+        self.unused_binds = [key for key in bind if key not in used]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """For each parameter that gets one of the op's inputs, which one."""
+        if self._op is None or "many" in self._arities:
+            return {}
+        names = list(self._op.inputs)
+        return {entry.name: names[position] for position, entry in sorted(self.slots.items())}
 
     def takes_input(self, position: int) -> bool:
         return position in self.slots or self._takes_rest
@@ -95,6 +108,11 @@ class Signature:
                 problem += f"; if {name} is the op's {meant}, bind {name}={meant}"
             elif name.lower() in _OUTPUT_NAMES and not self.has_out:
                 problem += f"; if {name} is the buffer to write, call it `out`"
+        # As in `gather(x, dim, index)`, where `dim` has taken the place of an input.
+        for name in (entry.name for entry in self.slots.values()):
+            if name in _ALSO_KNOWN_AS and name not in self.inputs.values():
+                meant = self._likely_argument(name)
+                problem += f"; if {name} is the op's {meant}, bind {name}={meant}" * bool(meant)
         return problem
 
     def _with_gaps(self, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -122,12 +140,15 @@ class Signature:
         if self._op is None or "many" in self._arities:
             return dict(enumerate(positional))
         names = list(self._op.inputs)
-        slots: dict[int, Parameter] = {}
+        slots = {names.index(name): entry for name, entry in self._bound_inputs.items()}
         for position, (name, arity) in enumerate(zip(names, self._arities, strict=True)):
+            if position in slots:
+                continue
             free = [entry for entry in self._spare if entry not in slots.values()]
             fitting = [entry for entry in free if entry in positional]
             if arity == "optional":
-                needed_later = self._arities[position:].count("one")
+                later = [at for at in range(position, len(names)) if at not in slots]
+                needed_later = sum(self._arities[at] == "one" for at in later)
                 fitting = fitting[: max(len(fitting) - needed_later, 0)]
                 fitting = [entry for entry in fitting if self._could_be_array(entry, names)]
                 fitting = [entry for entry in free if entry.name == name] or fitting

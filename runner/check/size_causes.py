@@ -1,0 +1,200 @@
+"""Fits a rule to the sizes at which a fault shows, and tests it on others before it is told."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from nd4py.runner.check.causes import SizeCause
+from nd4py.runner.check.picker import Question
+from nd4py.runner.check.probing import Prober
+from nd4py.runner.check.size_rule import SizeRule, rule_for, sizes_to_test, sizes_to_try
+from nd4py.runner.check.specimen import Specimen
+
+# Sizes up to this are needed by most faults, and say little about any.
+_TRIVIAL_SIZE = 3
+# A kernel that gives out below this is broken, and has no limit to declare.
+_LEAST_LIMIT = 32
+# A rule that holds by luck at half the sizes gets through both sides once in 250 times.
+_TESTS_OF_A_SIDE = 4
+# A rule that had to be mended this often is fitted to noise.
+_MOST_FITS = 4
+# Where each failure costs a process, no more are spent on the first fit, or on a side.
+_COSTLY_FITTING, _COSTLY_TESTS = 4, 2
+
+
+def size_causes(prober: Prober, explained: bool) -> Iterator[SizeCause]:
+    """`explained` says that the fault has another cause, beside which a weak one is not told."""
+    answers = prober.specimen.recipe.answers
+    questions = sorted(prober.specimen.sketch.sizes, key=lambda one: -answers[one.name])
+    if empty := [question for question in questions if answers[question.name] == 0]:
+        yield from filter(None, [_Axis(prober, empty[0]).emptiness()])
+        return
+    for question in questions:
+        size = answers[question.name]
+        if explained and size <= _TRIVIAL_SIZE:
+            return
+        if cause := _Axis(prober, question).cause(or_observation=not explained):
+            explained = size > _TRIVIAL_SIZE or cause.rule.form != "from"
+            yield cause
+
+
+class _Axis:
+    """One size of the shrunk call, varied alone."""
+
+    def __init__(self, prober: Prober, question: Question) -> None:
+        self._prober, self._question = prober, question
+        self._size: int = prober.specimen.recipe.answers[question.name]
+        self._failed = {self._size: True}
+        self._needs_values = False
+
+    def emptiness(self) -> SizeCause | None:
+        size = self._question.nearest(1)
+        if size == 0 or self._fails_with_any_data(size) is not False:
+            return None
+        return SizeCause(
+            key="empty",
+            sentence=f"Fails when {self._name} is empty; at {size} it passes.",
+            flag="--min-size 1",
+            question=self._question.name,
+            rule=SizeRule("only", (0,)),
+            passing=(size,),
+        )
+
+    def cause(self, or_observation: bool) -> SizeCause | None:
+        self._fit()
+        for _ in range(_MOST_FITS):
+            self._close_the_gap()
+            if (rule := rule_for(self._failed)) is None:
+                return None
+            if self._holds(rule):
+                return self._stated(rule)
+        return self._observed() if or_observation else None
+
+    def _fit(self) -> None:
+        for size in self._allowed(sizes_to_try(self._size)):
+            if self._prober.smallest.is_costly and sum(self._failed.values()) > _COSTLY_FITTING:
+                break
+            self._note(size, self._fails(self._same_data(size), size))
+
+    def _close_the_gap(self) -> None:
+        """A threshold is told only with the size next to it."""
+        while (rule := rule_for(self._failed)) and rule.form in ("from", "up to"):
+            low, high = sorted((rule.edge, self._nearest_passing(rule.edge)))
+            middle = self._question.nearest((low + high) // 2)
+            if not low < middle < high or not self._note(middle, self._fails_with_any_data(middle)):
+                return
+
+    def _holds(self, rule: SizeRule) -> bool:
+        """Whether fresh sizes, and fresh values at its edge, do as it says. They are noted."""
+        fitted, is_costly = dict(self._failed), self._prober.smallest.is_costly
+        for covered in (False, True):
+            count = _COSTLY_TESTS if covered and is_costly else _TESTS_OF_A_SIDE
+            sizes = list(islice(self._allowed(sizes_to_test(rule, fitted, covered)), count))
+            sizes += [] if covered else [self._nearest_passing(rule.edge), rule.block]
+            for size in self._allowed(one for one in sizes if rule.covers(one) == covered):
+                fails = self._fails_with_any_data(size)
+                if self._note(size, fails) and fails != covered:
+                    return False
+        # One size that fails with one set of values is no rule.
+        recurs = len(rule.sizes) > 1 or any(map(self._prober.fails, self._prober.alike))
+        return recurs and not self._prober.allowance.is_spent
+
+    def _holds_at_other_sizes(self, rule: SizeRule) -> bool:
+        """The other sizes have been shrunk, and what counts may be their product with this one."""
+        prober, name = self._prober, self._question.name
+        questions = prober.found.specimen.sketch.questions
+        found = {
+            key: answer
+            for key, answer in prober.found.specimen.recipe.answers.items()
+            if questions[key].is_size or questions[key].is_rank
+        }
+        size = self._nearest_passing(rule.edge)
+        return not any(
+            prober.fails(prober.fresh({**others, name: size})) for others in (prober.roomy, found)
+        )
+
+    def _fails_with_any_data(self, size: int) -> bool | None:
+        """A size passes only if fresh values pass too."""
+        fresh = self._fails(self._prober.fresh({self._question.name: size}), size)
+        if fresh:
+            return True
+        same = self._fails(self._same_data(size), size)
+        again = same or self._fails(self._prober.fresh({self._question.name: size}), size)
+        self._needs_values |= bool(again) and fresh is False
+        return True if again else False if False in (fresh, same, again) else None
+
+    def _fails(self, candidate: Specimen | None, size: int) -> bool | None:
+        """A size that fails in another way must not be told as one that passes."""
+        outcome = self._prober.run(candidate)
+        if outcome is None or not (outcome.passed or outcome.failure):
+            return None
+        if outcome.passed or outcome.fails_like(self._prober.smallest):
+            return not outcome.passed
+        is_another_limit = outcome.kind == "exception" and size > max(2 * self._size, _LEAST_LIMIT)
+        return None if is_another_limit else True
+
+    def _note(self, size: int, fails: bool | None) -> bool:
+        if fails is not None:
+            self._failed[size] = fails
+        return fails is not None
+
+    def _same_data(self, size: int) -> Specimen | None:
+        return self._prober.specimen.answering({self._question.name: size})
+
+    def _allowed(self, sizes: Iterable[int]) -> Iterator[int]:
+        return (size for size in sizes if size in self._question.options)
+
+    def _nearest_passing(self, size: int) -> int:
+        return min(self._passing, key=lambda one: (abs(one - size), one))
+
+    @property
+    def _passing(self) -> tuple[int, ...]:
+        return tuple(sorted(size for size, fails in self._failed.items() if not fails))
+
+    def _stated(self, rule: SizeRule) -> SizeCause:
+        nearest, tried = self._nearest_passing(rule.edge), self._failed
+        is_general = self._holds_at_other_sizes(rule)
+        is_limit = nearest >= _LEAST_LIMIT and nearest.bit_count() == 1
+        flags = {
+            "off blocks": f"--multiple-of {rule.block}",
+            "from": f"--max-size {nearest}" if is_limit else None,
+            "up to": f"--min-size {nearest}",
+            "only": "--min-size 2" if rule.sizes == (1,) else None,
+        }
+        start = "Fails" if is_general else "With the other sizes as they are here, it fails"
+        is_enough = not self._needs_values and all(self._prober.ordinary_verdicts)
+        return SizeCause(
+            key="size",
+            sentence=f"{start}{' for some values' * (not is_enough)} when {self._name} is {rule}; "
+            f"the same data at {nearest} passes "
+            f"({len(tried)} sizes tried, from {min(tried)} to {max(tried)}).",
+            flag=flags.get(rule.form) if is_general else None,
+            question=self._question.name,
+            rule=rule,
+            passing=self._passing,
+        )
+
+    def _observed(self) -> SizeCause | None:
+        if not self._passing:
+            return None
+        failing = tuple(sorted(size for size, fails in self._failed.items() if fails))
+        return SizeCause(
+            key="size",
+            sentence=f"Fails at {len(failing)} of the {len(self._failed)} sizes of {self._name} "
+            "that were tried. No rule for them held at fresh sizes.",
+            question=self._question.name,
+            rule=SizeRule("only", failing),
+            passing=self._passing,
+        )
+
+    @property
+    def _name(self) -> str:
+        name, inputs = self._question.name, self._prober.specimen.data
+        axis = re.fullmatch(r"(.+)\[(-\d+)\]", name)
+        if axis is None:
+            return name
+        is_last = axis[2] == "-1"
+        if axis[1] not in inputs:
+            return f"the last {axis[1]} axis" if is_last else f"{axis[1]} axis {axis[2]}"
+        owner = "" if axis[1] == next(iter(inputs)) else f" of {axis[1]}"
+        return ("the last axis" if is_last else f"axis {axis[2]}") + owner

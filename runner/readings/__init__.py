@@ -1,0 +1,1 @@
+"""Finds another reading of a failing call, under which the kernel is right."""

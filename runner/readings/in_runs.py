@@ -1,0 +1,72 @@
+"""Adds a reading to the failures of a run, where that is cheap."""
+
+import dataclasses
+import time
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from nd4py.runner.check import remote
+from nd4py.runner.check.pace import Allowance
+from nd4py.runner.errors import UsageError
+from nd4py.runner.readings.redrawing import redrawn
+from nd4py.runner.readings.verifying import Verifier
+from nd4py.runner.results import MISREAD_KINDS, Result
+from nd4py.runner.scheduling.batch import run_batch
+from nd4py.runner.settings import Settings
+from nd4py.runner.workers.worker import Worker, WorkerLost
+from nd4py.suites.model import Case
+
+# For all the cases of a run: its report should not be kept waiting for a hint.
+_SECONDS = 5.0
+# A slower case would use that up on a few readings.
+_CHEAP_CASE_SECONDS = 0.5
+_FRESH_SEEDS = range(1, 7)
+
+
+def add_readings(worker: Worker, ran: Iterable[tuple[Case, Result]], settings: Settings) -> None:
+    """To the first failure of each kind in each matrix, which is the one that reports show."""
+    firsts: dict[object, tuple[Case, Result]] = {}
+    for case, result in ran:
+        if _may_be_misread(case, result):
+            firsts.setdefault((case.file, case.suite, case.name, result.cause), (case, result))
+    settings = dataclasses.replace(settings, dump=None)
+    allowance = Allowance(time.perf_counter, _SECONDS)
+    # Single changes for every case come before the long lists of any.
+    for is_everywhere in (False, True):
+        for key, (case, result) in list(firsts.items()):
+            if allowance.is_spent:
+                return
+            verifier = _verifier(worker, case, settings)
+            if verifier and (verified := verifier.find(allowance, is_everywhere)):
+                assert result.failure is not None
+                result.failure.hints.insert(0, verified.hint(verified.reading.as_keys()))
+                del firsts[key]
+
+
+def _may_be_misread(case: Case, result: Result) -> bool:
+    is_one_call = not (case.steps or case.domain or case.raises) and case.expect == "reference"
+    has_failed = result.is_bad and result.failure and result.failure.kind in MISREAD_KINDS
+    return bool(case.kernel and is_one_call and has_failed) and result.seconds < _CHEAP_CASE_SECONDS
+
+
+def _verifier(worker: Worker, case: Case, settings: Settings) -> Verifier | None:
+    case = replace(case, agree=(), xfail=None, timeout=_SECONDS)
+    try:
+        signature = worker.call(remote.read_signature, case, settings)
+    except (UsageError, WorkerLost):
+        return None
+    assert signature is not None
+
+    def judge(one: Case) -> Result:
+        (result,) = run_batch(worker, [one], settings)
+        return result
+
+    # A failure that does not come back would pass under any reading.
+    if not judge(case).is_bad:
+        return None
+    others = [redrawn(case, seed) for seed in _FRESH_SEEDS]
+    named = signature.args
+    return Verifier(
+        judge, signature, [case], lambda reading: (reading.applied(one, named) for one in others)
+    )
