@@ -15,6 +15,7 @@ import numpy as np
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare.args import REQUIRED
 from nd4py.core.declare.record import Input, Op
+from nd4py.core.errors import OpError
 
 _Option = TypeVar("_Option")
 
@@ -93,7 +94,10 @@ class Picker(ABC):
         return self.args[name]
 
     def axis(self, rank: int, name: str = "axis") -> int:
-        return self.arg(name, [-1, *range(rank), *range(-rank, -1)])
+        axis = self.arg(name, [-1, *range(rank), *range(-rank, -1)])
+        if isinstance(axis, int) and not -max(rank, 1) <= axis < max(rank, 1):
+            raise OpError(f"{name} is fixed at {axis}, which rank {rank} lacks")
+        return axis
 
     def axes(self, rank: int, name: str = "axis") -> Any:
         pairs = [(first, second) for second in range(rank) for first in range(second)]
