@@ -1,7 +1,7 @@
 """Dense decompositions and solvers, over the last two axes."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import require_rank
 from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.catalog.linalg import bounds, residuals
+from nd4py.core.catalog.linalg.residuals import by_residual
 from nd4py.core.declare import (
     FLOAT,
     Delegated,
@@ -22,16 +24,17 @@ from nd4py.core.declare import (
     declare,
 )
 from nd4py.core.errors import OpError, require
-from nd4py.core.oracle.rounding import Rounding, finite_size
+from nd4py.core.oracle.rounding import Rounding
 
 _LARGEST_DRAWN = 48
+_DOMINANT = "dominant diagonal"
+# Only the first of these can be solved without pivoting.
+_KINDS = (_DOMINANT, "rows shuffled", "orthogonal")
 
 
 def _solver(
-    infer: Callable[..., Any], inputs: str = "a", floor: float = 0, **fields: Any
+    infer: Callable[..., Any], inputs: str = "a", **fields: Any
 ) -> Callable[[Callable[..., Any]], Any]:
-    """`floor` is for a logarithm, whose error does not shrink with it."""
-
     def register(formula: Callable[..., Any]) -> Any:
         @wraps(formula)
         def reference(*arrays: Array, **args: Any) -> Any:
@@ -40,58 +43,47 @@ def _solver(
             except np.linalg.LinAlgError as error:
                 raise OpError(f"{formula.__name__}: {str(error).lower()}") from None
 
-        def bound(rounding: Rounding, a: Array, *others: Array, **args: Any) -> list[Any]:
-            """A stable method errs by a few n·u·cond(a) times the size of its largest result."""
-            finite = np.nan_to_num(a, posinf=0, neginf=0)
-            condition = np.max(np.linalg.cond(finite), initial=1) if a.size else 1
-            share = 8 * max(a.shape[-2:]) * rounding.unit * condition
-            results = reference(a, *others, **args)
-            return [
-                share * (finite_size(one).max(initial=0) + floor) + rounding.tiny
-                if dtypes.is_float(one.dtype)
-                else None
-                for one in (results if isinstance(results, list) else [results])
-            ]
-
         defaults: dict[str, Any] = {
             "domain": _square,
             "flops": lambda a, *_, **__: a.size * a.shape[-1],
         }
         arrays = dict.fromkeys(inputs.split(), FLOAT)
-        return declare(
+        declare(
             reference,
             inputs=arrays,
             infer=infer,
-            bound=bound,
             kernel=Delegated.LAPACK,
             **(defaults | fields),
         )
+        return reference
 
     return register
 
 
-def _well_conditioned(shape: Shape, symmetric: bool = False) -> Drawn:
+def _well_conditioned(shape: Shape, kind: str) -> Drawn:
     def make(rng: np.random.Generator) -> Array:
-        noise = rng.uniform(-1, 1, shape) / max(*shape[-2:], 1)
-        return 2 * np.eye(shape[-2], shape[-1]) + ((noise + noise.mT) / 2 if symmetric else noise)
+        *batch, rows, columns = shape
+        if kind == "orthogonal":  # Its singular values are all equal.
+            size = max(rows, columns)
+            return np.linalg.qr(rng.normal(size=(*batch, size, size))).Q[..., :rows, :columns]
+        noise = rng.uniform(-1, 1, shape) / max(rows, columns, 1)
+        a = 2 * np.eye(rows, columns) + ((noise + noise.mT) / 2 if kind == "symmetric" else noise)
+        return a[..., rng.permutation(rows), :] if kind == "rows shuffled" else a
 
-    return Drawn(shape, make=make)
+    is_plain = kind in (_DOMINANT, "symmetric")
+    return Drawn(shape, make=make, hazards=() if is_plain else (f"matrix: {kind}",))
 
 
-def _square(pick: Picker, symmetric: bool = False) -> list[Any]:
+def _square(pick: Picker, kind: str = "") -> list[Any]:
     size = pick.size("n", 1, _LARGEST_DRAWN)
-    a = _well_conditioned((*pick.shape("batch", 0, 2, high=4), size, size), symmetric)
+    shape = (*pick.shape("batch", 0, 2, high=4), size, size)
+    a = _well_conditioned(shape, kind or pick.choice("matrix", _KINDS))
     return [a] if len(pick.op.inputs) == 1 else [a, _right_side(pick, a)]
 
 
-def _positive_definite(pick: Picker) -> list[Any]:
-    return _square(pick, symmetric=True)
-
-
 def _rectangular(pick: Picker) -> list[Any]:
-    a = _well_conditioned(
-        (*pick.shape("batch", 0, 2, high=4), *pick.sizes("rows columns", 1, _LARGEST_DRAWN))
-    )
+    shape = (*pick.shape("batch", 0, 2, high=4), *pick.sizes("rows columns", 1, _LARGEST_DRAWN))
+    a = _well_conditioned(shape, pick.choice("matrix", _KINDS))
     return [a] if len(pick.op.inputs) == 1 else [a, _right_side(pick, a)]
 
 
@@ -123,40 +115,96 @@ def _square_solution(a: Array, b: Array, **args: Any) -> Like:
     return _solution(a, b)
 
 
-@_solver(_same_square, domain=_positive_definite)
+def _of_system(system: Callable[..., tuple[Array, Array]]) -> dict[str, Any]:
+    """The fields that judge a solution. `system` gives the op's `a @ x = b` from its inputs."""
+
+    def bound(rounding: Rounding, *inputs: Array, **args: Any) -> Array:
+        a, b = system(*inputs, **args)
+        return bounds.of_solution(rounding, a, np.linalg.inv(a), b)
+
+    def judge(rounding: Rounding, got: Any, expected: Any, *inputs: Array, **args: Any) -> Any:
+        return [residuals.solution(rounding, got[0], expected[0], *system(*inputs, **args))]
+
+    return {"bound": bound, "nearest": by_residual(judge)}
+
+
+def _unit_like(a: Array) -> Array:
+    return np.broadcast_to(np.eye(a.shape[-1]), a.shape)
+
+
+def _general(a: Array, b: Array, adjoint: bool) -> tuple[Array, Array]:
+    return a.mT if adjoint else a, b
+
+
+def _triangular(a: Array, b: Array, lower: bool, adjoint: bool) -> tuple[Array, Array]:
+    return _general(np.tril(a) if lower else np.triu(a), b, adjoint)
+
+
+def _substituted(triangle: Array, b: Array) -> Array:
+    """LAPACK swaps no rows of an upper triangle. In a lower one it does, and loses digits."""
+    if np.tril(triangle, -1).any():
+        return np.linalg.solve(triangle[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :]
+    return np.linalg.solve(triangle, b)
+
+
+def _triangular_bound(rounding: Rounding, a: Array, b: Array, **args: bool) -> Array:
+    triangle, b = _triangular(a, b, **args)
+    return bounds.of_substitution(rounding, triangle, _substituted(triangle, _unit_like(a)), b)
+
+
+def _cholesky_bound(rounding: Rounding, a: Array) -> Array:
+    return bounds.of_factor(rounding, np.tril(a) + np.tril(a, -1).mT, cholesky(a))
+
+
+@_solver(
+    _same_square,
+    bound=_cholesky_bound,
+    nearest=by_residual(residuals.cholesky),
+    domain=partial(_square, kind="symmetric"),
+)
 def cholesky(a: Array) -> Array:
     """The lower triangle L for which L @ L.T is a. Only a's lower triangle is read."""
     return np.linalg.cholesky(a)
 
 
-@_solver(_same_square, synonyms=("inv", "inverse"))
+@_solver(_same_square, synonyms=("inv", "inverse"), **_of_system(lambda a: (a, _unit_like(a))))
 def matrix_inverse(a: Array) -> Array:
     """The inverse."""
     return np.linalg.inv(a)
 
 
-@_solver(_one_number, synonyms=("det",))
+def _determinant_bound(rounding: Rounding, a: Array) -> Array:
+    return bounds.of_determinant(rounding, a, np.linalg.diagonal(lu(a, "int64")[0]))
+
+
+@_solver(_one_number, synonyms=("det",), bound=_determinant_bound)
 def matrix_determinant(a: Array) -> Array:
     """The determinant."""
     return np.asarray(np.linalg.det(a))
 
 
-@_solver(_one_number, floor=1)
+@_solver(_one_number, bound=bounds.of_log_determinant)
 def log_matrix_determinant(a: Array) -> Array:
     """The logarithm of the determinant's magnitude."""
     return np.asarray(np.linalg.slogdet(a).logabsdet)
 
 
-@_solver(_one_number, floor=1, domain=_positive_definite)
+@_solver(_one_number, bound=bounds.of_log_determinant, domain=partial(_square, kind="symmetric"))
 def logdet(a: Array) -> Array:
     """The logarithm of the determinant of a positive definite matrix."""
     return np.asarray(2 * np.log(np.linalg.diagonal(np.linalg.cholesky(a))).sum(-1))
 
 
-@_solver(_square_solution, "a b", args={"adjoint": Flag()}, nd4j=Positional(bargs="[adjoint]"))
+@_solver(
+    _square_solution,
+    "a b",
+    args={"adjoint": Flag()},
+    nd4j=Positional(bargs="[adjoint]"),
+    **_of_system(_general),
+)
 def solve(a: Array, b: Array, adjoint: bool) -> Array:
     """The x for which a @ x is b. With `adjoint`, a is transposed."""
-    return np.linalg.solve(a.mT if adjoint else a, b)
+    return np.linalg.solve(*_general(a, b, adjoint))
 
 
 @_solver(
@@ -165,11 +213,12 @@ def solve(a: Array, b: Array, adjoint: bool) -> Array:
     synonyms=("solve_triangular",),
     args={"lower": Flag(True), "adjoint": Flag()},
     nd4j=Positional(bargs="[lower] [adjoint]"),
+    domain=partial(_square, kind=_DOMINANT),
+    bound=_triangular_bound,
 )
 def triangular_solve(a: Array, b: Array, lower: bool, adjoint: bool) -> Array:
     """`solve`, reading only the lower or the upper triangle of a."""
-    triangle = np.tril(a) if lower else np.triu(a)
-    return np.linalg.solve(triangle.mT if adjoint else triangle, b)
+    return _substituted(*_triangular(a, b, lower, adjoint))
 
 
 def _only_fast_regularises(named: dict[str, Any]) -> None:
@@ -183,25 +232,34 @@ def _only_fast_regularises(named: dict[str, Any]) -> None:
     synonyms=("MatrixSolveLs", "solve_ls"),
     args={"l2": Real(0.0, low=0, samples=(0.5,))},
     nd4j=Positional(targs="[l2]", bargs="[fast]", adapt=_only_fast_regularises),
+    bound=bounds.of_least_squares,
+    nearest=by_residual(residuals.least_squares),
     domain=_rectangular,
 )
 def lstsq(a: Array, b: Array, l2: float) -> Array:
     """The smallest x that minimises |a @ x - b|² + l2 * |x|²."""
     if l2:
         return np.linalg.solve(a.mT @ a + l2 * np.eye(a.shape[-1]), a.mT @ b)
-    return np.linalg.pinv(a) @ b
+    return np.linalg.pinv(a, rtol=None) @ b
 
 
 def _infer_lu(a: Array, dtype: str) -> list[Like]:
     require(dtype in ("int32", "int64"), f"dtype must be int32 or int64, not {dtype}")
-    return [_same_square(a), Like(a.shape[:-1], np.dtype(dtype))]
+    return [_same_square(a), Like.indices(a.shape[:-1], dtype, dtypes.INT32)]
 
 
 @_solver(
-    _infer_lu, args={"dtype": Dtype("int32", samples=("int64",))}, nd4j=Positional(iargs="[dtype]")
+    _infer_lu,
+    args={"dtype": Dtype("int32", samples=("int64",))},
+    nd4j=Positional(iargs="[dtype]"),
+    bound=lambda rounding, a, dtype: [bounds.of_factor(rounding, a, np.maximum(abs(a), 1)), None],
+    nearest=by_residual(residuals.lu),
 )
 def lu(a: Array, dtype: str) -> list[Array]:
-    """L (below a unit diagonal) and U in one matrix, and the rows p for which L @ U is a[p]."""
+    """L (below a unit diagonal) and U in one matrix, and the rows p for which L @ U is a[p].
+
+    Each pivot is the largest of its column. At a tie a kernel may take either.
+    """
     factors = a.copy()
     rows = np.broadcast_to(np.arange(a.shape[-1]), a.shape[:-1]).copy()
     for item in np.ndindex(a.shape[:-2]):
@@ -231,16 +289,18 @@ def _infer_svd(a: Array, full_matrices: bool, compute_uv: bool) -> list[Like]:
     _infer_svd,
     args={"full_matrices": Flag(), "compute_uv": Flag()},
     nd4j=Positional(iargs="full_matrices compute_uv _"),
-    unspecified={
-        "the singular vectors, whose signs are free": lambda a, full_matrices, compute_uv: [
-            None,
-            *[True, True] * compute_uv,
-        ]
-    },
+    bound=lambda rounding, a, full_matrices, compute_uv: [
+        bounds.of_singular_values(rounding, a),
+        *[bounds.iterated_error(rounding, a)] * (2 * compute_uv),
+    ],
+    nearest=by_residual(residuals.svd),
     domain=_rectangular,
 )
 def svd(a: Array, full_matrices: bool, compute_uv: bool) -> list[Array]:
-    """The singular values s; and, with `compute_uv`, the u and v for which (u * s) @ v.T is a."""
+    """The singular values s; and, with `compute_uv`, the u and v for which (u * s) @ v.T is a.
+
+    A kernel may give any orthonormal u and v that do that.
+    """
     u, s, transposed_v = np.linalg.svd(a, full_matrices)
     return [s, u, transposed_v.mT] if compute_uv else [s]
 
@@ -264,7 +324,11 @@ def _root_by_eigenvalues(a: Array) -> Array:
     return root
 
 
-@_solver(_same_square)
+@_solver(
+    _same_square,
+    bound=lambda rounding, a: bounds.of_square_root(rounding, sqrtm(a)),
+    domain=partial(_square, kind=_DOMINANT),
+)
 def sqrtm(a: Array) -> Array:
     """The principal square root."""
     roots = np.empty_like(a)
