@@ -8,7 +8,7 @@ An op with one output returns it (`out`, if given); with several, a tuple.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -49,18 +49,20 @@ def execute(
         raise OpError(f"{op.name}: inputs and outputs are lists of arrays, as in [x]")
     if not all(hasattr(entry, "__len__") and not isinstance(entry, str) for entry in lists):
         raise OpError(f"{op.name}: targs, iargs, bargs and dargs are lists, as in targs=[0.5]")
-    arrays, supplied = as_arrays(op, inputs, in_declared_order=False), list(outputs or ())
+
+    def bound(given: Sequence[Any]) -> Call:
+        return bind_positional(op, given, *lists)
+
+    arrays, supplied = as_arrays(op, inputs, bound, in_declared_order=False), list(outputs or ())
     if inplace:
-        call = bind_positional(op, arrays, *lists)
+        call = bound(arrays)
         return dispatch.run(call, _in_place(call, inputs, supplied), target)
     if op.nd4j and op.nd4j.inplace_only:
         raise OpError(f"{op.name}: works in place only; pass inplace=True")
     out = (
         supplied[0] if len(supplied) == 1 and hasattr(supplied[0], "strides") else supplied or None
     )
-    result = _positional_shortcuts(op).run(
-        arrays, out, lists, lambda given: bind_positional(op, given, *lists), target
-    )
+    result = _positional_shortcuts(op).run(arrays, out, lists, bound, target)
     return list(result) if isinstance(result, tuple) else [result]
 
 
@@ -88,8 +90,8 @@ def as_function(op: Op) -> Callable[..., Any]:
             given = _move_to_places(op, given, args)
         elif len(given) == 1 and isinstance(given[0], list | tuple):
             given = given[0]
-        arrays = as_arrays(op, given)
-        return shortcuts.run(arrays, out, args, lambda given: bind(op, given, args), target)
+        bound = partial(bind, op, args=args)
+        return shortcuts.run(as_arrays(op, given, bound), out, args, bound, target)
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = op.meaning

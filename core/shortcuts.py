@@ -16,12 +16,12 @@ from nd4py.core.backends.cpu import memory
 from nd4py.core.backends.engine import load_engine
 from nd4py.core.backends.rehearsal import NeedsValues, StandIn
 from nd4py.core.declare.call import Call
+from nd4py.core.declare.operands import Binder
 from nd4py.core.declare.record import Delegated, Op
 from nd4py.core.forking import IMPORTING
 
 Shortcut: TypeAlias = Callable[[tuple[Array, ...], Array | None], Any]
 """From the inputs and `out` to the result. It gives `None` where the long way must be taken."""
-Binder: TypeAlias = Callable[[Sequence[Any]], Call]
 
 _KEPT = 256
 _SEEN_ONCE: Any = 0
