@@ -165,6 +165,11 @@ class Op:
         data = [entry for entry in declared if entry.role == "data"] or declared
         return data[0].dtypes if data else (dtypes.FLOAT32,)
 
+    def notes_on(self, name: str) -> list[str]:
+        """Those of `elsewhere` that concern someone who calls the op by this name."""
+        meant = self.name.lower(), name.lower()
+        return [note for spelling, note in self.elsewhere.items() if spelling.lower() in meant]
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Declarations hold lambdas, so an op travels to a worker by name.
         from nd4py.core.declare.registry import find_op

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from nd4py.core.declare.corners import Corner, within_corners
+from nd4py.core.declare.namesakes import NAMESAKES
 from nd4py.core.declare.record import Op
 from nd4py.core.errors import OpError, suggestion
 from nd4py.core.forking import import_late
@@ -23,8 +24,11 @@ def declare(reference: Callable[..., Any], name: str = "", **fields: Any) -> Op:
         fields["family"] = reference.__module__.removeprefix(f"{_CATALOG}.").split(".")[0]
     if any(isinstance(corner, Corner) for corner in fields.get("unspecified", {}).values()):
         fields["nearest"] = partial(within_corners, fields.get("nearest"))
-    declared = Op(name=name or reference.__name__.rstrip("_"), reference=reference, **fields)
-    spellings = {spelling.lower() for spelling in (declared.name, *declared.synonyms)}
+    name = name or reference.__name__.rstrip("_")
+    names = name, *fields.get("synonyms", ())
+    notes = {one: NAMESAKES[one.lower()] for one in names if one.lower() in NAMESAKES}
+    declared = Op(name=name, reference=reference, **{"elsewhere": notes} | fields)
+    spellings = {spelling.lower() for spelling in names}
     if taken := spellings & _by_name.keys():
         raise ValueError(f"the op name {min(taken)!r} is declared twice")
     _by_name.update(dict.fromkeys(spellings, declared))

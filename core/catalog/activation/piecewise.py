@@ -130,7 +130,7 @@ unary(
 )
 unary(
     "hardsigmoid",
-    "x / 5 + 1/2, limited to the range from 0 to 1, as in ND4J and ONNX. (PyTorch divides by 6.)",
+    "x / 5 + 1/2, limited to the range from 0 to 1.",
     lambda x: np.clip(x / 5 + 0.5, 0, 1),
     lambda x: clamp(0.2 * x + 0.5, 0.0, 1.0),
     gradient_nearest=between_slopes,
