@@ -4,9 +4,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from nd4py.core.state.isolation import OwnState
+
 _Loaded = TypeVar("_Loaded")
 
 _loaded: dict[str, dict[str, Any]] = {}
+IMPORT_STATES: dict[tuple[str, str], OwnState] = {}
+"""By group and name, the settings that each plugin's import changed."""
 
 
 def load_plugins(group: str, accept: Callable[[Any], _Loaded]) -> dict[str, _Loaded]:
@@ -20,7 +24,8 @@ def load_plugins(group: str, accept: Callable[[Any], _Loaded]) -> dict[str, _Loa
         loaded = _loaded[group] = {}
         for entry in entry_points(group=group):
             try:
-                loaded[entry.name] = accept(entry.load())
+                with IMPORT_STATES.setdefault((group, entry.name), OwnState()).entered():
+                    loaded[entry.name] = accept(entry.load())
             except (Exception, SystemExit) as error:
                 package = f" of {entry.dist.name}" if entry.dist else ""
                 plugin = f"the {group} plugin {entry.name!r}{package}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare.call import Call
+from nd4py.core.state.isolation import OwnState
 
 
 class Memory:
@@ -58,6 +59,8 @@ class Contender:
     """Whether it writes the buffers that it is given. If not, it returns arrays of its own."""
     refusals: tuple[type[Exception], ...] = ()
     """What it may refuse a call with, beside `OpError`."""
+    state: OwnState | None = None
+    """The settings of the process that it keeps between calls. nd4py's own kernels keep none."""
 
     def prepare(self, request: Request) -> Callable[[], Any]:
         """The bare call, to be run or timed. Conversions belong here, and not inside it.

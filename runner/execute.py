@@ -13,6 +13,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.core.formats.errors import FormatError
+from nd4py.core.state.isolation import OwnState
 from nd4py.runner.arrays.poison import bits_of
 from nd4py.runner.errors import CaseError, Failed, Inconclusive, UsageError, summary_of
 from nd4py.runner.judge.compare import Wanted, compare, element_name, located, number
@@ -62,8 +63,13 @@ def attempt(case: Case, settings: Settings, work: Callable[[Scene, Result], obje
         return result
     started, compiled = time.perf_counter(), clock.compile_seconds
     scene = Scene(case, settings)
+    leftovers = OwnState()  # of foreign code outside the calls, such as a plugin's reference
     try:
-        with clock.limit(_OWN_WORK_SECONDS, _OWN_WORK_BYTES, blame=False), _default_dtype(case):
+        with (
+            clock.limit(_OWN_WORK_SECONDS, _OWN_WORK_BYTES, blame=False),
+            leftovers.entered(),
+            _default_dtype(case),
+        ):
             work(scene, result)
     except Unsupported as error:
         result.status, result.reason = "skipped", str(error) or "unsupported"
@@ -78,7 +84,8 @@ def attempt(case: Case, settings: Settings, work: Callable[[Scene, Result], obje
     compiling = clock.compile_seconds - compiled
     result.compile_seconds = round(compiling, 6)
     result.seconds = round(max(time.perf_counter() - started - compiling, 0), 6)
-    result.warnings += scene.warnings
+    result.warnings += [*scene.warnings, *scene.state_warnings(), *leftovers.warnings("the case")]
+    result.libraries = scene.libraries()
     result.evidence = scene.evidence if result.status == "passed" else None
     return settle(result, case)
 

@@ -47,11 +47,12 @@ def run_network_step(step: NetworkStep, scene: Scene) -> None:
     batch = scene.array(step.features), scene.array(step.labels)
     scene.target.admit(batch[0].size)
     defaults = _default_dtypes()
-    with _blaming_the_target(), scene.clocked():
+    with _blaming_the_target(), scene.clocked(), scene.in_state_of(scene.target):
         network = Network(**_settings(step), dtype=step.dtype, target=scene.target.name)
         got = _train(network, step.fits, *batch)
-    if _default_dtypes() != defaults:
-        raise failed("dtype", f"the network changed the default dtypes to {_default_dtypes()}")
+        afterwards = _default_dtypes()
+    if afterwards != defaults:
+        raise failed("dtype", f"the network changed the default dtypes to {afterwards}")
     for name, array in {
         "inference": got.inference,
         "training": got.training,

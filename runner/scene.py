@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from functools import wraps
 from itertools import count
 from math import prod
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,14 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.layouts import laid_out
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare import Op, find_op
+from nd4py.core.state.isolation import OwnState
 from nd4py.runner.arrays import values as written
 from nd4py.runner.arrays.buffer import Buffer, placement_of
 from nd4py.runner.contender import HOST, Contender, Memory
 from nd4py.runner.errors import CaseError, Failed
 from nd4py.runner.judge.written import check_written
-from nd4py.runner.kernels.loading import load_function
+from nd4py.runner.kernels.libraries import libraries_of
+from nd4py.runner.kernels.loading import Loaded, load_function
 from nd4py.runner.kernels.signature import Signature
 from nd4py.runner.kernels.user import UserKernel, require_torch
 from nd4py.runner.memo import Memo
@@ -55,6 +59,11 @@ class Scene:
         """Of all the calls so far that were held to a reference."""
         self.is_search = False
         """A search chooses its own inputs, and weighs the evidence of all its calls together."""
+        self._states: dict[OwnState, str] = {}
+        """Of the foreign code that has run, each with a name for it."""
+        self._own_kernels_state = OwnState()
+        """A plugin's op may change it, and so it ends with the case."""
+        self._kernel_modules: set[ModuleType] = set()
         self._named: dict[str, Buffer] = {}
         self._marks = count()
         self._stream = written.case_stream(settings.seed, case.name, case.seed)
@@ -68,6 +77,22 @@ class Scene:
             return clock.limit(self.timeout, array_bytes)
         grace = usual_grace(self.timeout) if self.settings.grace is None else self.settings.grace
         return first_calls.timed(form, self.timeout, grace, array_bytes)
+
+    def in_state_of(self, contender: Contender) -> AbstractContextManager[None]:
+        """Wraps all that a contender does: it has its own settings of the process, and we ours."""
+        state = contender.state or self._own_kernels_state
+        self._states[state] = contender.name
+        return state.entered()
+
+    def state_warnings(self) -> list[str]:
+        """A sentence for each setting that foreign code in this case has changed."""
+        found = (text for state, name in self._states.items() for text in state.warnings(name))
+        return list(dict.fromkeys(found))
+
+    def libraries(self) -> dict[str, str]:
+        """The versions of the packages that the case's kernels import."""
+        modules = self._kernel_modules
+        return {name: version for one in modules for name, version in libraries_of(one).items()}
 
     def buffer(self, name: str) -> Buffer:
         if name not in self._named:
@@ -142,17 +167,37 @@ class Scene:
         """The invocation's kernel, or without one the target."""
         if invocation.kernel is None:
             return self.target
-        function, signature = self.function(invocation.kernel, invocation)
+        loaded, signature = self._load(invocation.kernel, invocation)
+        self._kernel_modules.add(loaded.module)
         memory = self._memory_for(invocation.pass_as)
         name = os.path.basename(invocation.kernel)
-        return UserKernel(name, function, signature, invocation.pass_as, memory)
+        kernel = UserKernel(name, loaded.function, signature, invocation.pass_as, memory)
+        kernel.state = loaded.state
+        return kernel
 
     def function(self, text: str, invocation: Invocation) -> tuple[Callable[..., Any], Signature]:
+        """A user's function that works for the judge. Each call starts from clean settings."""
+        loaded, signature = self._load(text, invocation)
+
+        @wraps(loaded.function, updated=())
+        def isolated(*positional: Any, **keywords: Any) -> Any:
+            state = loaded.import_state.for_reference()
+            try:
+                with state.entered():
+                    return loaded.function(*positional, **keywords)
+            finally:
+                if state.changes:
+                    self._states[state] = os.path.basename(text)
+
+        return isolated, signature
+
+    def _load(self, text: str, invocation: Invocation) -> tuple[Loaded, Signature]:
         op: Op | None = find_op(invocation.op) if invocation.op else None
         with clock.limit(self.timeout + _IMPORT_SECONDS, blame=False), clock.loading():
-            function = load_function(text, os.path.dirname(self.case.file))
+            loaded = load_function(text, os.path.dirname(self.case.file))
         name = os.path.basename(text)
-        return function, Signature(function, name, op, invocation.bind, invocation.args or ())
+        self._states[loaded.import_state] = f"importing {name.rpartition(':')[0]}"
+        return loaded, Signature(loaded.function, name, op, invocation.bind, invocation.args or ())
 
     def _memory_for(self, pass_as: str) -> Memory:
         if pass_as in ("numpy", "bits"):

@@ -2,17 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, Self
 
 from nd4py.core.system import core_count
 from nd4py.runner.errors import UsageError
 from nd4py.runner.results import Report, Result
-from nd4py.runner.scheduling.batch import new_worker, probe_target, run_batch
+from nd4py.runner.scheduling.batch import new_worker, probe_target
 from nd4py.runner.scheduling.history import remember
 from nd4py.runner.scheduling.lanes import Lane, run_lanes
+from nd4py.runner.scheduling.local import LocalLane
 from nd4py.runner.settings import Settings, Spread
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.verdicts import repeat_command
@@ -104,22 +105,14 @@ class Session:
         count = self._worker_count(1 if exit_first else len(cases))
         workers = self.workers(min(count, len(cases) or 1))
         report.environment.update(self.probe())
-        return [_LocalLane(worker, self.settings) for worker in workers]
+        return [
+            self._resources.enter_context(closing(LocalLane(worker, self.settings)))
+            for worker in workers
+        ]
 
     def _worker_count(self, cases: int) -> int:
         most = min(core_count(), self._target.most_workers or _MOST_WORKERS)
         return self._spread.jobs or max(min(cases // _CASES_FOR_A_WORKER, most), 1)
-
-
-class _LocalLane:
-    def __init__(self, worker: Worker, settings: Settings) -> None:
-        self._worker, self._settings = worker, settings
-
-    def run(self, cases: Sequence[Case]) -> Iterator[Result]:
-        return run_batch(self._worker, cases, self._settings)
-
-    def cancel(self) -> None:
-        self._worker.cancel()
 
 
 def with_dump_folder(settings: Settings) -> Settings:

@@ -26,6 +26,7 @@ from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import suggestion
 from nd4py.core.oracle.expectation import expect
+from nd4py.core.state.isolation import clean_state
 from nd4py.runner.check.command import SUITE, check_one
 from nd4py.runner.errors import Failed, UsageError
 from nd4py.runner.judge.compare import Wanted, compare
@@ -55,6 +56,7 @@ class KernelFault(AssertionError):
         """As in the JSON report, with one entry of `findings` for each fault."""
 
 
+@clean_state()
 def check_kernel(
     kernel: Callable[..., Any] | str | None,
     op: str | None = None,
@@ -87,6 +89,7 @@ def check_kernel(
     return results[0]
 
 
+@clean_state()
 def assert_computes(
     got: Any, op: str, /, *inputs: Any, precision: str | None = None, **args: Any
 ) -> None:
@@ -109,6 +112,7 @@ def assert_computes(
             compare(label, array, Wanted(due.value, due.bound))
 
 
+@clean_state()
 def assert_close(got: Any, wanted: Any, *, exact: bool = False, **margin: float) -> None:
     """Equal shapes, and values that are `exact`, or within `ulps`, `rtol` and `atol`, or `eps`.
 

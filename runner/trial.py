@@ -98,7 +98,8 @@ class Trial:
         call = self.call and replace(
             self.call, inputs=self.call.map_inputs(lambda array, _: live.get(id(array), array))
         )
-        return self.contender.prepare(Request(call, inputs, outputs, self.args))
+        with self.scene.in_state_of(self.contender):
+            return self.contender.prepare(Request(call, inputs, outputs, self.args))
 
     def reset(self) -> None:
         """Puts back what the call may have changed, the poison included."""
@@ -112,7 +113,7 @@ class Trial:
             try:
                 with self._clocked():
                     invoke = self.invoke
-                    with self._own_allocations():
+                    with self.scene.in_state_of(self.contender), self._own_allocations():
                         returned = invoke()
                     self.contender.memory.synchronize()
             except (CaseError, Failed):
@@ -232,7 +233,8 @@ class Trial:
         ]
         if homes and not own:
             return homes  # type: ignore[return-value]
-        made = list(self.contender.collect(returned))
+        with self.scene.in_state_of(self.contender):  # a lazy result computes when it is read
+            made = list(self.contender.collect(returned))
         if not homes or len(made) == len(homes):
             own = own if self.invocation.inplace or writes else list(range(len(made)))
             own = own or list(range(len(made)))

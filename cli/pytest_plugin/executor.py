@@ -11,11 +11,12 @@ from nd4py.cli.config import defaults_for
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.readings.in_runs import add_readings
 from nd4py.runner.results import Result
-from nd4py.runner.scheduling.batch import new_worker, probe_target, run_batch
+from nd4py.runner.scheduling.batch import new_worker, probe_target
+from nd4py.runner.scheduling.local import LocalLane
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.verdicts import repeat_command
-from nd4py.runner.workers.worker import Worker, threads_for
+from nd4py.runner.workers.worker import threads_for
 from nd4py.suites.model import Case
 
 _FLAGS = ("target", "seed", "timeout")
@@ -30,23 +31,23 @@ class Executor:
     def unavailable(self) -> str | None:
         """Why the target cannot run anything here, if it cannot."""
         try:
-            probe_target(self._worker, self.settings)
+            probe_target(self._lane.worker, self.settings)
         except Unavailable as error:
             return str(error)
         return None
 
     def run(self, case: Case) -> Result:
-        (result,) = run_batch(self._worker, [case], self.settings)
+        (result,) = self._lane.run([case])
         result.repro = result.repro or repeat_command(case, self.settings)
-        add_readings(self._worker, [(case, result)], self.settings)
+        add_readings(self._lane.worker, [(case, result)], self.settings)
         return result
 
     @cached_property
-    def _worker(self) -> Worker:
+    def _lane(self) -> LocalLane:
         processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-        worker = new_worker(self.settings, threads_for(processes))
-        self._config.add_cleanup(worker.close)
-        return worker
+        lane = LocalLane(new_worker(self.settings, threads_for(processes)), self.settings)
+        self._config.add_cleanup(lane.close)
+        return lane
 
 
 _EXECUTOR = pytest.StashKey[Executor]()

@@ -29,7 +29,7 @@ def is_kernel(source: str) -> bool:
 def probe(source: str, beside: str = "") -> dict[str, object]:
     """Raises `Unavailable` for a peer that cannot be had, and otherwise gives facts to report."""
     if not is_kernel(source):
-        return find_target(source).probe()
+        return find_target(source).probe_in_own_state()
     try:
         with watchdog.loading():
             load_function(source, beside)

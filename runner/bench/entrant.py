@@ -145,7 +145,7 @@ class Entrant:
         assert unseen is not None
         judges = self._arena.unseen_trials(self.trial)
         is_users = isinstance(contender, UserKernel)
-        with self._running():
+        with self._watched():
             evidence = is_users and caching.evidence(
                 lambda version: self._call_on(unseen.near_timed(version), self.trial),
                 sum(result.nbytes for result in self.trial.results),
@@ -155,7 +155,7 @@ class Entrant:
         caller = judges[0] if isinstance(contender, Peer) else self.trial
         # An odd and an even call are judged, in case the kernel works on every other one.
         for decoys in (1, 2) if is_users else (1,):
-            with self._running():
+            with self._watched():
                 # A kernel that skips its work, or knows its inputs by a sample, keeps this answer.
                 for _ in range(decoys):
                     self._call_on(unseen.decoy(), self.trial)
@@ -169,10 +169,17 @@ class Entrant:
         if self._is_stateful:
             self.trial.reset()
         load(self.trial, values)
-        return self._clock.time([caller.invoke])
+        with self._arena.scene.in_state_of(caller.contender):
+            return self._clock.time([caller.invoke])
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        """The contender gets its own settings once for all the calls, outside the timed region."""
+        with self._watched(), self._arena.scene.in_state_of(self.trial.contender):
+            yield
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
         try:
             with self._arena.scene.clocked(footprint(self.trial)), collector_paused():
                 yield

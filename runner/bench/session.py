@@ -18,6 +18,7 @@ from nd4py.runner.bench.revision import Revision, repository_of
 from nd4py.runner.bench.rounds import Rule
 from nd4py.runner.errors import Unavailable, UsageError
 from nd4py.runner.results import Report, Result
+from nd4py.runner.scheduling.batch import functions_of
 from nd4py.runner.scheduling.history import remember
 from nd4py.runner.session import with_dump_folder
 from nd4py.runner.settings import Settings
@@ -70,6 +71,7 @@ class Session:
         self._risk = statistics.shared_risk(sum(len(case.vs) + others for case in cases))
         self._cleanup = ExitStack()
         self._workers: dict[int, Worker] = {}
+        self._functions_run: dict[Worker, set[str]] = {}
         self._revisions: dict[str | None, Revision] = {}
         self._limits = roofline.Limits(
             lambda count: self._worker(count).call(roofline.measure, count)
@@ -146,6 +148,11 @@ class Session:
 
     def _race(self, heat: Heat) -> Result:
         worker = self._worker(heat.case.threads)
+        functions = functions_of(heat.case, "kernel", "reference")
+        functions |= set(filter(is_kernel, heat.case.vs))
+        if self._functions_run.get(worker, functions) - functions:
+            worker.close()  # what another case's kernel left behind must not reach this one
+        self._functions_run[worker] = functions
         try:
             result = worker.call(time_case, heat)
             result.printed = worker.printed if result.is_bad else ""

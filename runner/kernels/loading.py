@@ -5,7 +5,9 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
 from importlib import machinery
 from pathlib import Path
@@ -13,10 +15,28 @@ from types import ModuleType
 from typing import Any
 
 from nd4py.core.errors import suggestion
+from nd4py.core.state.floats import FloatMode
+from nd4py.core.state.isolation import OwnState
+from nd4py.core.state.settings import FLOAT_MODE
 from nd4py.runner.errors import CaseError, summary_of, trace_of
 from nd4py.runner.kernels.paths import import_root
+from nd4py.runner.workers.worker import Worker, WorkerLost
 
-_loaded: dict[tuple[str, str], Callable[..., Any] | CaseError] = {}
+
+@dataclass(frozen=True)
+class Loaded:
+    """A user's function, and what it has done to the settings of the process."""
+
+    function: Callable[..., Any]
+    module: ModuleType
+    import_state: OwnState
+    """Shared by all the functions of the module."""
+    state: OwnState
+    """Starts as the import left it."""
+
+
+_loaded: dict[tuple[str, str], Loaded | CaseError] = {}
+_import_states: dict[ModuleType, OwnState] = {}
 _roots: list[Path] = []
 """The folders that code was imported from, the latest last."""
 
@@ -28,7 +48,7 @@ class _SourceOnly(machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-def load_function(text: str, beside: str = "") -> Callable[..., Any]:
+def load_function(text: str, beside: str = "") -> Loaded:
     """A module is also looked for in the folder `beside`, and in the current one."""
     key = text, beside
     if key not in _loaded:
@@ -42,25 +62,59 @@ def load_function(text: str, beside: str = "") -> Callable[..., Any]:
     return found
 
 
-def _load(text: str, beside: str) -> Callable[..., Any]:
+def is_state_changed_beyond(texts: Collection[str]) -> bool:
+    """Whether any code but these functions and their modules has changed a setting.
+
+    A library that does so on loading does it once, so they might miss a change that is theirs too.
+    """
+    sources = {text.rpartition(":")[0] for text in texts}
+    return any(
+        (one.state.changes and text not in texts)
+        or (one.import_state.changes and text.rpartition(":")[0] not in sources)
+        for (text, _), one in _loaded.items()
+        if isinstance(one, Loaded)
+    )
+
+
+def _load(text: str, beside: str) -> Loaded:
     source, _, name = text.rpartition(":")
     shown = os.path.basename(source)
     if source.endswith(".py") and not os.path.isfile(source):
         raise CaseError(f"there is no file {source}")
+    state = OwnState()
     try:
-        module = _file(Path(source)) if source.endswith(".py") else _module(source, beside)
+        with state.entered():
+            module = _file(Path(source)) if source.endswith(".py") else _module(source, beside)
     except (Exception, SystemExit) as error:
         raise CaseError(
             f"{shown} cannot be imported: {summary_of(error)}", trace_of(error)
         ) from None
+    if module not in _import_states:
+        if any(FLOAT_MODE in earlier.changes for earlier in _import_states.values()):
+            _add_hidden_float_mode(state, text, beside)
+        _import_states[module] = state
+    own = OwnState(_import_states[module].values)
     try:
-        function: Any = reduce(getattr, name.split("."), module)
+        with own.entered():  # a module or an object may compute its attributes
+            function: Any = reduce(getattr, name.split("."), module)
     except AttributeError:
         known = [key for key, value in vars(module).items() if callable(value)]
         raise CaseError(f"{shown} has no {name!r}{suggestion(name, known)}") from None
     if not callable(function):
         raise CaseError(f"{shown}:{name} is a {type(function).__name__}, which cannot be called")
-    return function
+    return Loaded(function, module, _import_states[module], own)
+
+
+def _add_hidden_float_mode(state: OwnState, text: str, beside: str) -> None:
+    """The module may share a library that set the mode on loading. A fresh process shows that."""
+    with Worker() as worker, suppress(WorkerLost, CaseError):
+        if mode := worker.call(_float_mode_after_import, text, beside):
+            with state.entered():
+                FLOAT_MODE.write(mode)
+
+
+def _float_mode_after_import(text: str, beside: str) -> FloatMode | None:
+    return load_function(text, beside).import_state.values.get(FLOAT_MODE)
 
 
 def _module(name: str, beside: str) -> ModuleType:
@@ -127,6 +181,12 @@ def _enter(root: Path, folder: Path) -> None:
 
 def _holds(folder: Path, name: str) -> bool:
     return (folder / f"{name}.py").is_file() or (folder / name).is_dir()
+
+
+def is_users_module(module: ModuleType | None) -> bool:
+    """Whether it lies beside a kernel's file, whatever installed package has its name."""
+    home = _home(module) if module else None
+    return home is not None and home in _roots and not home.name.endswith("-packages")
 
 
 def _home(module: ModuleType) -> Path | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.errors import Unsupported
+from nd4py.core.state.isolation import OwnState
 from nd4py.runner.contender import HOST, Memory, Request
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.peers.casts import require_defined_cast
@@ -28,6 +29,8 @@ LIBRARIES = {
     "cupy": (("cupy",), "pip install 'cupy-cuda12x[ctk]'"),
 }
 """For each peer, the modules that it needs and the command that installs them."""
+# The settings that a peer changes are our own choice, and no news.
+_STATES = {name: OwnState(is_reported=False) for name in LIBRARIES}
 
 
 class Peer(Target):
@@ -36,7 +39,7 @@ class Peer(Target):
 
     def __init__(self, name: str, memory: Memory = HOST) -> None:
         super().__init__(name)
-        self.memory = memory
+        self.memory, self.state = memory, _STATES[name]
 
     def probe(self) -> dict[str, Any]:
         modules, install = LIBRARIES[self.name]

@@ -12,7 +12,7 @@ from nd4py.runner.errors import UsageError
 from nd4py.runner.readings.redrawing import redrawn
 from nd4py.runner.readings.verifying import Verifier
 from nd4py.runner.results import MISREAD_KINDS, Result
-from nd4py.runner.scheduling.batch import run_batch
+from nd4py.runner.scheduling.batch import run_plain
 from nd4py.runner.settings import Settings
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model import Case
@@ -59,7 +59,7 @@ def _verifier(worker: Worker, case: Case, settings: Settings) -> Verifier | None
     assert signature is not None
 
     def judge(one: Case) -> Result:
-        (result,) = run_batch(worker, [one], settings)
+        (result,) = run_plain(worker, [one], settings)
         return result
 
     # A failure that does not come back would pass under any reading.

@@ -3,7 +3,6 @@
 import gc
 import time
 from collections.abc import Generator, Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 from nd4py.runner.errors import Unavailable
@@ -11,8 +10,9 @@ from nd4py.runner.results import Result
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.verdicts import blank_result, settle
+from nd4py.runner.workers.clock import clock
 from nd4py.runner.workers.worker import Worker, WorkerLost
-from nd4py.suites.model import Case
+from nd4py.suites.model import Case, Invocation
 
 # Covers only the moments between cases: each case sets its own limits.
 _IDLE_SECONDS = 600.0
@@ -33,20 +33,18 @@ def probe_target(worker: Worker, settings: Settings) -> dict[str, Any]:
         raise Unavailable(f"starting the {settings.target} target {lost}{said}") from None
 
 
-def run_batch(worker: Worker, cases: Sequence[Case], settings: Settings) -> Iterator[Result]:
-    """One result for each case, in order."""
-    done = 0
-    while done < len(cases):
-        if _is_hunt(cases[done]):
-            from nd4py.runner.check.hunt import hunt_case
+def functions_of(case: Case, *keys: str) -> set[str]:
+    """What the case and its steps give for these keys: `kernel`, `reference` or both."""
+    calls = [one for one in (case, *case.steps) if isinstance(one, Invocation)]
+    return {text for call in calls for key in keys if (text := getattr(call, key))}
 
-            results: Any = [settle(hunt_case(cases[done], worker, settings), cases[done])]
-        else:
-            plain = list(takewhile(lambda case: not _is_hunt(case), cases[done:]))
-            results = _until_lost(worker, plain, settings)
-        for result in results:
-            done += 1
-            yield result
+
+def run_plain(worker: Worker, cases: Sequence[Case], settings: Settings) -> list[Result]:
+    """One result for each case, none of which may be a hunt."""
+    results: list[Result] = []
+    while len(results) < len(cases):
+        results += run_until_stopped(worker, cases[len(results) :], settings)
+    return results
 
 
 def lost_result(case: Case, settings: Settings, lost: WorkerLost, seconds: float) -> Result:
@@ -58,14 +56,15 @@ def lost_result(case: Case, settings: Settings, lost: WorkerLost, seconds: float
     return settle(result, case)
 
 
-def _is_hunt(case: Case) -> bool:
-    return case.domain is not None and case.skip is None
-
-
-def _until_lost(worker: Worker, cases: list[Case], settings: Settings) -> Iterator[Result]:
+def run_until_stopped(
+    worker: Worker, cases: Sequence[Case], settings: Settings, stop_at_failure: bool = False
+) -> Iterator[Result]:
+    """The results of the first cases, up to where the worker is lost or asks to be replaced."""
     done, started = 0, time.perf_counter()
     try:
-        for result in worker.stream(_results, cases, settings, timeout=_IDLE_SECONDS):
+        for result in worker.stream(
+            _results, cases, settings, stop_at_failure, timeout=_IDLE_SECONDS
+        ):
             result.printed = worker.printed if result.failure else ""
             yield result
             done, started = done + 1, time.perf_counter()
@@ -75,16 +74,25 @@ def _until_lost(worker: Worker, cases: list[Case], settings: Settings) -> Iterat
 
 
 def _probe(target: str) -> dict[str, Any]:
-    return find_target(target).probe()
+    return find_target(target).probe_in_own_state()
 
 
-def _results(cases: list[Case], settings: Settings) -> Generator[Result, None, None]:
+def _results(
+    cases: Sequence[Case], settings: Settings, stop_at_failure: bool
+) -> Generator[Result, None, None]:
     from nd4py.runner.arrays.heap import keep_freed_memory
     from nd4py.runner.execute import run_case
+    from nd4py.runner.kernels.loading import is_state_changed_beyond
 
     keep_freed_memory()
     for case in cases:
+        functions = functions_of(case, "kernel", "reference")
+        if functions and is_state_changed_beyond(functions):
+            clock.retire()
+            return
         result = run_case(case, settings)
         if result.seconds > _LARGE_CASE_SECONDS:
             gc.collect(1)  # the collector counts objects, and would leave a few large ones for long
         yield result
+        if stop_at_failure and result.is_bad:
+            return

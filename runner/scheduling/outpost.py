@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from nd4py.runner.results import Result
-from nd4py.runner.scheduling.batch import new_worker, probe_target, run_batch
+from nd4py.runner.scheduling.batch import new_worker, probe_target
+from nd4py.runner.scheduling.local import LocalLane
 from nd4py.runner.scheduling.shipping import into_mirror, out_of_mirror, unpack
 from nd4py.runner.settings import Settings
-from nd4py.runner.workers.worker import Worker, threads_for
+from nd4py.runner.workers.worker import threads_for
 from nd4py.suites.model import Case
 
 # A client that is killed cannot say so. An outpost that is still wanted is simply made again.
@@ -41,15 +42,15 @@ class Parcel:
 
 
 def probe(parcel: Parcel) -> dict[str, Any]:
-    with _borrowed(parcel) as (worker, _):
-        return probe_target(worker, parcel.settings)
+    with _borrowed(parcel) as (lane, _):
+        return probe_target(lane.worker, parcel.settings)
 
 
 def run(parcel: Parcel, cases: Sequence[Case]) -> tuple[list[Result], dict[str, bytes]]:
     """The results, and by name the files that `--dump` asks for."""
-    with _borrowed(parcel) as (worker, mirror), tempfile.TemporaryDirectory() as dump:
-        settings = replace(parcel.settings, dump=parcel.settings.dump and dump)
-        results = list(run_batch(worker, [into_mirror(case, mirror) for case in cases], settings))
+    with _borrowed(parcel) as (lane, mirror), tempfile.TemporaryDirectory() as dump:
+        lane.settings = replace(parcel.settings, dump=parcel.settings.dump and dump)
+        results = list(lane.run([into_mirror(case, mirror) for case in cases]))
         dumped = {path.name: path.read_bytes() for path in Path(dump).iterdir()}
         return out_of_mirror(results, mirror), dumped
 
@@ -70,8 +71,8 @@ class _Outpost:
         self.mirror = os.path.realpath(tempfile.mkdtemp(prefix="nd4py-", dir=host.local_directory))
         unpack(parcel.files, self.mirror)
         os.makedirs(self.mirror + parcel.folder, exist_ok=True)
-        self.idle: list[Worker] = []
-        self.busy: list[Worker] = []
+        self.idle: list[LocalLane] = []
+        self.busy: list[LocalLane] = []
         self.timer: threading.Timer | None = None
 
     def stop_timer(self) -> None:
@@ -80,32 +81,33 @@ class _Outpost:
 
     def close(self) -> None:
         self.stop_timer()
-        for worker in self.busy:
-            worker.cancel()
-        for worker in self.idle:
-            worker.close()
+        for lane in self.busy:
+            lane.cancel()
+        for lane in self.idle:
+            lane.close()
         shutil.rmtree(self.mirror, ignore_errors=True)
 
 
 @contextmanager
-def _borrowed(parcel: Parcel) -> Iterator[tuple[Worker, str]]:
+def _borrowed(parcel: Parcel) -> Iterator[tuple[LocalLane, str]]:
     with _lock:
         outpost = _outposts[parcel.token] = _outposts.get(parcel.token) or _Outpost(parcel)
         outpost.stop_timer()
         if not outpost.idle:
             folder = outpost.mirror + parcel.folder
-            outpost.idle.append(new_worker(parcel.settings, outpost.threads, folder))
-        worker = outpost.idle.pop()
-        outpost.busy.append(worker)
+            worker = new_worker(parcel.settings, outpost.threads, folder)
+            outpost.idle.append(LocalLane(worker, parcel.settings))
+        lane = outpost.idle.pop()
+        outpost.busy.append(lane)
     try:
-        yield worker, outpost.mirror
+        yield lane, outpost.mirror
     finally:
         with _lock:
-            outpost.busy.remove(worker)
+            outpost.busy.remove(lane)
             if _outposts.get(parcel.token) is not outpost:
-                worker.close()
+                lane.close()
             else:
-                outpost.idle.append(worker)
+                outpost.idle.append(lane)
                 if not outpost.busy:
                     outpost.timer = threading.Timer(_IDLE_SECONDS, leave, [parcel.token])
                     outpost.timer.daemon = True

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import cache
 
 from nd4py.core.errors import suggestion
-from nd4py.core.plugins import load_plugins
+from nd4py.core.plugins import IMPORT_STATES, load_plugins
+from nd4py.core.state.isolation import OwnState
 from nd4py.runner.errors import UsageError
 from nd4py.runner.targets.target import Target
 
@@ -49,4 +50,12 @@ def find_target(name: str) -> Target:
     if name not in known:
         fix = suggestion(name, known) or f"; there are {', '.join(known)}"
         raise UsageError(f"unknown target {name!r}{fix}")
-    return _added[name](name)
+    state = IMPORT_STATES.get(("nd4py.targets", name)) or OwnState()
+    with state.entered():
+        target = _added[name](name)
+    target.state = state
+    return target
+
+
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN

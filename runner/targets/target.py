@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 from nd4py.core import dispatch
+from nd4py.core.state.isolation import OwnState
 from nd4py.runner.contender import Contender, Request
 
 
@@ -28,6 +29,11 @@ class Target(Contender):
     def probe(self) -> dict[str, Any]:
         """Runs in a worker, before any case. Raises `Unavailable`, or returns facts to report."""
         return {}
+
+    def probe_in_own_state(self) -> dict[str, Any]:
+        """`probe` often imports a library, and what that changes belongs to this target."""
+        with (self.state or OwnState()).entered():
+            return self.probe()
 
     def admit(self, elements: int) -> None:
         """Raises `Unsupported` for a call or step whose largest array is too large."""

@@ -78,6 +78,10 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def twin(self) -> "Worker":
+        """Another worker that is set up like this one."""
+        return Worker(None, self._environment, self._preload, self._folder)
+
     def start(self) -> Process:
         """Starts the process without waiting for it. A call does so when it has to."""
         if self._busy or (self._process and self._process.exit_status() is not None):

@@ -18,6 +18,7 @@ from typing import Any
 
 from nd4py.core.errors import OpError
 from nd4py.core.forking import IMPORTING
+from nd4py.core.state.floats import DEFAULT_MODE, set_float_mode
 from nd4py.core.system import core_count
 
 # Waking a thread takes about 50 µs, so a smaller share than this gains nothing.
@@ -156,6 +157,7 @@ class _Pool:
             self.offer(_Job(lambda: None, []), min(awake + most, helpers))
 
     def _serve(self) -> None:
+        set_float_mode(DEFAULT_MODE)  # and not, for good, that of whoever first needed a thread
         while True:
             self._jobs.get().work()
 
@@ -175,6 +177,11 @@ def thread_count() -> int:
     if not setting.isdecimal() or int(setting) < 1:
         raise OpError(f"ND4PY_THREADS must be a whole number from 1 up, not {setting!r}")
     return 1 if setting == "1" else min(int(setting), core_count())
+
+
+def thread_limit() -> int | None:
+    """What `set_thread_count` was last given."""
+    return _pool.limit
 
 
 def set_thread_count(count: int | None) -> None:

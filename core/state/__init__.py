@@ -1,0 +1,1 @@
+"""Settings of the process that foreign code may change, and that could reach a verdict."""
