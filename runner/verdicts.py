@@ -30,7 +30,8 @@ def blank_result(case: Case, settings: Settings) -> Result:
 def settle(result: Result, case: Case) -> Result:
     """Says what the op's names mean elsewhere, and applies `xfail`, which excuses no error."""
     if case.kernel and case.op and result.failure and result.failure.kind in MISREAD_KINDS:
-        result.failure.hints = find_op(case.op).notes_on(case.op)
+        hints = result.failure.hints
+        hints += [note for note in find_op(case.op).notes_on(case.op) if note not in hints]
     if case.xfail is not None and result.status == "failed":
         result.status, result.reason = "xfailed", case.xfail
     elif case.xfail is not None and result.status == "passed":

@@ -1,6 +1,7 @@
 """From a failing call to a fault: shrunk, explained, and told apart from the others."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nd4py.runner.check.causes import Cause, StorageCause, ValueCause
@@ -26,6 +27,7 @@ _FEW_ELEMENTS = 512
 _SHARE_OF_COMPILING = 0.2
 # The kernel stops, or oversteps an array, as one does that is given what it is not meant for.
 _LOUD_KINDS = ("exception", "crash", "overrun")
+_BY_CHANCE = "Depends on the values: some ordinary inputs fail, and others pass."
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,10 @@ class Fault:
     causes: list[Cause]
     earlier: list[Specimen]
     """The calls that came just before it was found."""
-    whereabouts: str | None = None
+    remarks: Sequence[str] = ()
+    """What else was seen, and gives the search nothing to steer clear of."""
+    is_by_chance: bool = False
+    """Some ordinary values show it, whatever the sizes."""
     verified: Verified | None = None
     """Another reading under which it passes."""
 
@@ -84,7 +89,8 @@ class Fault:
 
     @property
     def _keys(self) -> set[str]:
-        return {cause.key for cause in self.causes} - {"size", "dtype"}
+        keys = {cause.key for cause in self.causes} - {"size", "dtype"}
+        return keys | {"values"} if self.is_by_chance else keys
 
 
 def isolate(lab: Lab, found: Outcome, budget: float) -> Fault | None:
@@ -107,7 +113,9 @@ def isolate(lab: Lab, found: Outcome, budget: float) -> Fault | None:
         return Fault(steps, [], earlier, verified=verified)
     prober.allowance = _allow(lab, seconds)
     causes += size_causes(prober, explained=bool(causes))
-    return Fault(steps, causes, earlier, prober.whereabouts(), verified)
+    is_by_chance = prober.needs_values and not causes
+    remarks = [_BY_CHANCE] * is_by_chance + list(filter(None, [prober.whereabouts()]))
+    return Fault(steps, causes, earlier, remarks, is_by_chance, verified)
 
 
 def avoiding(faults: list[Fault], specimen: Specimen | None) -> Specimen | None:

@@ -113,7 +113,7 @@ def _explanation(fault: Fault, case: Case) -> list[str]:
     sentences = [cause.sentence for cause in fault.causes]
     if case.repeat > 1:
         sentences.append("Not every call shows it, so the case repeats the call.")
-    return [*sentences, *filter(None, [fault.whereabouts])]
+    return [*sentences, *fault.remarks]
 
 
 def _shortened(lab: Lab, outcome: Outcome, case: Case | None = None) -> Case:

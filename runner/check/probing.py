@@ -55,12 +55,16 @@ class Prober:
         missing = 0 if any(verdicts) else _ORDINARY_DRAWS - draws
         return verdicts + [self.fails(self.fresh(ordinary=True)) for _ in range(missing)]
 
+    @property
+    def needs_values(self) -> bool:
+        return False in self.ordinary_verdicts
+
     def fresh(
         self, answers: Mapping[str, Any] | None = None, ordinary: bool = False
     ) -> Specimen | None:
         """The shrunk call with new values. They have its hazard only if the fault needs that."""
         recipe = replace(self.specimen.recipe.answering(answers or {}), seed=next(self._seeds))
-        if ordinary or all(self.ordinary_verdicts):
+        if ordinary or not self.needs_values:
             recipe = replace(recipe, values={})
         draft = sketch(self.specimen.sketch.subject, recipe)
         most = max(_MOST_FRESH_ELEMENTS, 4 * self.specimen.sketch.elements)
@@ -73,6 +77,13 @@ class Prober:
         return {
             one.name: answers[one.name] and max(answers[one.name], one.ordinary) for one in sizes
         }
+
+    @cached_property
+    def as_found(self) -> dict[str, int]:
+        """The ranks and sizes of the call that was found."""
+        draft = self.found.specimen.sketch
+        names = (name for name, one in draft.questions.items() if one.is_size or one.is_rank)
+        return {name: draft.recipe.answers[name] for name in names}
 
     @cached_property
     def alike(self) -> list[Specimen]:

@@ -49,8 +49,7 @@ class Rereader:
     def _fresh(self, reading: Reading) -> Iterator[Case]:
         if subject := self._subject_under(reading):
             specimens = [self._ordinary(subject)]
-            # Ops that agree on ordinary values are no other reading, so they meet no hazard.
-            specimens += [] if reading.op else [self._like_the_failing(subject)]
+            specimens += [] if reading.is_other_function else [self._like_the_failing(subject)]
             yield from (self._lab.case_of(one) for each in specimens for one in each if one)
 
     def _like_the_failing(self, subject: Subject) -> Iterator[Specimen | None]:

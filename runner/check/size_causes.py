@@ -7,7 +7,13 @@ from itertools import islice
 from nd4py.runner.check.causes import SizeCause
 from nd4py.runner.check.picker import Question
 from nd4py.runner.check.probing import Prober
-from nd4py.runner.check.size_rule import SizeRule, rule_for, sizes_to_test, sizes_to_try
+from nd4py.runner.check.size_rule import (
+    SizeRule,
+    rule_for,
+    sizes_to_test,
+    sizes_to_try,
+    untried_beside,
+)
 from nd4py.runner.check.specimen import Specimen
 
 # Sizes up to this are needed by most faults, and say little about any.
@@ -16,6 +22,8 @@ _TRIVIAL_SIZE = 3
 _LEAST_LIMIT = 32
 # A rule that holds by luck at half the sizes gets through both sides once in 250 times.
 _TESTS_OF_A_SIDE = 4
+# A size at which half of all values fail then passes once in 250 times.
+_DRAWS_FOR_VALUES = 6
 # A rule that had to be mended this often is fitted to noise.
 _MOST_FITS = 4
 # Where each failure costs a process, no more are spent on the first fit, or on a side.
@@ -45,7 +53,7 @@ class _Axis:
         self._prober, self._question = prober, question
         self._size: int = prober.specimen.recipe.answers[question.name]
         self._failed = {self._size: True}
-        self._needs_values = False
+        self._needs_values = prober.needs_values
 
     def emptiness(self) -> SizeCause | None:
         size = self._question.nearest(1)
@@ -66,22 +74,24 @@ class _Axis:
             self._close_the_gap()
             if (rule := rule_for(self._failed)) is None:
                 return None
-            if self._holds(rule):
+            # Where the values matter, an odd set of sizes shows only where they happened to fit.
+            is_odd = rule.form == "up to" or (rule.form == "only" and len(rule.sizes) > 1)
+            if self._holds(rule) and not (is_odd and self._needs_values):
                 return self._stated(rule)
-        return self._observed() if or_observation else None
+        return self._observed() if or_observation and not self._needs_values else None
 
     def _fit(self) -> None:
         for size in self._allowed(sizes_to_try(self._size)):
             if self._prober.smallest.is_costly and sum(self._failed.values()) > _COSTLY_FITTING:
                 break
-            self._note(size, self._fails(self._same_data(size), size))
+            self._note(size, self._fails_with_any_data(size))
 
     def _close_the_gap(self) -> None:
         """A threshold is told only with the size next to it."""
-        while (rule := rule_for(self._failed)) and rule.form in ("from", "up to"):
-            low, high = sorted((rule.edge, self._nearest_passing(rule.edge)))
-            middle = self._question.nearest((low + high) // 2)
-            if not low < middle < high or not self._note(middle, self._fails_with_any_data(middle)):
+        while rule := rule_for(self._failed):
+            between = list(self._allowed(untried_beside(rule, self._failed)))
+            middle = between[len(between) // 2] if between else 0
+            if not middle or not self._note(middle, self._fails_with_any_data(middle)):
                 return
 
     def _holds(self, rule: SizeRule) -> bool:
@@ -102,26 +112,30 @@ class _Axis:
     def _holds_at_other_sizes(self, rule: SizeRule) -> bool:
         """The other sizes have been shrunk, and what counts may be their product with this one."""
         prober, name = self._prober, self._question.name
-        questions = prober.found.specimen.sketch.questions
-        found = {
-            key: answer
-            for key, answer in prober.found.specimen.recipe.answers.items()
-            if questions[key].is_size or questions[key].is_rank
-        }
         size = self._nearest_passing(rule.edge)
         return not any(
-            prober.fails(prober.fresh({**others, name: size})) for others in (prober.roomy, found)
+            prober.fails(prober.fresh({**others, name: size}))
+            for others in (prober.roomy, prober.as_found)
         )
 
     def _fails_with_any_data(self, size: int) -> bool | None:
         """A size passes only if fresh values pass too."""
-        fresh = self._fails(self._prober.fresh({self._question.name: size}), size)
-        if fresh:
-            return True
-        same = self._fails(self._same_data(size), size)
-        again = same or self._fails(self._prober.fresh({self._question.name: size}), size)
-        self._needs_values |= bool(again) and fresh is False
-        return True if again else False if False in (fresh, same, again) else None
+        verdicts = []
+        for candidate in self._calls_at(size):
+            if fails := self._fails(candidate, size):
+                self._needs_values |= False in verdicts
+                return True
+            verdicts.append(fails)
+        return False if False in verdicts else None
+
+    def _calls_at(self, size: int) -> Iterator[Specimen | None]:
+        prober, answers = self._prober, {self._question.name: size}
+        yield prober.fresh(answers)
+        yield prober.specimen.answering(answers)
+        # A fault that needs certain values gets more chances, and the rows that it was found with.
+        for turn in range(_DRAWS_FOR_VALUES if self._needs_values else 1):
+            is_wide = self._needs_values and turn % 2
+            yield prober.fresh(prober.as_found | answers if is_wide else answers)
 
     def _fails(self, candidate: Specimen | None, size: int) -> bool | None:
         """A size that fails in another way must not be told as one that passes."""
@@ -137,9 +151,6 @@ class _Axis:
         if fails is not None:
             self._failed[size] = fails
         return fails is not None
-
-    def _same_data(self, size: int) -> Specimen | None:
-        return self._prober.specimen.answering({self._question.name: size})
 
     def _allowed(self, sizes: Iterable[int]) -> Iterator[int]:
         return (size for size in sizes if size in self._question.options)
@@ -162,10 +173,10 @@ class _Axis:
             "only": "--min-size 2" if rule.sizes == (1,) else None,
         }
         start = "Fails" if is_general else "With the other sizes as they are here, it fails"
-        is_enough = not self._needs_values and all(self._prober.ordinary_verdicts)
+        start += " for some values" * self._needs_values
         return SizeCause(
             key="size",
-            sentence=f"{start}{' for some values' * (not is_enough)} when {self._name} is {rule}; "
+            sentence=f"{start} when {self._name} is {rule}; "
             f"the same data at {nearest} passes "
             f"({len(tried)} sizes tried, from {min(tried)} to {max(tried)}).",
             flag=flags.get(rule.form) if is_general else None,

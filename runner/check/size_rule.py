@@ -1,7 +1,7 @@
 """Finds the simplest rule that tells the sizes which failed from those which passed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -59,6 +59,7 @@ def sizes_to_try(size: int) -> list[int]:
     whole = [(size // block + 1) * block for block in blocks if block <= max(256, 2 * size)]
     odd_multiples = [(-(-size // block) | 1) * block for block in blocks if block <= max(128, size)]
     probes = [size - 1, whole[0], size + 1, *whole, *odd_multiples, whole[0] + 1, size // 2]
+    probes.append(3 * whole[0] // 2)
     return [probe for probe in dict.fromkeys(probes) if probe > 0 and probe != size]
 
 
@@ -68,10 +69,26 @@ def sizes_to_test(rule: SizeRule, tried: Mapping[int, bool], covered: bool) -> l
     far = max(_FAR, 3 * rule.edge)
     spread = np.geomspace(max(rule.edge // 8, 1), far, 40).astype(int).tolist()
     blocks = [rule.block * count for count in (*range(1, 8), *(s // rule.block for s in spread))]
+    blocks += [size + rule.block // 2 for size in blocks]
     pool = sorted({*spread, *blocks, *LADDER, *range(rule.edge - 3, rule.edge + 4)} - tried.keys())
     sizes = [size for size in pool if 0 < size <= far and rule.covers(size) == covered]
     sizes.sort(key=lambda size: abs(np.log(size / rule.edge)))
-    return list(dict.fromkeys([*sizes[:1], *sizes[-1:], *rng.permutation(sizes).tolist()]))
+    # Half a block is what tells a block from the next smaller one.
+    halves = [size for size in sizes if 2 * (size % rule.block) == rule.block]
+    return list(
+        dict.fromkeys([*sizes[:1], *sizes[-1:], *halves[:1], *rng.permutation(sizes).tolist()])
+    )
+
+
+def untried_beside(rule: SizeRule, tried: Mapping[int, bool]) -> list[int]:
+    """The sizes between its edge and the nearest one that passed, at which the edge may lie."""
+    if rule.form == "only":
+        return []
+    if rule.form == "up to":
+        return list(range(rule.edge + 1, min(size for size in tried if size > rule.edge)))
+    without_edge = replace(rule, sizes=(1,)).covers
+    below = (size for size in tried if size < rule.edge and without_edge(size))
+    return list(filter(without_edge, range(max(below, default=0) + 1, rule.edge)))
 
 
 def rule_for(failed: Mapping[int, bool]) -> SizeRule | None:

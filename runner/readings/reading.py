@@ -27,6 +27,11 @@ class Reading:
         """If not, it only widens the bound."""
         return bool(self.op or self.args or self.bind)
 
+    @property
+    def is_other_function(self) -> bool:
+        """Then it must differ on ordinary calls: an op's twin would pass one corner by luck."""
+        return bool(self.op or self.bind)
+
     def applied(self, case: Case, named: Collection[str]) -> Case:
         """`named` are the arguments that the kernel gets. Another op leaves them as they are."""
         if self.op:

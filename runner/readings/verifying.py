@@ -102,7 +102,7 @@ class Verifier:
         if len(passed) < _FEWEST_FRESH:
             return None
         # A special case of the op would pass only by leaving the fault out.
-        is_narrower = reading.op or set(fates) != {"passes"}
+        is_narrower = reading.is_other_function or set(fates) != {"passes"}
         if is_narrower and all(map(self._passes_as_first_read, passed)):
             return None
         return Verified(reading, len(passed), refused, fates[0])

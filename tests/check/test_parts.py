@@ -84,6 +84,8 @@ def test_indices_are_repeated_and_ignored():
         (lambda n: n % 2, 1, "odd"),
         (lambda n: n % 32 == 0, 32, "a multiple of 32"),
         (lambda n: n == 100, 100, "100"),
+        (lambda n: n <= 8, 1, "at most 8"),
+        (lambda n: n & (n - 1), 3, "not a power of two"),
     ],
 )
 def test_the_rule_of_the_failing_sizes_is_found(fails, smallest, words):

@@ -95,7 +95,8 @@ def _sequence_domain(pick: Picker) -> list[Any]:
     shape = pick.shape("x", min_rank=2)
     axis = pick.arg("axis", range(len(shape)))
     batch_axis = pick.arg("batch_axis", [other for other in range(len(shape)) if other != axis])
-    return [shape, Drawn((shape[batch_axis],), (0, shape[axis]))]
+    batch, steps = (shape[axis_index(one, len(shape))] for one in (batch_axis, axis))
+    return [shape, Drawn((batch,), (0, steps))]
 
 
 @op(
