@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -18,8 +19,11 @@ from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model import Case
 
 # For all the cases of a run: its report should not be kept waiting for a hint.
-_SECONDS = 5.0
-# A slower case would use that up on a few readings.
+_SECONDS = 8.0
+_SHARE_OF_ONE_CASE = 0.25
+# The terminal shows no more failures in full.
+_MOST_CASES = 10
+# A slower case would use its share up on a few readings.
 _CHEAP_CASE_SECONDS = 0.5
 _FRESH_SEEDS = range(1, 7)
 
@@ -32,16 +36,15 @@ def add_readings(worker: Worker, ran: Iterable[tuple[Case, Result]], settings: S
             firsts.setdefault((case.file, case.suite, case.name, result.cause), (case, result))
     settings = dataclasses.replace(settings, dump=None)
     allowance = Allowance(time.perf_counter, _SECONDS)
-    # Single changes for every case come before the long lists of any.
-    for is_everywhere in (False, True):
-        for key, (case, result) in list(firsts.items()):
-            if allowance.is_spent:
-                return
+    for case, result in islice(firsts.values(), _MOST_CASES):
+        if allowance.is_spent:
+            return
+        with allowance.paused():  # it may have to import the kernel
             verifier = _verifier(worker, case, settings)
-            if verifier and (verified := verifier.find(allowance, is_everywhere)):
-                assert result.failure is not None
-                result.failure.hints.insert(0, verified.hint(verified.reading.as_keys()))
-                del firsts[key]
+        assert result.failure is not None
+        own = Allowance(time.perf_counter, _SECONDS * _SHARE_OF_ONE_CASE)
+        if verifier and (verified := verifier.find(own, is_everywhere=True)):
+            result.failure.hints.insert(0, verified.hint(verified.reading.as_keys()))
 
 
 def _may_be_misread(case: Case, result: Result) -> bool:

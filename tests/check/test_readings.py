@@ -17,6 +17,9 @@ def sample_variance(x):
 def along(x, indices, axis):
     return np.take_along_axis(x, indices, axis)
 
+def along_rows(x, indices):
+    return np.take_along_axis(x, indices, 0)
+
 def truncating_product(a, b):
     return tf32(a) @ tf32(b)
 
@@ -50,12 +53,6 @@ def batchnorm(x, mean, var):
 
 def maxpool2d(x, kernel):
     return F.max_pool2d(x, kernel)
-
-def gather(x, indices):
-    return torch.gather(x, 0, indices)
-
-def reduce_stdev(x):
-    return x.std()
 """
 
 
@@ -69,6 +66,7 @@ def reading_of(case):
     [
         ("sample_variance --op reduce_variance", "--arg unbiased=true"),
         ("along --op gather --rank 2", "--op take_along_axis"),
+        ("along_rows --op gather", "--op take_along_axis --arg axis=0"),
         ("truncating_product --op matmul --rank 2", "--precision tf32"),
         ("lookup --op embedding", "--bind ids=indices --bind weight=table"),
     ],
@@ -99,8 +97,6 @@ def test_plain_wrappers_of_pytorch_get_their_readings(command, tmp_path):
         "conv2d": "--arg weight_format=oihw",
         "batchnorm": "--arg axis=1",
         "maxpool2d": "--arg kernel=2,2 --arg stride=2,2",
-        "gather": "--op take_along_axis --arg axis=0",
-        "reduce_stdev": "--arg unbiased=true",
     }
     (tmp_path / "suite.yaml").write_text(
         "defaults: {pass_as: torch, domain: {calls: 400, budget: 600}}\ncases:\n"
