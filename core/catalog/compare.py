@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nd4py.core.arrays.dtypes import BOOL
+from nd4py.core.arrays.dtypes import BOOL, UINT64
 from nd4py.core.arrays.types import Array
+from nd4py.core.backends.engine import Engine, Scalar
+from nd4py.core.backends.steps import converted
 from nd4py.core.declare import ANY, MASK, Positional, promotion
 from nd4py.core.declare.elementwise import Elementwise, binary_front
 from nd4py.core.declare.reductions import in_input_dtype
@@ -14,9 +16,31 @@ from nd4py.core.errors import require
 family = Elementwise("compare")
 
 
-def _comparison(*declaration: Any) -> None:
-    same_dtype = binary_front(promote=promotion.none_allowed)
-    family.binary(*declaration, x=ANY, result=BOOL, nd4j=same_dtype)
+def _comparison(names: str, summary: str, reference: Any, scalar: Scalar) -> None:
+    def kernel(engine: Engine, out: Array, x: Array, y: Array) -> None:
+        if x.dtype == y.dtype:
+            engine.map(scalar, out, x, y)
+            return
+        # One is uint64 and the other signed. Where that one is negative, it is the smaller.
+        signed, if_negative = (x, scalar(0, 1)) if x.dtype.kind == "i" else (y, scalar(1, 0))
+        engine.map(scalar, out, converted(engine, x, UINT64), converted(engine, y, UINT64))
+        engine.map(_unless_negative, out, out, signed, np.bool_(if_negative))
+
+    family.binary(
+        names,
+        summary,
+        reference,
+        scalar,
+        x=ANY,
+        result=BOOL,
+        kernel=kernel,
+        promote=promotion.for_comparison,
+        nd4j=binary_front(promote=promotion.none_allowed),
+    )
+
+
+def _unless_negative(answer: Any, signed: Any, if_negative: Any) -> Any:
+    return if_negative if signed < 0 else answer
 
 
 _comparison("equals equal eq", "x == y", np.equal, lambda x, y: x == y)

@@ -52,7 +52,8 @@ class Call:
         def changed(array: Any, declared: Input) -> Any:
             if array is None:
                 return None
-            return change(array, self.dtype if declared.role == "data" else array.dtype)
+            is_converted = declared.role == "data" and self.dtype is not None
+            return change(array, self.dtype if is_converted else array.dtype)
 
         return [
             [changed(entry, declared) for entry in given]

@@ -8,11 +8,18 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType
 from nd4py.core.errors import OpError
 
-Promotion: TypeAlias = Callable[[Sequence[DType]], DType]
+Promotion: TypeAlias = Callable[[Sequence[DType]], DType | None]
+"""`None` leaves each input in its own dtype."""
 
 
 def as_numpy(given: Sequence[DType]) -> DType:
     return reduce(dtypes.promote, given)
+
+
+def for_comparison(given: Sequence[DType]) -> DType | None:
+    """No dtype holds both uint64 and a signed integer, so those stay as they are, as in NumPy."""
+    common = as_numpy(given)
+    return None if dtypes.is_float(common) and not any(map(dtypes.is_float, given)) else common
 
 
 def to_float(given: Sequence[DType]) -> DType:
@@ -37,6 +44,6 @@ def at_least_float(rule: Promotion) -> Promotion:
 
     def floated(given: Sequence[DType]) -> DType:
         candidates = (rule(given), *given, dtypes.default_float_dtype())
-        return next(filter(dtypes.is_float, candidates))
+        return next(one for one in candidates if one is not None and dtypes.is_float(one))
 
     return floated
