@@ -1,13 +1,11 @@
 """PyTorch's settings, which are watched from the moment that anything imports it."""
 
-import importlib.util
 import sys
 from collections.abc import Callable
 from functools import cache, partial, reduce
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
+from nd4py.core.import_hooks import AfterImport
 from nd4py.core.state.settings import SETTINGS, Setting, changed_entries
 
 AT_IMPORT: dict[Setting, Any] = {}
@@ -36,30 +34,7 @@ def watch_pytorch() -> None:
     if "torch" in sys.modules:
         _add_settings(sys.modules["torch"])
     else:
-        sys.meta_path.insert(0, _Finder())
-
-
-class _Finder:
-    """Runs `_add_settings` as the last step of importing PyTorch."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "torch":
-            return None
-        sys.meta_path.remove(self)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            sys.meta_path.insert(0, self)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_watch(module: ModuleType) -> None:
-            execute(module)
-            _add_settings(module)
-
-        spec.loader.exec_module = execute_and_watch  # type: ignore[method-assign]
-        return spec
+        sys.meta_path.insert(0, AfterImport({"torch": _add_settings}))
 
 
 def _add_settings(torch: Any) -> None:

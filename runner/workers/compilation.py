@@ -1,13 +1,12 @@
 """Stops the clock while a known compiler works, without importing one where nothing else does."""
 
-import importlib.util
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from nd4py.core.import_hooks import AfterImport
 from nd4py.runner.workers.clock import clock
 
 # More variants of one function than any run asks for.
@@ -15,7 +14,7 @@ _RECOMPILATIONS = 4096
 
 
 def watch_compilation() -> None:
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, AfterImport(_AFTER_IMPORT, clock.compiling))
 
 
 def _listen_to_numba(_: ModuleType) -> None:
@@ -54,25 +53,3 @@ _AFTER_IMPORT: dict[str, Callable[[ModuleType], None]] = {
     "triton.compiler.compiler": partial(_take_off_the_clock, "compile"),
     "cupy.cuda.compiler": partial(_take_off_the_clock, "_compile_module_with_cache"),
 }
-
-
-class _Finder:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _AFTER_IMPORT:
-            return None
-        sys.meta_path.remove(self)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            sys.meta_path.insert(0, self)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_listen(module: ModuleType) -> None:
-            with clock.compiling():
-                execute(module)
-            _AFTER_IMPORT[name](module)
-
-        spec.loader.exec_module = execute_and_listen  # type: ignore[method-assign]
-        return spec
