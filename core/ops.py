@@ -75,14 +75,20 @@ def _in_place(call: Call, inputs: Sequence[Any], supplied: list[Any]) -> list[An
 def as_function(op: Op) -> Callable[..., Any]:
     """For the layer API too, whose update steps are ops outside the catalog."""
     shortcuts = Shortcuts(op)
-    known = shortcuts.known
+    known, latest = shortcuts.known, shortcuts.latest
     takes_many = "many" in [entry.arity for entry in op.inputs.values()]
 
     def function(*given: Any, out: Any = None, target: str = "cpu", **args: Any) -> Any:
         # Most calls are already in the form that the long way would give them.
-        shortcut = known.get((shortcuts.digest(id(given), id(out)), repr(args) if args else ""))
-        if shortcut and target == "cpu" and (result := shortcut(given, out)) is not None:
-            return result
+        if target == "cpu":
+            arguments = repr(args) if args else ""
+            shortcut = latest.get(arguments)
+            if shortcut and (result := shortcut(given, out)) is not None:
+                return result
+            shortcut = known.get((shortcuts.digest(id(given), id(out)), arguments))
+            if shortcut and (result := shortcut(given, out)) is not None:
+                latest[arguments] = shortcut
+                return result
         return long_way(given, out, target, args)
 
     def long_way(given: Sequence[Any], out: Any, target: str, args: dict[str, Any]) -> Any:

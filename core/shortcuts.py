@@ -30,13 +30,16 @@ _SEEN_ONCE: Any = 0
 class Shortcuts:
     """One op's shortcuts, by the `digest` of the arrays' layouts and the `repr` of the arguments.
 
-    As text, arguments such as 1, 1.0 and True stay apart.
+    A shortcut compares the layouts themselves, so digests may collide. As text, arguments
+    such as 1, 1.0 and True stay apart.
     """
 
     def __init__(self, op: Op) -> None:
         self.known: dict[tuple[int, str], Shortcut | None] = {}
+        self.latest: dict[str, Shortcut] = {}
+        """By arguments, the one that served last. Trying it first saves a loop the digest."""
         self.digest: Callable[[int, int], int] = lambda inputs, out: 0
-        self._has_kernel = not (op.mutates or isinstance(op.kernel, Delegated))
+        self._op = op
 
     def run(self, given: tuple[Any, ...], out: Any, args: Any, bind: Binder, target: str) -> Any:
         """The result, or a tuple of them. `bind` makes the call from any arrays like `given`."""
@@ -48,8 +51,10 @@ class Shortcuts:
         outputs = () if out is None else out if isinstance(out, list | tuple) else (out,)
         results = dispatch.run(call, outputs, target)
         if shortcut is _SEEN_ONCE:
-            self.known[key] = _shortcut(given, out, bind)
-        elif target == "cpu" and self._has_kernel and key not in self.known and _is_plain(args):
+            self.known[key] = rehearse(self._op, given, out, bind)
+        elif (
+            target == "cpu" and _has_kernel(self._op) and key not in self.known and _is_plain(args)
+        ):
             self._note(given, out, key[1])
         return tuple(results) if call.several else results[0]
 
@@ -60,8 +65,13 @@ class Shortcuts:
         self.digest = layout_digester()
         if len(self.known) >= _KEPT:
             self.known.clear()
+            self.latest.clear()
         if layouts := self.digest(id(given), id(out)):
             self.known[layouts, arguments] = _SEEN_ONCE
+
+
+def _has_kernel(op: Op) -> bool:
+    return not (op.mutates or isinstance(op.kernel, Delegated))
 
 
 def _is_plain(value: Any) -> bool:
@@ -78,7 +88,13 @@ def _rehearsed(step: Callable[[], Any]) -> Any:
         return None
 
 
-def _shortcut(given: Sequence[Array], out: Array | None, bind: Binder) -> Shortcut | None:
+def rehearse(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) -> Shortcut | None:
+    """The shortcut for a call that has succeeded on arrays of these layouts, if there is one."""
+    if not _has_kernel(op):
+        return None
+    with IMPORTING:
+        from nd4py.core.backends.cpu.objects import layout_matcher  # It needs Numba.
+
     stand_ins = [StandIn(array, root) for root, array in enumerate(given)]
     call = _rehearsed(lambda: bind(stand_ins))
     if call is None or not _rehearsed(lambda: _is_direct(call, stand_ins, out)):
@@ -88,16 +104,17 @@ def _shortcut(given: Sequence[Array], out: Array | None, bind: Binder) -> Shortc
     launch = _rehearsed(lambda: _recorded(call, given, outs)) or _launcher(call, len(given))
     makers = [memory.maker(*form) for form in forms]
     defaults, make = dict(DEFAULTS), makers[0]
+    matches = layout_matcher(given, out)
 
     def making_several(given: tuple[Array, ...], out: None) -> Any:
-        if defaults != DEFAULTS:
+        if defaults != DEFAULTS or not matches(id(given), id(out)):
             return None
         outs = tuple([maker() for maker in makers])
         launch(given + outs)
         return outs
 
     def making_one(given: tuple[Array, ...], out: Any) -> Any:
-        if defaults != DEFAULTS:
+        if defaults != DEFAULTS or not matches(id(given), id(out)):
             return None
         if out is None:
             out = make()

@@ -22,6 +22,7 @@ from nd4py.core.declare.call import Call, check_args
 from nd4py.core.errors import OpError
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.arrays.heap import poisoned_heap
+from nd4py.runner.arrays.poison import bits_of
 from nd4py.runner.binding import bind_invocation, describe_call
 from nd4py.runner.contender import Contender, Request
 from nd4py.runner.errors import CaseError, Failed, failed
@@ -32,8 +33,11 @@ from nd4py.runner.kernels.user import UserKernel
 from nd4py.runner.oracle import Oracle
 from nd4py.runner.outputs import adopt_supplied, make_outputs, shared_outputs
 from nd4py.runner.scene import Scene
+from nd4py.runner.targets.fast_path import fast_call
 from nd4py.runner.workers.clock import clock
 from nd4py.suites.model import Invocation
+
+_ON_THE_FAST_PATH = ", on the fast path that a repeated call takes"
 
 
 class Trial:
@@ -122,7 +126,10 @@ class Trial:
                 return self._judge_exception(error)
             if self.invocation.raises:
                 raise failed("not-raised", "the call should have been refused, and was not")
-            return self.judge(returned)
+            self.judge(returned)
+            if self.contender is self.scene.target and self.contender.name == "cpu":
+                self._run_fast_path()
+            return self.results
         except Failed as problem:
             problem.failure.call = self.description
             if isinstance(self.contender, UserKernel):
@@ -136,15 +143,7 @@ class Trial:
 
     def judge(self, returned: Any) -> list[Array]:
         """The results of the call that returned this, if they and all its buffers are right."""
-        clock.suspect_kernel()
-        for entry in self.watched:
-            entry.buffer.pull()
-        for entry in self.writable:
-            entry.buffer.key, entry.buffer.is_blank = None, False
-            entry.require_intact_surroundings()
-        for entry in self.watched:
-            if entry not in self.writable:
-                entry.require_unchanged()
+        self._judge_buffers()
         self.results = self.scene.results = self._collect(returned)
         judge_outputs(
             self.invocation, self.scene, self.oracle, self.results, self.outputs, self.watched
@@ -157,6 +156,42 @@ class Trial:
         given = [entry for entry in self.outputs[: len(self.invocation.outputs)] if entry]
         inputs += [f"out={entry.buffer.description}" for entry in given]
         return describe_call(self.invocation.op or self.contender.name, inputs, self.args)
+
+    def _judge_buffers(self) -> None:
+        clock.suspect_kernel()
+        for entry in self.watched:
+            entry.buffer.pull()
+        for entry in self.writable:
+            entry.buffer.key, entry.buffer.is_blank = None, False
+            entry.require_intact_surroundings()
+        for entry in self.watched:
+            if entry not in self.writable:
+                entry.require_unchanged()
+
+    def _run_fast_path(self) -> None:
+        """Makes the call again as the library does from the third time on."""
+        assert self.call is not None
+        inputs, outputs = (
+            [entry and entry.buffer for entry in entries] for entries in (self.inputs, self.outputs)
+        )
+        try:
+            with self._clocked(), self.scene.in_state_of(self.contender):
+                if (fast := fast_call(self.call, self.invocation, inputs, outputs)) is None:
+                    return
+                judged = [result.copy() for result in self.results]
+                self.reset()
+                if not fast():
+                    self.invoke()
+        except Exception as error:
+            raise as_failure(error, _ON_THE_FAST_PATH) from None
+        try:
+            if all(map(np.array_equal, map(bits_of, judged), map(bits_of, self.results))):
+                self._judge_buffers()
+            else:
+                self.judge(None)
+        except Failed as problem:
+            problem.failure.message += _ON_THE_FAST_PATH
+            raise
 
     def _clocked(self) -> AbstractContextManager[None]:
         buffers = [entry.buffer for entry in self.watched]

@@ -2,16 +2,22 @@
 
 import itertools
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from nd4py.core import OpError, dispatch, ops, set_default_dtype
 from nd4py.core.arrays import dtypes
+from nd4py.core.backends.cpu import objects
 from nd4py.core.backends.cpu.objects import layout_digester
-from nd4py.core.declare import all_ops
+from nd4py.core.backends.cpu.replay import Recorder
+from nd4py.core.declare import all_ops, find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.declare.samples import sample_calls
+from nd4py.runner.execute import run_case
+from nd4py.runner.settings import Settings
+from nd4py.suites.loading import load_text
 
 _REPEATS = 4
 _SAMPLED = {"add", "softmax", "layer_norm", "reduce_variance", "matmul", "gather", "cumsum"}
@@ -131,3 +137,44 @@ def test_no_two_layouts_have_one_digest():
     assert len(digests - {0}) == len(calls)
     others = [(value,) for value in (1.0, None, [1], memory.view(np.recarray))]
     assert not any(layout_digester()(id(given), id(None)) for given in others)
+
+
+def test_a_shortcut_takes_no_other_layout_when_digests_collide(monkeypatch):
+    monkeypatch.setattr(objects, "layout_digester", lambda: lambda inputs, out: 1)
+    add = ops.as_function(find_op("add"))
+    x = np.arange(64, dtype=np.float32).reshape(8, 8)
+    for other in [x] * _REPEATS + [x.T, x[:2], x[:, ::2], x.ravel(), x.view(np.int32), x[::-1]]:
+        assert _outcome(add, other, other) == _outcome(np.add, other, other)
+    out = np.zeros((8, 16), np.float32)
+    add(x, x, out=out[:, ::2])
+    assert (out[:, ::2] == 2 * x).all() and not out[:, 1::2].any()
+
+
+@pytest.mark.parametrize("place", ["ARRAY_DATA", "TUPLE_ITEMS", "TUPLE_SIZE", "_DTYPE_NAME"])
+def test_a_field_that_has_moved_is_noticed(monkeypatch, place):
+    assert objects._are_fields_in_place()
+    monkeypatch.setattr(objects, place, getattr(objects, place) - 8)
+    assert not objects._are_fields_in_place()
+
+
+@pytest.mark.parametrize("op", ["exp", "softmax", "moments"])
+def test_a_case_fails_if_only_the_replay_is_wrong(monkeypatch, op):
+    text = (
+        f"cases: [{{name: a, op: {op}, args: {{}}, inputs: [{{shape: [3, 8], random: normal}}]}}]"
+    )
+    (case,) = load_text(text, Path("s.yaml"))
+    assert run_case(case, Settings()).status == "passed"
+    sound = Recorder.replay
+
+    def one_element_off(recorder):
+        replay = sound(recorder)
+
+        def faulty(arrays):
+            replay(arrays)
+            arrays[-1].flat[0] += 1
+
+        return faulty
+
+    monkeypatch.setattr(Recorder, "replay", one_element_off)
+    failure = run_case(case, Settings()).failure
+    assert failure.kind == "mismatch" and "on the fast path" in failure.message
