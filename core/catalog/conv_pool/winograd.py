@@ -1,5 +1,6 @@
 """3x3 convolution by Winograd's method, which is faster and rounds more."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,8 @@ from nd4py.core.oracle.rounding import Rounding, finite_size
 
 # The three transforms each take two passes, of at most this many roundings in all.
 _TRANSFORM_ROUNDINGS = 32
+# How many times its usual reach a random walk of roundings may go.
+_WALK = 2
 
 
 def _infer(x: Array, w: Array, bias: Array | None, tile: int, **args: Any) -> Like:
@@ -37,23 +40,40 @@ def _infer(x: Array, w: Array, bias: Array | None, tile: int, **args: Any) -> Li
 
 
 def _bound(rounding: Rounding, x: Array, w: Array, bias: Any, tile: int, **args: Any) -> Array:
-    """The method run on magnitudes, so that nothing cancels, times the roundings on any path."""
+    """The method run on magnitudes, so that nothing cancels, times the roundings on any path.
+
+    The sum over channels rounds once for each. Those errors add up as far as the terms share a
+    sign, and otherwise like a random walk.
+    """
+    x, w = (np.nan_to_num(array, posinf=0, neginf=0) for array in (x, w))
     plan, x, w = arranged_operands(x, w, args)
-    data, weights, result = (np.abs(np.kron(m, m)) for m in TRANSFORMS[tile])
+    data, weights, result = (np.kron(m, m) for m in TRANSFORMS[tile])
     geometry, (filters, depth) = plan.geometry, w.shape[:2]
     rows, columns = geometry.out
     grid = -(-rows // tile), -(-columns // tile)
     window = geometry.window._replace(kernel=(tile + 2,) * 2, stride=(tile,) * 2)
-    tiles = windows(finite_size(x), geometry._replace(window=window, out=grid))
-    spread = np.tensordot(data, tiles, 1).reshape(len(data), len(x), depth, grid[0] * grid[1])
-    kernels = np.tensordot(weights, finite_size(w).reshape(filters, depth, 9), (1, 2))
-    sums = np.tensordot(result, kernels[:, None] @ spread, 1)
-    blocks = sums.reshape(tile, tile, len(x), filters, *grid).transpose(2, 3, 4, 0, 5, 1)
-    size = blocks.reshape(len(x), filters, grid[0] * tile, grid[1] * tile)[..., :rows, :columns]
-    size = size + (0 if bias is None else finite_size(bias).reshape(-1, 1, 1))
+    tiles = windows(x, geometry._replace(window=window, out=grid))
+    tiles = tiles.reshape(len(data), len(x), depth, grid[0] * grid[1])
+
+    def transformed(each: Callable[[Array], Array]) -> tuple[Array, Array]:
+        kernels = np.tensordot(each(weights), each(w).reshape(filters, depth, 9), (1, 2))
+        return kernels[:, None], np.tensordot(each(data), each(tiles), 1)
+
+    def gathered(products: Array) -> Array:
+        sums = np.tensordot(abs(result), products, 1)
+        blocks = sums.reshape(tile, tile, len(x), filters, *grid).transpose(2, 3, 4, 0, 5, 1)
+        return blocks.reshape(len(x), filters, grid[0] * tile, grid[1] * tile)[..., :rows, :columns]
+
+    (kernels, values), (kernel_sizes, spread) = transformed(np.positive), transformed(np.abs)
+    shift = 0 if bias is None else finite_size(bias).reshape(-1, 1, 1)
+    size = gathered(kernel_sizes @ spread) + shift
+    summed = gathered(
+        depth * abs(kernels @ values) + _WALK * depth**0.5 * (abs(kernels) @ abs(values))
+    )
     unit = rounding.unit if rounding.precision is None else 2.0**-7
-    underflow = rounding.tiny * result.sum(1).max() * (depth + spread.max(initial=0) * depth)
-    error = 2 * ((depth + _TRANSFORM_ROUNDINGS) * rounding.unit + 2 * unit) * size + 9 * underflow
+    underflow = rounding.tiny * abs(result).sum(1).max() * (depth + spread.max(initial=0) * depth)
+    error = (_TRANSFORM_ROUNDINGS * rounding.unit + 2 * unit) * size
+    error = 2 * (error + rounding.unit * (summed + depth * shift)) + 9 * underflow
     peak = max(size.max(initial=0), spread.max(initial=0))
     return restored(error if peak < rounding.largest else error + np.inf, plan.data_format)
 
