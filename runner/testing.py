@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -104,12 +104,16 @@ def assert_computes(
     results = list(got) if call.several and isinstance(got, list | tuple) else [got]
     if len(results) != len(call.results):
         raise AssertionError(f"got {len(results)} results, wanted {len(call.results)}")
+    arrays, expected = list(map(as_numpy, results)), partial(expect, precision=precision)
     with _as_assertion():
-        for index, due in enumerate(expect(call, precision=precision)):
-            label, array = f"output {index}", as_numpy(results[index])
-            require_dtype(label, array.dtype, due.dtype)
-            require_shape(label, array.shape, due.value.shape)
-            compare(label, array, Wanted(due.value, due.bound))
+        for index, (array, like) in enumerate(zip(arrays, call.results, strict=True)):
+            if array.dtype in like.other_dtypes:
+                call.results[index] = like._replace(dtype=array.dtype)
+            require_dtype(f"output {index}", array.dtype, call.results[index].dtype)
+            require_shape(f"output {index}", array.shape, tuple(call.result_shapes()[index]))
+        dues = (call.op.nearest and call.op.nearest(call, arrays, expected)) or expected(call)
+        for index, (array, due) in enumerate(zip(arrays, dues, strict=True)):
+            compare(f"output {index}", array, Wanted(due.value, due.bound))
 
 
 @clean_state()

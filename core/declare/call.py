@@ -154,6 +154,9 @@ def _checked(
     results = op.infer(*promoted, **call.args)
     call.several = not isinstance(results, Like)
     call.results = list(results) if call.several else [results]
+    if promote is promotion.to_float and not any(map(dtypes.is_float, data)):
+        # Of integers NumPy makes float64, and PyTorch and JAX float32.
+        call.results = [like._replace(other_dtypes=(dtypes.FLOAT32,)) for like in call.results]
     return call
 
 

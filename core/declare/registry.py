@@ -27,7 +27,8 @@ def declare(reference: Callable[..., Any], name: str = "", **fields: Any) -> Op:
     name = name or reference.__name__.rstrip("_")
     names = name, *fields.get("synonyms", ())
     notes = {one: NAMESAKES[one.lower()] for one in names if one.lower() in NAMESAKES}
-    declared = Op(name=name, reference=reference, **{"elsewhere": notes} | fields)
+    fields.setdefault("elsewhere", notes)
+    declared = Op(name=name, reference=reference, **fields)
     spellings = {spelling.lower() for spelling in names}
     if taken := spellings & _by_name.keys():
         raise ValueError(f"the op name {min(taken)!r} is declared twice")

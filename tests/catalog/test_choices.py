@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nd4py.core.arrays import dtypes
 from tests.catalog.verdict import passes
@@ -111,6 +112,8 @@ CORNERS = [
     *each("silu", [f32(-INF)], right=[f32(0), f32(NAN)], wrong=[f32(1), f32(INF)]),
     *each("gelu", [f32(1e30)], right=[f32(1e30), f32(NAN)], wrong=[f32(0)]),
     *each("floormod", [f32(-3), f32(INF)], right=[f32(-3), f32(INF), f32(NAN)], wrong=[f32(5)]),
+    *each("floordiv", [f32(INF), f32(2)], right=[f32(INF), f32(NAN)], wrong=[f32(0)]),
+    *each("digamma", [f32(-2)], right=[f32(NAN), f32(-INF)], wrong=[f32(0)]),
     *each("histogram_fixed_width", [f32(NAN, 0.1, 0.9)], low=0, high=1, bins=2,
           right=[ints(1, 1), ints(1, 2)], wrong=[ints(0, 3), ints(2, 2)]),
     *each("conv1d", [image(2), f32(INF, 3, 1).reshape(3, 1, 1)], padding=1,
@@ -129,6 +132,9 @@ DTYPES = [
     *each("reduce_prod", [BYTES], right=[np.int32(10000), np.int8(16)], wrong=[np.int32(16)]),
     *each("reduce_sum", [f32(1, 2)], right=[np.float32(3)], wrong=[np.float64(3)]),
     *each("trace", [np.diag(BYTES)], right=[np.int64(200), np.int8(-56)], wrong=[np.int64(-56)]),
+    *each("divide", [ints(1, 2**24 + 1), ints(3, 7)],
+          right=[ints(1, 2**24 + 1) / ints(3, 7), f32(1, 2**24) / f32(3, 7)],
+          wrong=[(f32(1, 2**24) / f32(3, 7)).astype(np.float64), ints(0, 2**24 // 7)]),
     *each("count_nonzero", [BYTES], right=[np.int32(2)], wrong=[np.int8(2)]),
     *each("argmax", [TIED], dtype="int32", right=[np.int32(1)], wrong=[np.int64(1)]),
 ]  # fmt: skip
@@ -147,3 +153,11 @@ def test_rounded_shares_of_many_ties_add_up(dtype):
     shares = np.broadcast_to(grad.astype(np.float32)[:, None] / 700, x.shape)
     assert passes("grad(reduce_max)", [x, grad], shares.astype(dtype), axis=1)
     assert not passes("grad(reduce_max)", [x, grad], (shares * 1.5).astype(dtype), axis=1)
+
+
+def test_winograd_is_judged_to_a_percent_over_many_channels():
+    rng = np.random.default_rng(0)
+    x, w = (rng.normal(size=shape).astype("f4") for shape in ((1, 1024, 10, 10), (3, 3, 1024, 4)))
+    direct = np.einsum("nchwij,ijco->nohw", sliding_window_view(x, (3, 3), (2, 3)), w)
+    assert passes("conv2d_winograd", [x, w], direct)
+    assert not passes("conv2d_winograd", [x, w], direct * np.float32(1.01))

@@ -114,9 +114,9 @@ def _maximum_bp(x: Array, grad: Array, geometry: Geometry, args: Any) -> Array:
 
 def _ties(x: Array, **args: Any) -> Ties:
     layout, geometry = args["data_format"], pool_geometry(x.shape, **args)
-    outputs = numbered(np.broadcast_to(0, pooled_like(x, **args).shape))
     holders = windows(arranged(numbered(x), layout), geometry)
-    return Ties.where(maxima(arranged(x, layout), geometry), holders, arranged(outputs, layout))
+    outputs = arranged(numbered(restored(holders[0], layout)), layout)
+    return Ties.where(maxima(arranged(x, layout), geometry), holders, outputs)
 
 
 def _maximum_kernel(engine: Engine, out: Array, x: Array, geometry: Geometry, args: Any) -> None:

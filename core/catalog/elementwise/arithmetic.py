@@ -174,18 +174,18 @@ def _floored_remainder(x: float, y: float) -> float:
 
 
 def _undefined_quotient(x: Array, y: Array) -> Any:
-    return np.isinf(y) if dtypes.is_float(y.dtype) else y == 0
+    return np.isinf(x) | np.isinf(y) if dtypes.is_float(y.dtype) else y == 0
 
 
 def _by_infinity(got: Array, own: Array, x: Array, y: Array) -> Any:
-    """Formulas differ on the side of zero that x / inf lies on. C leaves x / 0 undefined."""
-    return not dtypes.is_float(y.dtype) or among(got, np.nan, 0, -1, x, y)
+    """Formulas give NaN, or differ on which side of zero x / inf is. C leaves x / 0 open."""
+    return not dtypes.is_float(y.dtype) or np.isnan(got) | (
+        np.isfinite(x) & among(got, 0, -1, x, y)
+    )
 
 
 _DIVISION_CORNER = {
-    "an infinite float divisor, or an integer divisor of 0": Corner(
-        _undefined_quotient, _by_infinity
-    )
+    "an infinite float, or an integer divisor of 0": Corner(_undefined_quotient, _by_infinity)
 }
 
 

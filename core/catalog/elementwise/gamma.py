@@ -14,6 +14,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine, Scalar
 from nd4py.core.declare import FLOAT, Drawn, Input
+from nd4py.core.declare.corners import Corner, one_of
 from nd4py.core.declare.domain import Domain, broadcast_shapes
 from nd4py.core.declare.elementwise import Elementwise
 from nd4py.core.oracle.rounding import Rounding, finite_size
@@ -222,7 +223,9 @@ _declare(
     _digamma,
     _scalar_digamma,
     _digamma_sizes,
-    unspecified={"a pole: 0 or a negative integer": _is_pole},
+    unspecified={
+        "a pole: 0 or a negative integer": Corner(_is_pole, one_of(np.nan, np.inf, -np.inf))
+    },
     x=FLOAT,
 )
 _declare(

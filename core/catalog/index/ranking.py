@@ -103,7 +103,7 @@ def _any_holder(x: Array, axis: int, got: Array, places: Expected) -> Expected:
 def _any_order_of_ties(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected] | None:
     if call.args["stable"]:
         return None
-    return [_any_holder(*wide_inputs(call), call.args["axis"], got[0], *expect(call))]
+    return [_any_holder(wide_inputs(call)[0], call.args["axis"], got[0], expect(call)[0])]
 
 
 @op(

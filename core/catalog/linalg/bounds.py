@@ -112,10 +112,15 @@ def _of_summed_logarithms(rounding: Rounding, values: Array) -> Array:
     return (values.shape[-1] + _FIXED_ROUNDINGS) * rounding.unit * np.abs(np.log(values)).sum(-1)
 
 
+def rank_cutoff(a: Array) -> float:
+    """The share of the largest singular value below which the reference takes one for zero."""
+    return max(a.shape[-2:]) * float(np.finfo(float).eps)
+
+
 def gain_of_least_squares(a: Array, l2: float) -> tuple[Array, Array]:
     """The most by which a solution is longer than its right side, and the problem's condition."""
     values = singular_values(a)[..., None]
-    is_kept = values > largest(values) * max(a.shape[-2:]) * np.finfo(float).eps
+    is_kept = values > largest(values) * rank_cutoff(a)
     damped = np.hypot(values, math.sqrt(l2))
     gain = largest(np.where(is_kept, values / damped / damped, 0))
     weakest = np.where(is_kept, damped, np.inf).min(-2, keepdims=True, initial=np.inf)

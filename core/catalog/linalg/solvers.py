@@ -240,7 +240,7 @@ def lstsq(a: Array, b: Array, l2: float) -> Array:
     """The smallest x that minimises |a @ x - b|² + l2 * |x|²."""
     if l2:
         return np.linalg.solve(a.mT @ a + l2 * np.eye(a.shape[-1]), a.mT @ b)
-    return np.linalg.pinv(a, rtol=None) @ b
+    return np.linalg.pinv(a, rtol=bounds.rank_cutoff(a)) @ b
 
 
 def _infer_lu(a: Array, dtype: str) -> list[Like]:
@@ -316,6 +316,10 @@ def _iterated_root(a: Array) -> Array:
     raise np.linalg.LinAlgError("the iteration does not converge")
 
 
+def _root_bound(rounding: Rounding, a: Array) -> Array:
+    return bounds.of_square_root(rounding, sqrtm(a))
+
+
 def _root_by_eigenvalues(a: Array) -> Array:
     values, vectors = np.linalg.eig(a)
     root = ((vectors * np.sqrt(values + 0j)) @ np.linalg.pinv(vectors)).real
@@ -326,7 +330,7 @@ def _root_by_eigenvalues(a: Array) -> Array:
 
 @_solver(
     _same_square,
-    bound=lambda rounding, a: bounds.of_square_root(rounding, sqrtm(a)),
+    bound=_root_bound,
     domain=partial(_square, kind=_DOMINANT),
 )
 def sqrtm(a: Array) -> Array:
