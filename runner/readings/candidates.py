@@ -63,7 +63,7 @@ def _changes(op: Op, given: Change, signature: Signature) -> list[list[Change]]:
     for name in op.args:
         if name not in signature.args:
             own: list[Change] = [{name: value} for value in _others(op, name, current[name])]
-            if (leader := _DEFAULTS_TO.get(name)) in op.args:
+            if (leader := _DEFAULTS_TO.get(name, "")) in op.args:
                 free = () if leader in signature.args else _others(op, leader, current[leader])
                 own += [{leader: value, name: value} for value in (current[leader], *free)]
             changes.append(own)
