@@ -5,6 +5,7 @@ here is an op's `bound`, and works matrix by matrix.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,11 @@ def reach(a: Array) -> Array:
 
 def singular_values(a: Array) -> Array:
     return np.linalg.svd(np.nan_to_num(a, posinf=0, neginf=0), compute_uv=False)
+
+
+def solution_sizes(inverse: Array, b: Array) -> Array:
+    """The length of each column of `inverse @ b`, or of its terms where those cancel."""
+    return np.maximum(lengths(inverse @ b, -2), lengths(lengths(inverse, -2).mT * b, -2))
 
 
 def of_residual(rounding: Rounding, a: Array, x: Array) -> Array:
@@ -117,21 +123,36 @@ def rank_cutoff(a: Array) -> float:
     return max(a.shape[-2:]) * float(np.finfo(float).eps)
 
 
-def gain_of_least_squares(a: Array, l2: float) -> tuple[Array, Array]:
-    """The most by which a solution is longer than its right side, and the problem's condition."""
-    values = singular_values(a)[..., None]
-    is_kept = values > largest(values) * rank_cutoff(a)
-    damped = np.hypot(values, math.sqrt(l2))
-    gain = largest(np.where(is_kept, values / damped / damped, 0))
-    weakest = np.where(is_kept, damped, np.inf).min(-2, keepdims=True, initial=np.inf)
-    if l2 and a.shape[-2] < a.shape[-1]:
-        weakest = np.minimum(weakest, math.sqrt(l2))
-    return gain, np.maximum(largest(damped) / weakest, 1)
+class LeastSquares(NamedTuple):
+    """The sizes that the errors of a least-squares solution grow with."""
+
+    inverse: Array
+    """The matrix that takes a right side to its solution."""
+    gain: Array
+    """The most by which that lengthens a vector."""
+    condition: Array
+    has_null_space: Array
+
+    @classmethod
+    def of(cls, a: Array, l2: float) -> "LeastSquares":
+        u, values, transposed_v = np.linalg.svd(np.nan_to_num(a, posinf=0, neginf=0), False)
+        values = values[..., None]
+        is_kept = values > largest(values) * rank_cutoff(a)
+        damped = np.hypot(values, math.sqrt(l2))
+        gains = np.where(is_kept, values / damped / damped, 0)
+        has_null_space = is_kept.sum(-2, keepdims=True) < a.shape[-1]
+        weakest = np.where(is_kept, damped, np.inf).min(-2, keepdims=True, initial=np.inf)
+        weakest = np.where(has_null_space & (l2 > 0), math.sqrt(l2), weakest)
+        condition = np.maximum(largest(damped) / weakest, 1)
+        return cls(transposed_v.mT @ (gains * u.mT), largest(gains), condition, has_null_space)
 
 
 def of_least_squares(rounding: Rounding, a: Array, b: Array, l2: float) -> Array:
-    gain, condition = gain_of_least_squares(a, l2)
-    return backward_error(rounding, a) * condition * gain * lengths(b, -2) + rounding.tiny
+    """A solution moves with the matrix, with what is left of b, and into the null space."""
+    inverse, gain, _, has_null_space = LeastSquares.of(a, l2)
+    sizes, left = solution_sizes(inverse, b), lengths(b - a @ (inverse @ b), -2)
+    moved = lengths(inverse, -1) * (sizes + gain * left) + has_null_space * gain * sizes
+    return backward_error(rounding, a) * (reach(a) * moved + sizes) + rounding.tiny
 
 
 def of_square_root(rounding: Rounding, root: Array) -> Array:

@@ -45,9 +45,7 @@ def by_residual(judge: Callable[..., list[Expected]]) -> Nearest:
 
 def solution(rounding: Rounding, got: Array, own: Expected, a: Array, b: Array) -> Expected:
     """`a @ x` is `b`, as nearly as elimination or a product with the inverse makes it."""
-    # The terms of `inverse @ b` may be far larger than their sum.
-    terms = lengths(lengths(np.linalg.inv(a), -2).mT * b, -2)
-    sizes = np.maximum(lengths(own.value, -2), terms)
+    sizes = bounds.solution_sizes(np.linalg.inv(a), b)
     stored = _stored(own.value, own.dtype)
     allowed = bounds.of_residual(rounding, a, sizes) + np.abs(a) @ stored
     near = _NEAR_ROUNDINGS * rounding.unit * largest(own.value)
@@ -87,18 +85,16 @@ def least_squares(
 ) -> list[Expected]:
     """The normal equations hold. Solving them squares the condition, and is sound."""
     (x,), (own,) = got, expected
-    gain, condition = bounds.gain_of_least_squares(a, l2)
+    inverse, gain, condition, has_null_space = bounds.LeastSquares.of(a, l2)
     normal, error = a.mT @ a + l2 * np.eye(a.shape[-1]), x - own.value
-    size = (reach(normal) * gain + reach(a)) * lengths(b, -2)
-    allowed = backward_error(rounding, a) * size + np.abs(normal) @ _stored(own.value, own.dtype)
-    farthest = own.bound + (condition - 1) * bounds.of_least_squares(rounding, a, b, l2)
-    return [
-        _settled(
-            own,
-            x,
-            np.maximum(_excess_beside(a.mT @ b, normal @ error, allowed), _excess(error, farthest)),
-        )
-    ]
+    # A wide system may be solved through `a @ a.T`, whose own solution is longer.
+    sizes = bounds.solution_sizes(inverse, b) * np.where(has_null_space, condition, 1)
+    share = backward_error(rounding, a)
+    allowed = share * (reach(normal) * sizes + reach(a) * lengths(b, -2)) + rounding.tiny
+    allowed = allowed + np.abs(normal) @ _stored(own.value, own.dtype)
+    farthest = own.bound + share * condition**2 * gain * lengths(b, -2)
+    excess = _excess_beside(a.mT @ b, normal @ error, allowed)
+    return [_settled(own, x, np.maximum(excess, _excess(error, farthest)))]
 
 
 def cholesky(
