@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from nd4py.core.arrays.types import DType
 from nd4py.runner.check.hazards import sizes, storage
+from nd4py.runner.check.lab import Outcome
 from nd4py.runner.check.plan import Plan
 from nd4py.runner.check.specimen import OUT, Specimen
-from nd4py.runner.results import Coverage
+from nd4py.runner.results import Coverage, Evidence
 from nd4py.suites.model import label
 
 _LISTED_OPTIONS = 6
@@ -15,14 +17,26 @@ _LONGEST_WANTED = 2**16 + 1
 
 class Ledger:
     def __init__(self) -> None:
-        self.calls = self.refused = self.unjudged = self.too_slow = self.uncompiled = 0
+        self.calls = 0
+        """Those that were judged."""
+        self.refused = self.unjudged = self.too_slow = self.uncompiled = 0
+        self.evidence: list[Evidence] = []
         self._seen: dict[str, dict[str, None]] = defaultdict(dict)
         self._options: dict[str, dict[str, None]] = defaultdict(dict)
         self._sizes: dict[str, set[int]] = defaultdict(set)
 
-    def record(self, specimen: Specimen) -> None:
-        """A call that was made and judged."""
-        self.calls += 1
+    def has_taken(self, dtype: DType) -> bool:
+        return dtype.name in self._seen["dtypes"]
+
+    def record(self, outcome: Outcome) -> None:
+        self.calls += outcome.is_judged
+        self.refused += outcome.status == "skipped"
+        self.unjudged += outcome.trouble is not None
+        self.evidence += [outcome.evidence] if outcome.evidence else []
+        if outcome.passed or outcome.failure:
+            self._note_hazards(outcome.specimen)
+
+    def _note_hazards(self, specimen: Specimen) -> None:
         draft = specimen.sketch
         self._note("dtypes", [specimen.recipe.dtype.name])
         for name, array in list(specimen.data.items())[:1]:

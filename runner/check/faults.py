@@ -49,11 +49,6 @@ class Fault:
         return self.steps[-1]
 
     @property
-    def is_steady_enough(self) -> bool:
-        """To be reported unconfirmed. A lone timeout may be the machine's doing."""
-        return self.smallest.kind != "timeout"
-
-    @property
     def flag(self) -> str | None:
         """The limit that would put it out of bounds. A fault that needs more than that is a bug.
 

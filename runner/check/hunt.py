@@ -3,18 +3,20 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from statistics import median
 
 from msgspec.structs import replace
 
 from nd4py.core.declare import find_op
 from nd4py.core.errors import OpError
 from nd4py.runner.check import remote
+from nd4py.runner.check.groundwork import INTERRUPTED
 from nd4py.runner.check.keeping import Kept, advice, keep_all
 from nd4py.runner.check.lab import Lab
 from nd4py.runner.check.search import Search
 from nd4py.runner.check.subject import Signature, subject_of
 from nd4py.runner.errors import UsageError
-from nd4py.runner.results import Coverage, Failure, Result
+from nd4py.runner.results import Coverage, Evidence, Failure, Result
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.verdicts import blank_result
@@ -69,7 +71,9 @@ class Hunt:
         compiling = self._loading_seconds + sum(lab.compile_seconds for lab in labs)
         result.compile_seconds = round(compiling, 6)
         result.seconds = round(max(time.perf_counter() - self._started - compiling, 0), 6)
-        result.warnings += list({warning: None for lab in labs for warning in lab.warnings})
+        warnings = [*result.warnings, *(warning for lab in labs for warning in lab.warnings)]
+        result.warnings = list(dict.fromkeys(warnings))
+        result.libraries = {name: one for lab in labs for name, one in lab.libraries.items()}
         result.coverage = _joined([search.coverage() for search in self._searches])
         result.findings = [kept.finding for kept in self.kept]
         if result.findings:
@@ -81,19 +85,24 @@ class Hunt:
         return result
 
     def _settle_without_findings(self, result: Result) -> None:
-        """A pass needs calls that were judged, of each kernel."""
+        """A pass needs the evidence of a whole first round, for each kernel."""
         for search in self._searches:
-            if faults := [fault for fault in search.faults if fault.is_steady_enough]:
-                result.status, result.failure = "failed", faults[0].smallest.failure
+            if search.faults:
+                result.status, result.failure = "failed", search.faults[0].smallest.failure
                 return
-            unjudged = search.unjudged
-            trouble = unjudged and unjudged.trouble
-            if trouble and (search.is_mostly_unjudged or not search.lab.subject.case.reference):
+        doubts = [search.doubt for search in self._searches] or [INTERRUPTED]
+        for search in self._searches:
+            trouble = search.unjudged and search.unjudged.trouble
+            is_ours = not search.lab.subject.case.reference
+            if trouble and (is_ours or search.is_mostly_unjudged or search.doubt):
                 result.status, result.failure = "error", trouble
                 return
-            if not search.ledger.calls:
-                result.status = "skipped"
-                result.reason = unjudged.reason if unjudged else "no call was made"
+        if doubt := next(filter(None, doubts), None):
+            result.status, result.failure = "error", Failure(kind="inconclusive", message=doubt)
+        elif idle := [search for search in self._searches if not search.ledger.calls]:
+            result.status, result.reason = "skipped", idle[0].unjudged and idle[0].unjudged.reason
+        else:
+            result.evidence = _total([one for s in self._searches for one in s.ledger.evidence])
 
     def _plain_cases(self) -> Iterator[Case]:
         case = replace(self._case, domain=None, xfail=None, tags=(), params={}, agree=())
@@ -117,6 +126,12 @@ class Hunt:
         self._loading_seconds += time.perf_counter() - started
         writes = find_target(self._settings.target).writes_outputs
         return read or Signature(frozenset(find_op(case.op or "").args), has_out=writes)
+
+
+def _total(calls: list[Evidence]) -> Evidence:
+    resolutions = [one.resolution for one in calls if one.judged and one.resolution is not None]
+    typical = median(resolutions) if resolutions else None
+    return Evidence(judged=sum(one.judged for one in calls), resolution=typical)
 
 
 def _joined(parts: list[Coverage]) -> Coverage:

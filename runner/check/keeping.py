@@ -43,7 +43,7 @@ def keep_all(lab: Lab, faults: Sequence[Fault], kept: list[Kept]) -> None:
 
 
 def advice(case: Case, kept: Sequence[Kept]) -> list[str]:
-    if any(one.finding.failure.kind == "timeout" for one in kept):
+    if any(one.finding.failure.kind == "timeout" and one.case.repeat == 1 for one in kept):
         return ["if the kernel is only slow, or compiles as it goes, raise --timeout"]
     flags = {number: one.flag for number, one in enumerate(kept, 1) if one.flag}
     if not flags or case.kernel is None:
@@ -69,7 +69,7 @@ def _keep(lab: Lab, fault: Fault, is_first: bool) -> Kept | None:
             return _kept(fresh, case, _explanation(fault, case), fault.flag)
         if outcome.kind != "timeout" and (kept := _with_history(lab, fault, outcome, case)):
             return kept
-    if not (is_first and fault.is_steady_enough):
+    if not is_first:
         return None
     sentence = "It did not come back in a fresh process, so the case may pass."
     return _kept(fault.steps[0], _shortened(lab, fault.steps[0]), [sentence])
@@ -106,7 +106,7 @@ def _passes_at_times(lab: Lab, case: Case, outcome: Outcome) -> bool:
 
 def _sure_repeats(specimen: Specimen) -> int:
     """Many more than it took to see the fault, where they are cheap."""
-    return FLAKY_REPEATS * (10 if specimen.work <= _CHEAP_WORK else 2)
+    return max(specimen.recipe.repeat, FLAKY_REPEATS * (10 if specimen.work <= _CHEAP_WORK else 2))
 
 
 def _explanation(fault: Fault, case: Case) -> list[str]:

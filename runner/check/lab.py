@@ -1,23 +1,25 @@
 """Makes the calls of one hunt in a worker, whatever becomes of that worker."""
 
+import math
 import re
 import time
 from collections import deque
-from collections.abc import Hashable
 from dataclasses import dataclass
+from dataclasses import replace as replaced
 
 from msgspec.structs import replace
 
 from nd4py.core.arrays.types import Array
 from nd4py.runner.check import remote
 from nd4py.runner.check.cases import case_of
-from nd4py.runner.check.hazards import storage
+from nd4py.runner.check.forms import Forms
 from nd4py.runner.check.pace import Allowance, Pace
 from nd4py.runner.check.specimen import OUT, Sketch, Specimen
 from nd4py.runner.check.subject import Subject
-from nd4py.runner.results import Failure, Status
+from nd4py.runner.results import Evidence, Failure, Status
 from nd4py.runner.scheduling.batch import lost_result, new_worker
 from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
+from nd4py.runner.workers.first_calls import usual_grace
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model import Case
 
@@ -25,6 +27,14 @@ _REMEMBERED_CALLS = 16
 # A hunt makes only calls that should take a fraction of a second, so it need not wait a minute.
 _PATIENCE, _HASTY_PATIENCE = 5.0, 0.5
 _TIMES_PREDICTED = 20
+# The very first call may build a library, by means that the clock does not know of.
+_FIRST_GRACE = 40.0
+# One compilation may take a few times as long as another.
+_TIMES_COMPILED = 3
+# A first call that takes this long, and so many times what was predicted, may have compiled.
+_NOTICEABLE, _SURPRISING = 0.05, 4
+# Shrinking and explaining may each compile for this many times their own seconds.
+_COMPILING_DISCOUNT = 3
 _TELLING_WORDS = 3
 _WRONG_VALUES = ("mismatch", "unwritten", "gradient")
 
@@ -44,6 +54,13 @@ class Outcome:
     seconds: float = 0.0
     is_costly: bool = False
     """Each such failure takes a new worker."""
+    evidence: Evidence | None = None
+    is_new_form: bool = False
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether a wrong result would have been seen, or was."""
+        return self.failure is not None or bool(self.evidence and self.evidence.judged)
 
     @property
     def passed(self) -> bool:
@@ -71,14 +88,19 @@ class Outcome:
 class Lab:
     def __init__(self, subject: Subject, worker: Worker, settings: Settings) -> None:
         self.subject, self._worker, self._settings = subject, worker, settings
+        self._given = subject.case.timeout or settings.timeout
         self.calls = 0
         self.compile_seconds = 0.0
         self.warnings: dict[str, None] = {}
+        self.libraries: dict[str, str] = {}
+        self.forms = Forms()
         self.history: deque[Specimen] = deque(maxlen=_REMEMBERED_CALLS)
         self._pace = Pace()
         self._spare = new_worker(settings, None)
         self._off_the_clock = 0.0
-        self._forms: set[Hashable] = set()
+        self._longest_compilation = 0.0
+        """Of those that did not stop the clock."""
+        self._least_grace = usual_grace(self._given or _PATIENCE)
         self._has_returned = self._is_restarting = False
 
     def now(self) -> float:
@@ -86,15 +108,23 @@ class Lab:
         return time.perf_counter() - self._off_the_clock
 
     def allow(self, seconds: float) -> Allowance:
-        return Allowance(self.now, seconds)
+        """For shrinking or explaining, which must end even if each new shape is compiled."""
+        return Allowance(
+            lambda: self.now() + self.forms.form_seconds / _COMPILING_DISCOUNT, seconds
+        )
+
+    @property
+    def known_grace(self) -> float:
+        """The time for a first call to compile as this kernel has been seen to."""
+        return _TIMES_COMPILED * self._longest_compilation
+
+    def be_patient(self) -> None:
+        """From now on, any first call of a form gets as long as the very first did."""
+        self._least_grace = _FIRST_GRACE
 
     def predict(self, draft: Sketch, work: float) -> float:
         """The seconds that a call would take."""
         return self._pace.predict(draft.longest, work)
-
-    def may_compile_for(self, specimen: Specimen) -> bool:
-        """Whether it is new to a compiler that specialises on dtypes, ranks and layouts."""
-        return _form(specimen) not in self._forms
 
     def case_of(self, specimen: Specimen) -> Case:
         case = case_of(specimen, specimen.result_shapes)
@@ -106,32 +136,53 @@ class Lab:
             return case_of(specimen, shapes)
         return case
 
-    def run(self, specimen: Specimen, hasty: bool = False) -> Outcome:
-        """`hasty` is for a call that is expected to hang."""
+    def run(
+        self,
+        specimen: Specimen,
+        hasty: bool = False,
+        patient: bool = False,
+        grace: float | None = None,
+    ) -> Outcome:
+        """`hasty` is for a call that is expected to hang, and `patient` for a slow one.
+
+        `grace` replaces the time that the call gets for compiling, if its form is new.
+        """
         self.calls += 1
         self.history.append(specimen)
-        case = replace(self.case_of(specimen), timeout=self.timeout_for(specimen, hasty))
-        started = self.now()
-        outcome = self.run_case(case, specimen)
-        # A first call pays for imports, and may compile by means that the clock does not know of.
-        if self.calls == 1:
+        timeout = self.timeout_for(specimen, hasty)
+        timeout = (self._given or DEFAULT_TIMEOUT) if patient else timeout
+        is_new = self.forms.is_new(specimen)
+        grace = is_new * (self._grace(hasty) if grace is None else grace)
+        if not (self._given or hasty):
+            # The limit is only our guess, so a second call need not be held to it.
+            timeout, grace = round(timeout + grace), 0.0
+        case = replace(self.case_of(specimen), timeout=timeout)
+        slow = max(_NOTICEABLE, _SURPRISING * self.predict(specimen.sketch, specimen.work))
+        started, compiled = self.now(), self.compile_seconds
+        outcome = self._run_on(self._worker, case, specimen, grace, slow)
+        # A first call pays for imports, and the wait for a hang is no time spent on searching.
+        if self.calls == 1 or (outcome.kind == "timeout" and not hasty):
             self._off_the_clock += self.now() - started
-        if outcome.passed and self.calls > 1:
+        if outcome.passed and (self.calls > 1 or outcome.seconds > _HASTY_PATIENCE):
             seconds = outcome.seconds / specimen.recipe.repeat
             self._pace.record(specimen.sketch.longest, specimen.work, seconds)
-        self._forms.add(_form(specimen))
-        return outcome
+        if outcome.status != "skipped" and not outcome.is_costly:
+            self.forms.record(specimen, self.compile_seconds - compiled)
+        return replaced(outcome, is_new_form=is_new)
 
     def timeout_for(self, specimen: Specimen, hasty: bool = False) -> float:
-        given = self.subject.case.timeout or self._settings.timeout or DEFAULT_TIMEOUT
+        """For one call, compilation apart."""
+        most = self._given or DEFAULT_TIMEOUT
         predicted = _TIMES_PREDICTED * self.predict(specimen.sketch, specimen.work)
         if hasty:
-            return min(given, max(_HASTY_PATIENCE, round(predicted, 1)))
-        if self._settings.timeout or self.subject.case.timeout:
-            return given
-        # A first call may compile by some means that the clock does not know of.
-        patience = _PATIENCE if self._has_returned else given / 4
-        return min(given, max(patience, round(predicted)))
+            return min(most, max(_HASTY_PATIENCE, round(predicted, 1)))
+        return self._given or min(most, max(_PATIENCE, round(predicted)))
+
+    def _grace(self, hasty: bool) -> float:
+        if hasty:
+            return self.known_grace
+        is_first = not (self._has_returned or self._given)
+        return max(self.known_grace, _FIRST_GRACE if is_first else self._least_grace)
 
     def run_fresh(self, case: Case, specimen: Specimen) -> Outcome:
         """In a process that has made no other call, as under `nd4py run`."""
@@ -150,18 +201,34 @@ class Lab:
     def run_case(self, case: Case, specimen: Specimen) -> Outcome:
         return self._run_on(self._worker, case, specimen)
 
-    def _run_on(self, worker: Worker, case: Case, specimen: Specimen) -> Outcome:
+    def _run_on(
+        self,
+        worker: Worker,
+        case: Case,
+        specimen: Specimen,
+        grace: float | None = None,
+        slow: float = math.inf,
+    ) -> Outcome:
+        if grace is None:
+            grace = max(
+                self.known_grace, usual_grace(case.timeout or self._given or DEFAULT_TIMEOUT)
+            )
+        settings = replaced(self._settings, grace=grace)
         try:
-            reply = worker.call(remote.judge, case, self._settings)
+            reply = worker.call(remote.judge, case, settings, slow)
             reply.result.printed = worker.printed
             self._has_returned = True
         except WorkerLost as lost:
-            reply = remote.Reply(lost_result(case, self._settings, lost, 0.0), is_spoilt=True)
+            reply = remote.Reply(lost_result(case, settings, lost, 0.0), is_spoilt=True)
         result = reply.result
         self.compile_seconds += result.compile_seconds
         self._off_the_clock += 0 if self._is_restarting else result.compile_seconds
+        self._longest_compilation = max(self._longest_compilation, reply.once_seconds)
         self._is_restarting = reply.is_spoilt
-        self.warnings.update(dict.fromkeys(result.warnings if self.calls <= 1 else ()))
+        if reply.is_spoilt and worker is self._worker:
+            self.forms.forget()
+        self.warnings.update(dict.fromkeys(result.warnings))
+        self.libraries.update(result.libraries)
         return Outcome(
             specimen,
             result.status,
@@ -172,13 +239,5 @@ class Lab:
             printed=result.printed,
             seconds=result.seconds,
             is_costly=reply.is_spoilt,
+            evidence=result.evidence,
         )
-
-
-def _form(specimen: Specimen) -> Hashable:
-    def layout(name: str) -> str:
-        way = specimen.storage.get(name, storage.CONTIGUOUS)
-        return "C" if storage.is_contiguous(way) else "F" if way == storage.FORTRAN else "any"
-
-    arrays = tuple((one.dtype, one.ndim, layout(name)) for name, one in specimen.data.items())
-    return arrays, layout(OUT), tuple(map(type, specimen.sketch.args.values()))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from nd4py.core.arrays.types import DType
@@ -14,7 +14,6 @@ from nd4py.runner.check.subject import Subject
 _Option = TypeVar("_Option")
 _ORDINARY_RANK = 2
 _LARGEST_RANK = 5
-_NO_LIMIT = 2**31
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class RecipePicker(Picker):
 
     def size(self, name: str, low: int = 0, high: int | None = None) -> int:
         if name not in self.answers:
-            allowed = self._sizes_allowed(low, _NO_LIMIT if high is None else high)
+            allowed = self._sizes_allowed(low, sizes.NO_LIMIT if high is None else high)
             turn = sum(question.is_size for question in self.questions.values())
             usual = sizes.ORDINARY[turn % len(sizes.ORDINARY)]
             if allowed.step > 1:
@@ -92,6 +91,9 @@ class RecipePicker(Picker):
                     # A scalar is one element.
                     options = ranks = [rank for rank in ranks if rank] or ranks
                 question = Question(name, ranks, False, min(ranks, key=lambda r: abs(r - usual)))
+            if name in self._subject.usual:
+                taken = (one for one in options if is_same(one, self._subject.usual[name]))
+                question = replace(question, ordinary=next(taken, question.ordinary))
             matches = [one for one in options if is_same(one, self._given.get(name, question))]
             self._settle(question, matches[0] if matches else self._open(question))
         return self.answers[name]

@@ -1,7 +1,7 @@
 """The order of a search: each hazard alone, then long axes, pairs, and mixtures without end."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, combinations, count, product, zip_longest
@@ -56,12 +56,37 @@ class Plan:
         ]
 
     @cached_property
-    def _variants(self) -> list[Sketch]:
+    def variants(self) -> list[Sketch]:
         return list(variants_of(self.home))
+
+    @cached_property
+    def last_axis(self) -> list[str]:
+        """The name of the size that decides the first input's last axis, if one does."""
+        for size in self.home.sizes:
+            draft = sketch(self.subject, self.home.recipe.answering({size.name: _ROOMY}))
+            if draft and _first_shape(draft)[-1:] != _first_shape(self.home)[-1:]:
+                return [size.name]
+        return []
+
+    @property
+    def roomy(self) -> Recipe:
+        """The ordinary call, with rows that are long enough for any hazard of values."""
+        return self.home.recipe.answering(dict.fromkeys(self.last_axis, _ROOMY))
+
+    def each_storage(
+        self, base: Sketch | None = None, names: Sequence[str] = (EVERY,)
+    ) -> Iterator[Recipe]:
+        """On the ordinary call, each way is tried at a rank where it has an effect."""
+        base = base or self.home
+        deep = min((self.home, *self.variants), key=lambda draft: abs(_rank(draft) - _IMAGE_RANK))
+        for way in self.storages:
+            has_effect = storage.effective(way, (2,) * _rank(base)) == way
+            start = base if has_effect or base is not self.home else deep
+            yield replace(start.recipe, storage=dict.fromkeys(names, way))
 
     def alone(self) -> Iterator[Recipe]:
         """Every hazard by itself, on a small call."""
-        variants = self._variants
+        variants = self.variants
         recipes = chain(
             [replace(self.home.recipe, repeat=3)],
             in_turn(
@@ -128,38 +153,25 @@ class Plan:
                     yield stretched(base, question, size, _FEW_ROWS) if is_crowded else plain
 
     def _storage_alone(self, variants: list[Sketch]) -> Iterator[Recipe]:
-        deep = min((self.home, *variants), key=lambda draft: abs(_rank(draft) - _IMAGE_RANK))
         with_more = [draft for draft in variants if len(draft.inputs) > len(self.home.inputs)]
         targets = [(self.home, [name]) for name in (EVERY, *self.home.arrays)]
         targets += [(draft, list(draft.inputs)[-1:]) for draft in with_more[:2]]
         if 1 < len(self.home.inputs) < len(self.home.arrays):
             targets.append((self.home, list(self.home.inputs)))
         for base, names in targets:
-            for way in self.storages:
-                has_effect = storage.effective(way, (2,) * _rank(base)) == way
-                start = base if has_effect or base is not self.home else deep
-                yield replace(start.recipe, storage=dict.fromkeys(names, way))
+            yield from self.each_storage(base, names)
         # A fast path that assumes dense or aligned rows may be kept for longer ones.
-        wide = self.home.recipe.answering(dict.fromkeys(self._deciding_last_axis(), _LENGTHS[0]))
+        wide = self.home.recipe.answering(dict.fromkeys(self.last_axis, _LENGTHS[0]))
         for way in self.storages:
             yield replace(wide, storage={EVERY: way})
 
     def _values_alone(self, variants: list[Sketch]) -> Iterator[Recipe]:
-        last = self._deciding_last_axis()
-        roomy = self.home.recipe.answering(dict.fromkeys(last, _ROOMY))
         names = self.home.paintable
         for name in [*names[:1], *[EVERY] * (len(names) > 1)]:
             for hazard in self.value_hazards:
-                yield replace(roomy, values={name: hazard})
+                yield replace(self.roomy, values={name: hazard})
         for hazard in self.value_hazards:
             yield replace(self.home.recipe, values=dict.fromkeys(names[1:2] or names, hazard))
-
-    def _deciding_last_axis(self) -> list[str]:
-        for size in self.home.sizes:
-            draft = sketch(self.subject, self.home.recipe.answering({size.name: _ROOMY}))
-            if draft and _first_shape(draft)[-1:] != _first_shape(self.home)[-1:]:
-                return [size.name]
-        return []
 
     def _blocks(self) -> Iterator[Recipe]:
         """All sides at once: equal, whole blocks, and blocks with unequal tails."""
@@ -195,7 +207,7 @@ class Plan:
                     yield replace(large, values={EVERY: hazard})
 
     def _repeats(self) -> Iterator[Recipe]:
-        wide = self.home.recipe.answering(dict.fromkeys(self._deciding_last_axis(), _LENGTHS[1]))
+        wide = self.home.recipe.answering(dict.fromkeys(self.last_axis, _LENGTHS[1]))
         for recipe in (self.home.recipe, wide):
             yield replace(recipe, values={EVERY: values.ONES}, repeat=_REPEATS)
 
@@ -239,7 +251,7 @@ class Plan:
     def _options(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
         """An option's own code has its own blocks, which the ordinary call never enters."""
         most_sizes = len(self.home.sizes) + 1
-        variants = [] if lap else [one for one in self._variants if len(one.sizes) <= most_sizes]
+        variants = [] if lap else [one for one in self.variants if len(one.sizes) <= most_sizes]
         first, *longer = _PAST_TILES
         rounds: list[tuple[int, Iterable[Sketch]]] = [
             (first, (one for one in variants if one.args != self.home.args)),

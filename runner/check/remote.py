@@ -7,7 +7,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import find_op
 from nd4py.runner.check.subject import Signature
 from nd4py.runner.errors import CaseError, Failed, UsageError
-from nd4py.runner.execute import attempt, verify
+from nd4py.runner.execute import compiling_apart, verify
 from nd4py.runner.results import Result
 from nd4py.runner.scene import Scene
 from nd4py.runner.settings import Settings
@@ -26,10 +26,13 @@ class Reply:
     """Marks the wrong elements, where the failure has any."""
     is_spoilt: bool = False
     """The worker will be replaced."""
+    once_seconds: float = 0.0
+    """Compilation that was told only by a quicker second call."""
 
 
-def judge(case: Case, settings: Settings) -> Reply:
-    wrong = None
+def judge(case: Case, settings: Settings, slow: float) -> Reply:
+    """A first call of its form that takes more than `slow` seconds is made again."""
+    wrong, compiled = None, clock.compile_seconds
 
     def work(scene: Scene, _: Result) -> None:
         nonlocal wrong
@@ -40,11 +43,12 @@ def judge(case: Case, settings: Settings) -> Reply:
             wrong = problem.mask
             raise
 
-    result = attempt(case, settings, work)
+    result = compiling_apart(case, settings, work, slow)
     failure = result.failure
     if failure and failure.kind == "overrun" and (failure.wrong or 0) <= _HARMLESS_OVERRUN:
         clock.retiring = False
-    return Reply(result, wrong, clock.retiring)
+    once = max(result.compile_seconds - (clock.compile_seconds - compiled), 0.0)
+    return Reply(result, wrong, clock.retiring, round(once, 3))
 
 
 def result_shapes(case: Case, settings: Settings) -> list[Shape | None]:

@@ -33,6 +33,12 @@ class Recipe:
     seed: int = 0
     repeat: int = 1
 
+    @property
+    def key(self) -> str:
+        """The same for calls that differ only in their random draws."""
+        parts = (sorted(part.items()) for part in (self.answers, self.values, self.storage))
+        return repr((self.dtype.name, *parts))
+
     def answering(self, answers: Mapping[str, Any]) -> "Recipe":
         return replace(self, answers={**self.answers, **answers})
 

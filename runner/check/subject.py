@@ -1,5 +1,6 @@
 """What a hunt is after: an op, the kernel that claims to compute it, and the user's limits."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,6 +53,8 @@ class Subject:
     signature: Signature
     taken: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The only sizes that the kernel was seen to take, by name or for `ANY_SIZE`, rising."""
+    usual: Mapping[str, Any] = field(default_factory=dict)
+    """For choices, the answers that the kernel was seen to take, in place of the ordinary ones."""
 
     @property
     def dtypes(self) -> list[DType]:
@@ -72,10 +75,10 @@ class Subject:
         return unnamed | (self.case.args or {})
 
     def sizes_taken(self, name: str, allowed: range) -> Sequence[int]:
-        if name in self.taken:
-            return self.taken[name]
-        shared = self.taken.get(ANY_SIZE)
-        return shared if shared and shared[0] in allowed and shared[-1] in allowed else allowed
+        if not self.taken:
+            return allowed
+        taken = self.taken.get(name, self.taken.get(ANY_SIZE, allowed))
+        return taken[bisect_left(taken, allowed[0]) : bisect_right(taken, allowed[-1])] or allowed
 
     def domain(self, pick: Picker) -> Sequence[Any]:
         if not self.templates:

@@ -36,6 +36,17 @@ LONG = (
 """The likeliest first: a size just over a power of two has both whole blocks and a tail."""
 
 LADDER = tuple(sorted({*SHORT, *LONG}))
+NO_LIMIT = 2**31
+
+WIDTHS = (
+    *(64, 128, 32, 16, 8, 4, 2, 1, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768),
+    *(48, 80, 96, 160, 192, 320, 384, 576, 640, 768, 896, 1000, 1152, 1280, 1536, 1600, 2304, 2560),
+    *(2880, 3072, 3584, 5120, 6144, 6656, 7168, 11008, 12288, 13824, 14336, 28672, 32000, 50257),
+)
+"""Those that a kernel may be written for alone: blocks, and the heads and layers of models."""
+ROUND_WIDTHS = tuple(
+    size for size in range(1, 2**14) if size <= 256 or size % 64 == 0 or size % 100 == 0
+)
 
 
 def random_size(rng: np.random.Generator, largest: int) -> int:
