@@ -34,6 +34,7 @@ class Item:
     varies: Literal["values", "sizes", "other"]
     """A kernel may well refuse the others: a layout, an option, an empty axis, a vast one."""
     is_required: bool = True
+    """The others are made only if they are quick enough."""
 
     @property
     def attempts(self) -> list[Recipe]:
@@ -42,7 +43,11 @@ class Item:
         return [self.recipe, *(replace(self.recipe, values={EVERY: one}) for one in others)]
 
 
-def first_round(plan: Plan) -> Iterator[Item]:
+def first_round(plan: Plan) -> list[Item]:
+    return sorted(_items(plan), key=lambda item: not item.is_required)
+
+
+def _items(plan: Plan) -> Iterator[Item]:
     home = plan.home
     yield Item(home.recipe, "sizes")
     for hazard in plan.value_hazards:
@@ -79,7 +84,8 @@ def _along(plan: Plan, size: Question) -> Iterator[Item]:
     yield Item(long, "sizes")
     for hazard in _AT_LENGTH:
         if hazard in plan.value_hazards:
-            yield Item(replace(long, values={_bearer(home, hazard): hazard}), "values")
+            hazards = {_bearer(home, hazard): hazard}
+            yield Item(replace(long, values=hazards), "values", is_required=False)
     for length in _FURTHER:
         further = _long(home, size, length)
         for hazards in ({}, {EVERY: values.SUMMABLE}):

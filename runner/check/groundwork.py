@@ -47,11 +47,17 @@ class Groundwork:
         self._lab.warnings.update(dict.fromkeys(lacking if kept else ()))
         return kept
 
+    @property
+    def _is_out_of_time(self) -> bool:
+        return self._caller.clock.used > _MOST_BUDGETS * self._caller.budget
+
     def _first_round(self, plan: Plan, may_give_up: bool) -> Tally:
         """With `may_give_up`, it ends at the first size that the kernel refuses."""
         tally = Tally()
         for item in first_round(plan):
             if self._caller.faults or (may_give_up and tally.refuses_sizes):
+                break
+            if self._is_out_of_time and not item.is_required:
                 break
             became = None
             for draft in filter(None, (sketch(plan.subject, one) for one in item.attempts)):
@@ -115,7 +121,7 @@ class Groundwork:
     def _run(self, draft: Sketch, seconds: float) -> Outcome | None:
         """These calls go on past the budget, and pay for any compiling."""
         caller = self._caller
-        if caller.clock.used > _MOST_BUDGETS * caller.budget:
+        if self._is_out_of_time:
             self.doubt = (
                 f"the search was cut short after {caller.ledger.calls} judged calls, as its first "
                 f"round did not fit in {_MOST_BUDGETS} budgets of {caller.budget:g} s: raise "

@@ -33,8 +33,6 @@ _FIRST_GRACE = 40.0
 _TIMES_COMPILED = 3
 # A first call that takes this long, and so many times what was predicted, may have compiled.
 _NOTICEABLE, _SURPRISING = 0.05, 4
-# Shrinking and explaining may each compile for this many times their own seconds.
-_COMPILING_DISCOUNT = 3
 _TELLING_WORDS = 3
 _WRONG_VALUES = ("mismatch", "unwritten", "gradient")
 
@@ -108,10 +106,7 @@ class Lab:
         return time.perf_counter() - self._off_the_clock
 
     def allow(self, seconds: float) -> Allowance:
-        """For shrinking or explaining, which must end even if each new shape is compiled."""
-        return Allowance(
-            lambda: self.now() + self.forms.form_seconds / _COMPILING_DISCOUNT, seconds
-        )
+        return Allowance(self.now, seconds)
 
     @property
     def known_grace(self) -> float:
@@ -209,11 +204,7 @@ class Lab:
         grace: float | None = None,
         slow: float = math.inf,
     ) -> Outcome:
-        if grace is None:
-            grace = max(
-                self.known_grace, usual_grace(case.timeout or self._given or DEFAULT_TIMEOUT)
-            )
-        settings = replaced(self._settings, grace=grace)
+        settings = replaced(self._settings, grace=self.known_grace if grace is None else grace)
         try:
             reply = worker.call(remote.judge, case, settings, slow)
             reply.result.printed = worker.printed

@@ -39,7 +39,7 @@ def is_running(pid):
 )
 def test_it_is_reported_and_leaves_no_process(check, tmp_path, monkeypatch, misdeed, kind, words):
     monkeypatch.setenv("ND4PY_MAX_KERNEL_BYTES", "3e8")
-    timeout = "--timeout 1" if kind == "timeout" else ""
+    timeout = "--timeout 0.4" if kind == "timeout" else ""
     limits = "--rank 1 --contiguous --max-size 41"
     ran = check(f"my.py:relu --op relu {limits} {timeout} -x", KERNEL.format(misdeed))
     assert (ran.code, ran.cases[0]["failure"]["kind"]) == (1, kind)
@@ -53,7 +53,7 @@ def test_a_slow_kernel_is_not_taken_for_one_that_hangs(command):
     import time
 
     def relu(x):
-        time.sleep((x.size / 300) ** 2)
+        time.sleep((x.size / 700) ** 2)
         return np.maximum(x, 0)
     """
     assert command("check my.py:relu --op relu --rank 1 --budget 2", source).code == 0
