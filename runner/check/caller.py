@@ -97,6 +97,7 @@ class Caller:
 
     def _record(self, outcome: Outcome) -> None:
         self.ledger.record(outcome)
+        self.lab.warnings.update(dict.fromkeys(outcome.warnings))
         if outcome.is_judged:
             self.unjudged_in_a_row = self._troubles_in_a_row = 0
             if outcome.is_new_form:

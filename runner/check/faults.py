@@ -24,7 +24,7 @@ _SAME_SCALE = 4
 # A kernel that is taken for another op fails on calls that are no larger than this.
 _FEW_ELEMENTS = 512
 # Each new shape may be compiled, which would make explaining endless if it were free.
-_SHARE_OF_COMPILING = 0.2
+_SHARE_OF_COMPILING = 0.4
 # The kernel stops, or oversteps an array, as one does that is given what it is not meant for.
 _LOUD_KINDS = ("exception", "crash", "overrun")
 _BY_CHANCE = "Depends on the values: some ordinary inputs fail, and others pass."

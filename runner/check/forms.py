@@ -9,6 +9,8 @@ from collections.abc import Hashable
 from nd4py.runner.check.hazards import storage
 from nd4py.runner.check.specimen import OUT, Specimen
 
+# Looking up a kernel that is loaded already counts as compiling too, and takes far less.
+_LEAST_COMPILATION = 0.008
 # A kernel with a few paths by size may compile twice in a row, but seldom more.
 _TELLING_STREAK = 3
 # Below this share most new forms are free, as once torch.compile has made its sizes dynamic.
@@ -40,6 +42,7 @@ class Forms:
 
     def record(self, specimen: Specimen, compile_seconds: float) -> None:
         """A call that the kernel did not refuse."""
+        compile_seconds *= compile_seconds > _LEAST_COMPILATION
         if (kind := _kind(specimen)) not in self._kinds:
             self._kinds.add(kind)
             self._kind_seconds += compile_seconds

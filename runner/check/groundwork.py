@@ -21,10 +21,12 @@ class Groundwork:
         self.doubt: str | None = INTERRUPTED
         """Why finding no fault would not be a pass."""
         self._tried: dict[str, Became] = {}
+        self._slowest = 0.0
 
     def note(self, outcome: Outcome) -> None:
         """A call that the first round need not make again."""
         self._tried[outcome.specimen.recipe.key] = became_of(outcome)
+        self._slowest = max(self._slowest, outcome.seconds)
 
     def lay(self, plans: list[Plan]) -> list[Plan]:
         """The plans to go on with: a new one for each whose sizes the kernel refused."""
@@ -57,7 +59,8 @@ class Groundwork:
         for item in first_round(plan):
             if self._caller.faults or (may_give_up and tally.refuses_sizes):
                 break
-            if self._is_out_of_time and not item.is_required:
+            is_slow = self._is_out_of_time or self._slowest > self._caller.budget
+            if is_slow and not item.is_required:
                 break
             became = None
             for draft in filter(None, (sketch(plan.subject, one) for one in item.attempts)):

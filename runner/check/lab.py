@@ -53,6 +53,7 @@ class Outcome:
     is_costly: bool = False
     """Each such failure takes a new worker."""
     evidence: Evidence | None = None
+    warnings: tuple[str, ...] = ()
     is_new_form: bool = False
 
     @property
@@ -218,7 +219,6 @@ class Lab:
         self._is_restarting = reply.is_spoilt
         if reply.is_spoilt and worker is self._worker:
             self.forms.forget()
-        self.warnings.update(dict.fromkeys(result.warnings))
         self.libraries.update(result.libraries)
         return Outcome(
             specimen,
@@ -231,4 +231,5 @@ class Lab:
             seconds=result.seconds,
             is_costly=reply.is_spoilt,
             evidence=result.evidence,
+            warnings=tuple(result.warnings),
         )
