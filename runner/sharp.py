@@ -1,55 +1,86 @@
-"""A second try, for a case whose random inputs would let zeros pass, or hide a dropped term."""
+"""No pass without evidence: a case whose own inputs show too little gets sharper ones."""
 
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
+from nd4py.core.declare import Input
 from nd4py.core.errors import Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.dump import dumping
-from nd4py.runner.errors import CaseError, Failed
+from nd4py.runner.errors import CaseError, Failed, Inconclusive
 from nd4py.runner.judge.cells import Watched
-from nd4py.runner.judge.compare import Wanted, wrong_elements
+from nd4py.runner.judge.evidence import NO_EVIDENCE, Sight, evidence_of
 from nd4py.runner.trial import Trial
+from nd4py.suites.arrays import ArraySpec
 
-_BLUNT = "an output of zeros would pass this case, on every input that was tried"
 _SPIKE = 16  # dominates a softmax, and its square fits every float
-_GLANCE = 16
+_ORDINARY = 2  # the size of ordinary floats
 _LONG_SUM = 256
-_ROUNDS_TO_NO_ZERO = 1e-6
 
 
-def sharpen(trial: Trial, long_sums: bool = False) -> None:
-    """For a trial that has passed. Raises `Failed` if a sharper input shows a fault.
+def require_evidence(trial: Trial, long_sums: bool = False) -> None:
+    """For a trial that has passed. Raises `Failed` or `Inconclusive`, or adds to the evidence.
 
-    With `long_sums` it is enough that the bound could hide one term.
+    With `long_sums`, sharper inputs are also tried where one dropped term could hide.
     """
-    drawn = [entry for entry in trial.inputs if entry is not None and _is_random(entry)]
-    if trial.invocation.expect != "reference" or not drawn:
+    scene, sights = trial.scene, trial.sights
+    if not sights:
         return
-    is_blunt = _zeros_pass(trial)
-    if not is_blunt and not (long_sums and _hides_a_term(trial, drawn)):
-        return
-    why = "zeros would pass" if is_blunt else "a dropped term could hide among"
-    has_helped, results = False, trial.results
-    for name, values in _sharp_values([entry for entry in drawn if _is_free(entry, trial)]):
-        inputs = [_refilled(trial, entry, values) if entry else None for entry in trial.inputs]
+    if not scene.is_search:
+        is_blunt = any(sight.is_blunt for sight in sights)
+        if is_blunt or (long_sums and _hides_a_term(trial)):
+            why = "zeros would pass" if is_blunt else "a dropped term could hide among"
+            sights = _sharpened(trial, why)
+        for index, sight in enumerate(sights):
+            if sight.is_blind:
+                raise Inconclusive(f"output {index} {NO_EVIDENCE}")
+    scene.evidence = evidence_of(sights, scene.evidence)
+
+
+def _sharpened(trial: Trial, why: str) -> list[Sight]:
+    """The best evidence of each output, on any of the inputs."""
+    scene, sights = trial.scene, trial.sights
+    # A second try must not write into an array that later steps read.
+    outputs = tuple(
+        _blank_like(entry) if isinstance(spec, str) and entry else spec
+        for spec, entry in zip(trial.invocation.outputs, trial.outputs, strict=False)
+    )
+    invocation = replace(trial.invocation, outputs=outputs)
+    free = [entry for entry in dict.fromkeys(trial.inputs) if entry and _is_free(entry, trial)]
+    are_drawn = all(map(_is_random, free))
+    whose = "the random inputs" if are_drawn else "the case's own inputs"
+    for name, values in _sharp_values(trial, free, are_drawn):
+        buffers = {entry: _refilled(trial, entry, values) for entry in trial.inputs if entry}
         try:
-            sharp = Trial(trial.invocation, trial.scene, trial.contender, inputs)
-            if _is_telling(sharp):
-                with dumping(sharp, "sharp"):
-                    sharp.run()
-                has_helped = True
+            inputs = [entry and buffers[entry] for entry in trial.inputs]
+            sharp = Trial(invocation, scene, trial.contender, inputs)
+            if not _is_valid(sharp):
+                continue
+            with dumping(sharp, "sharp"):
+                sharp.run()
         except (Unsupported, CaseError):
             continue
         except Failed as problem:
-            problem.failure.message += f"; tried with {name}, as {why} the random inputs"
+            # Written inputs may be all that the kernel takes, so it may refuse others.
+            if problem.failure.kind == "exception" and not are_drawn:
+                continue
+            problem.failure.message += f"; tried with {name}, as {why} {whose}"
             raise
-    trial.scene.results = results
-    if is_blunt and not has_helped:
-        trial.scene.warn(_BLUNT)
+        if len(sharp.sights) == len(sights):
+            pairs = zip(sights, sharp.sights, strict=True)
+            sights = [new if old.is_blunt and new.telling else old for old, new in pairs]
+    scene.results = trial.results
+    return sights
+
+
+def _blank_like(entry: Watched) -> ArraySpec:
+    array = entry.before
+    fill = None if entry.was_blank else 1
+    return ArraySpec(shape=array.shape, dtype=array.dtype.name, fill=fill)
 
 
 def _is_random(entry: Watched) -> bool:
@@ -57,22 +88,29 @@ def _is_random(entry: Watched) -> bool:
 
 
 def _is_free(entry: Watched, trial: Trial) -> bool:
-    """Whether any number is valid there, as it is not in an index, a mask or a probability."""
+    """Whether other numbers are valid there, as they are not in an index or a mask."""
     if trial.call is None:
         return dtypes.is_float(entry.buffer.dtype)
-    declared = zip(trial.call.op.inputs.values(), trial.call.inputs, strict=True)
-    return entry.buffer.dtype != dtypes.BOOL and any(
-        spec.role == "data" and spec.values is None
-        for spec, given in declared
-        for array in (given if isinstance(given, list) else [given])
-        if array is entry.before
-    )
+    return any(spec.role == "data" for spec in _declared(entry, trial))
 
 
-def _sharp_values(entries: list[Watched]) -> Iterator[tuple[str, dict[Watched, Array]]]:
+def _declared(entry: Watched, trial: Trial) -> Iterator[Input]:
+    call = trial.call
+    for spec, given in zip(call.op.inputs.values(), call.inputs, strict=True) if call else ():
+        if any(array is entry.before for array in (given if isinstance(given, list) else [given])):
+            yield spec
+
+
+def _sharp_values(
+    trial: Trial, entries: list[Watched], are_drawn: bool
+) -> Iterator[tuple[str, dict[Watched, Array]]]:
+    rng = np.random.default_rng(0)
+    ranges = {entry: _range(entry, trial) for entry in entries}
+    if not are_drawn:
+        yield "random values", {entry: _drawn(rng, entry, ranges[entry]) for entry in entries}
+    entries = [one for one in entries if ranges[one] is None and one.buffer.dtype != dtypes.BOOL]
     if not entries:
         return
-    rng = np.random.default_rng(0)
     # None is zero, so that any term that is dropped shows.
     whole = {
         entry: rng.choice(
@@ -88,6 +126,20 @@ def _sharp_values(entries: list[Watched]) -> Iterator[tuple[str, dict[Watched, A
             yield f"one spike in the {name} element", {**whole, entries[0]: spike}
 
 
+def _range(entry: Watched, trial: Trial) -> tuple[float, float] | None:
+    return next((spec.values for spec in _declared(entry, trial) if spec.values), None)
+
+
+def _drawn(rng: np.random.Generator, entry: Watched, limits: tuple[float, float] | None) -> Array:
+    dtype, shape = entry.buffer.dtype, entry.before.shape
+    if dtype == dtypes.BOOL:
+        return np.asarray(rng.random(shape) < 0.5)
+    size = _ORDINARY if dtypes.is_float(dtype) else _SPIKE
+    low, high = limits or (-np.inf, np.inf)
+    low = max(low, 0 if dtype.kind == "u" else -size)
+    return np.asarray(rng.uniform(low, min(high, low + 2 * size), shape))
+
+
 def _refilled(trial: Trial, entry: Watched, values: dict[Watched, Array]) -> Buffer:
     held = dtypes.convert(values.get(entry, entry.before), entry.buffer.dtype)
     buffer = trial.scene.holding(held, entry.buffer.placement)
@@ -95,53 +147,22 @@ def _refilled(trial: Trial, entry: Watched, values: dict[Watched, Array]) -> Buf
     return buffer
 
 
-def _is_telling(trial: Trial) -> bool:
-    """Whether its inputs are valid, lead to finite results, and would fail zeros."""
+def _is_valid(trial: Trial) -> bool:
+    """Whether the op takes its inputs, and they lead to finite results."""
     if trial.invocation.op is not None and trial.call is None:
         return False
-    values = [due.wanted.values.astype(np.float64) for due in trial.oracle.dues]
-    return all(np.isfinite(each).all() for each in values) and not _zeros_pass(trial)
+    return all(np.isfinite(due.wanted.values.astype(np.float64)).all() for due in trial.oracle.dues)
 
 
-def _zeros_pass(trial: Trial) -> bool:
-    dues = [due for due in trial.oracle.dues if due.wanted.values.size]
-    for due in dues:
-        if due.zeros_pass is None:
-            glance = _glance(due.wanted)
-            due.zeros_pass = not _is_far_from_zero(glance) and all(
-                wrong_elements(np.zeros(part.values.shape, due.dtype), part) is None
-                for part in (glance, due.wanted)
-            )
-    return bool(dues) and all(due.zeros_pass for due in dues)
-
-
-def _hides_a_term(trial: Trial, drawn: list[Watched]) -> bool:
-    """Whether each element's bound exceeds one term's share of it, in the longest possible sum."""
+def _hides_a_term(trial: Trial) -> bool:
+    """Whether an error of one term's share could pass, in the longest possible sum."""
     call = trial.call
     if call is None or call.op.elementwise or trial.invocation.reference is not None:
         return False
-    for due in trial.oracle.dues:
-        values, bound = due.wanted.values, due.wanted.bound
-        if bound is not None and values.size:
-            arrays = [entry.before for entry in drawn]
-            terms = max(max((array.size // values.size, *array.shape)) for array in arrays)
-            if terms >= _LONG_SUM and (np.abs(values.astype(np.float64)) / terms < bound).all():
+    arrays = [entry.before for entry in trial.inputs if entry and _is_random(entry)]
+    for sight in trial.sights:
+        if sight.size and sight.resolution:
+            terms = max((max((one.size // sight.size, *one.shape)) for one in arrays), default=0)
+            if terms >= _LONG_SUM and sight.resolution * terms > 1:
                 return True
     return False
-
-
-def _is_far_from_zero(wanted: Wanted) -> bool:
-    """A quick test, which is sure only when it says yes."""
-    if wanted.tolerance is not None or wanted.values.dtype != dtypes.FLOAT64:
-        return False
-    bound = 0.0 if wanted.bound is None else wanted.bound
-    return bool((np.abs(wanted.values) > bound + _ROUNDS_TO_NO_ZERO).any())
-
-
-def _glance(wanted: Wanted) -> Wanted:
-    """The first few elements, which nearly always settle it."""
-    values, bound = wanted.values, wanted.bound
-    if bound is not None:
-        spread = bound if bound.shape == values.shape else np.broadcast_to(bound, values.shape)
-        bound = spread.flat[:_GLANCE]
-    return Wanted(values.flat[:_GLANCE], bound, wanted.tolerance)

@@ -6,7 +6,7 @@ from nd4py.runner.dump import dumping
 from nd4py.runner.errors import CaseError, Failed
 from nd4py.runner.judge.written import require_dtype, require_shape
 from nd4py.runner.scene import Scene
-from nd4py.runner.sharp import sharpen
+from nd4py.runner.sharp import require_evidence
 from nd4py.runner.trial import Trial
 from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.model import CheckStep, Invocation, OpStep, Step, TrainStep
@@ -54,9 +54,7 @@ def _call(invocation: Invocation, scene: Scene) -> Trial:
     trial = Trial(invocation, scene, inputs=inputs)
     with dumping(trial):
         trial.run()
-    # A second try must not write into an array that later steps read.
-    if not invocation.raises and not any(isinstance(one, str) for one in invocation.outputs):
-        sharpen(trial, long_sums=True)
+    require_evidence(trial, long_sums=True)
     return trial
 
 

@@ -11,9 +11,9 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -25,22 +25,24 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import suggestion
-from nd4py.core.oracle.expectation import expect
 from nd4py.core.state.isolation import clean_state
 from nd4py.runner.check.command import SUITE, check_one
 from nd4py.runner.errors import Failed, UsageError
 from nd4py.runner.judge.compare import Wanted, compare
+from nd4py.runner.judge.evidence import NO_EVIDENCE
 from nd4py.runner.judge.rules import default_tolerance
-from nd4py.runner.judge.written import require_dtype, require_shape
+from nd4py.runner.judge.values import judge_values, require_count
+from nd4py.runner.judge.written import require_shape
 from nd4py.runner.kernels.user import as_numpy
+from nd4py.runner.oracle import Oracle
 from nd4py.runner.results import Result
 from nd4py.runner.session import Session
 from nd4py.runner.settings import Settings
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.keys import keys_of
 from nd4py.suites.loading import load_text
-from nd4py.suites.model import Case, Domain
-from nd4py.suites.spec import Margin, Tolerance
+from nd4py.suites.model import Case, Domain, Invocation
+from nd4py.suites.spec import Allow, Margin, Tolerance
 
 __all__ = ["KernelFault", "assert_close", "assert_computes", "check_kernel"]
 
@@ -91,29 +93,44 @@ def check_kernel(
 
 @clean_state()
 def assert_computes(
-    got: Any, op: str, /, *inputs: Any, precision: str | None = None, **args: Any
+    got: Any,
+    op: str,
+    /,
+    *inputs: Any,
+    precision: str | None = None,
+    allow: Mapping[str, Any] | None = None,
+    **args: Any,
 ) -> None:
-    """`got` is what `op` gives on these inputs, within the bound that they and the op imply.
+    """`got` is what `op` gives on these inputs, as nearly as rounding explains.
 
-    For an op with several outputs it is a tuple.
+    For an op with several outputs it is a tuple. `precision` and `allow` are as in a suite. Inputs
+    on which any result would pass raise `AssertionError` too.
     """
     __tracebackhide__ = True
-    call = bind(find_op(op), [as_numpy(array) for array in inputs], args)
+    arrays = [as_numpy(array) for array in inputs]
+    call = bind(find_op(op), arrays, args)
     if call.reads_output:
         raise ValueError(f"with these arguments {op} adds onto an output, which is not given")
-    results = list(got) if call.several and isinstance(got, list | tuple) else [got]
-    if len(results) != len(call.results):
-        raise AssertionError(f"got {len(results)} results, wanted {len(call.results)}")
-    arrays, expected = list(map(as_numpy, results)), partial(expect, precision=precision)
+    several = call.several and isinstance(got, list | tuple)
+    results = [as_numpy(result) for result in (got if several else [got])]
+    declared = Invocation(op=op, precision=precision, allow=_allowed(allow))  # type: ignore[arg-type]
+    oracle = Oracle(declared, call, call.arrays)
     with _as_assertion():
-        for index, (array, like) in enumerate(zip(arrays, call.results, strict=True)):
-            if array.dtype in like.other_dtypes:
-                call.results[index] = like._replace(dtype=array.dtype)
-            require_dtype(f"output {index}", array.dtype, call.results[index].dtype)
-            require_shape(f"output {index}", array.shape, tuple(call.result_shapes()[index]))
-        dues = (call.op.nearest and call.op.nearest(call, arrays, expected)) or expected(call)
-        for index, (array, due) in enumerate(zip(arrays, dues, strict=True)):
-            compare(f"output {index}", array, Wanted(due.value, due.bound))
+        require_count(oracle, results)
+        sights = [judge_values(oracle, results, index)[1] for index in range(len(results))]
+    for index, sight in enumerate(sights):
+        if sight.is_blind:
+            raise AssertionError(f"inconclusive: output {index} {NO_EVIDENCE}")
+
+
+def _allowed(allow: Mapping[str, Any] | None) -> Allow | None:
+    try:
+        given = msgspec.convert(allow, Allow | None)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"allow takes ftz, ulps, rtol and atol: {error}") from None
+    for key, problem in given.problems() if given else ():
+        raise ValueError(f"allow: {key}: {problem}")
+    return given
 
 
 @clean_state()

@@ -9,7 +9,7 @@ To time a call, use `invoke` and `reset`, and give what `invoke` returned to `ju
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -27,8 +27,10 @@ from nd4py.runner.binding import bind_invocation, describe_call
 from nd4py.runner.contender import Contender, Request
 from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.judge.cells import Watched
+from nd4py.runner.judge.evidence import Sight
 from nd4py.runner.judge.outputs import judge_outputs
 from nd4py.runner.judge.refusals import as_failure, judge_exception
+from nd4py.runner.kernels.reference import sample_reference
 from nd4py.runner.kernels.user import UserKernel
 from nd4py.runner.oracle import Oracle
 from nd4py.runner.outputs import adopt_supplied, make_outputs, shared_outputs
@@ -60,9 +62,10 @@ class Trial:
         self.args = self._arguments()
         keys = [entry.key if entry else "none" for entry in self.inputs]
         is_ours = getattr(self.contender, "has_engine", False)
-        self.oracle = Oracle(
-            invocation, scene, self.call, _before(self.inputs), self.args, keys, is_ours
-        )
+        reference = None
+        if invocation.reference is not None:
+            reference = partial(sample_reference, invocation, scene, self.args)
+        self.oracle = Oracle(invocation, self.call, _before(self.inputs), keys, is_ours, reference)
         if isinstance(self.contender, UserKernel):
             scene.warn(*self.contender.signature.warnings(buffers))
         self._shared = shared_outputs(invocation, self.call, buffers)
@@ -76,6 +79,8 @@ class Trial:
         self.outputs = self._watch("output", outputs, invocation.outputs)
         self.oracle.outputs = _before(self.outputs)
         self.results: list[Array] = []
+        self.sights: list[Sight] = []
+        """The evidence of each result, once it has passed against a reference."""
 
     @property
     def watched(self) -> list[Watched]:
@@ -145,7 +150,7 @@ class Trial:
         """The results of the call that returned this, if they and all its buffers are right."""
         self._judge_buffers()
         self.results = self.scene.results = self._collect(returned)
-        judge_outputs(
+        self.sights = judge_outputs(
             self.invocation, self.scene, self.oracle, self.results, self.outputs, self.watched
         )
         return self.results

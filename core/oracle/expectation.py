@@ -9,7 +9,8 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare.call import Call
-from nd4py.core.oracle.reference import evaluate, reference_operands
+from nd4py.core.oracle.noise.runs import noisy_errors
+from nd4py.core.oracle.reference import evaluate, listed_results, reference_operands
 from nd4py.core.oracle.rounding import Rounding, finite_size, half_step, rounding_for
 from nd4py.core.oracle.tracked import Tracked
 
@@ -36,11 +37,14 @@ class Expected:
 
 
 def expect(
-    call: Call, outputs: Sequence[Array | None] = (), precision: str | None = None
+    call: Call,
+    outputs: Sequence[Array | None] = (),
+    precision: str | None = None,
+    flushes: bool = False,
 ) -> list[Expected]:
-    """`outputs` hold what they did before the call. `precision` is what operands are rounded to."""
+    """`outputs` hold what they did before the call. The rest is what the kernel declares."""
     op = call.op
-    rounding = rounding_for(_working_float(call), precision)
+    rounding = rounding_of(call, precision, flushes)
     inputs, args = reference_operands(call, outputs)
     with np.errstate(all="ignore"):
         if op.widen and op.bound is None:
@@ -58,15 +62,20 @@ def expect(
             bounds = list(map(_waived, bounds, masks))
             corners += [name] if any(map(np.any, masks)) else []
     return [
-        Expected(_as_result(value, like.dtype), like.dtype, bound, tuple(corners))
+        Expected(as_result(value, like.dtype), like.dtype, bound, tuple(corners))
         for value, like, bound in zip(values, call.results, bounds, strict=True)
     ]
 
 
 def errors_of(formula: Callable[..., Any], rounding: Rounding, *inputs: Any, **args: Any) -> Any:
     """The bound that `formula` would get as a reference: for an op's own `bound` to build on."""
-    errors = _follow(formula, rounding, inputs, args, backward_stable=False)[1]
-    errors = [np.zeros(()) if error is None else error for error in errors]
+    errors: list[Any]
+    if rounding.noise is None:
+        errors = _follow(formula, rounding, inputs, args, backward_stable=False)[1]
+        errors = [np.zeros(()) if error is None else error for error in errors]
+    else:
+        clean = listed_results(formula(*inputs, **args))
+        errors = list(map(np.abs, noisy_errors(formula, rounding.noise, inputs, args, clean)))
     return errors[0] if len(errors) == 1 else errors
 
 
@@ -91,7 +100,7 @@ def _follow(
     # In float64 the reference's own error is as large as a kernel's.
     slack = _OTHER_FORMULAS + (rounding.dtype == dtypes.FLOAT64)
     values, errors = [], []
-    for result in results if isinstance(results, list | tuple) else [results]:
+    for result in listed_results(results):
         if not isinstance(result, Tracked):
             result = Tracked(result, None, rounding)
             if result.dtype == dtypes.FLOAT64:
@@ -107,11 +116,13 @@ def _widened(error: Array, slack: float) -> Array:
     return np.where(error < np.inf, np.minimum(slack * error, np.finfo(np.float64).max / 2), np.inf)
 
 
-def _working_float(call: Call) -> DType:
-    """The narrowest float among the data and the results."""
-    involved = [call.dtype, *(like.dtype for like in call.results)]
-    floats = [dtype for dtype in involved if dtype is not None and dtypes.is_float(dtype)]
-    return min(floats, key=lambda dtype: dtype.itemsize, default=dtypes.FLOAT64)
+def rounding_of(call: Call, precision: str | None = None, flushes: bool = False) -> Rounding:
+    """That of the narrowest float among the data and the results."""
+    inputs = frozenset(array.dtype for array in call.arrays)
+    results = [like.dtype for like in call.results]
+    floats = [one for one in (call.dtype, *results) if one is not None and dtypes.is_float(one)]
+    narrowest = min(floats, key=lambda dtype: dtype.itemsize, default=dtypes.FLOAT64)
+    return rounding_for(narrowest, precision, inputs, frozenset(results), flushes)
 
 
 def _with_final_rounding(error: Any, value: Array, dtype: DType) -> Array | None:
@@ -125,7 +136,8 @@ def _with_final_rounding(error: Any, value: Array, dtype: DType) -> Array | None
     return error
 
 
-def _as_result(value: Array, dtype: DType) -> Array:
+def as_result(value: Array, dtype: DType) -> Array:
+    """A float stays as wide as it is, to be rounded only when it is compared."""
     return (
         value
         if dtypes.is_float(dtype) and dtypes.is_float(value.dtype)

@@ -1,6 +1,6 @@
 """What a reference grants to sound methods that take other steps than its own, and no more.
 
-A grant changes only the error of a tracked value, and leaves a plain array as it is.
+A grant changes only the error of a followed value, and leaves a plain array as it is.
 """
 
 from collections.abc import Callable
@@ -10,24 +10,37 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.types import Array
+from nd4py.core.oracle.followed import Followed, plain
 from nd4py.core.oracle.rounding import finite_size
 from nd4py.core.oracle.tracked import Tracked
 
 
 def rounded(value: Any) -> Any:
     """`value`, into which a kernel may fold a constant, so that it is never exact."""
-    if not isinstance(value, Tracked) or value.error is not None:
+    if not isinstance(value, Followed):
         return value
-    return _with_more(value, value.rounding.unit * finite_size(value.value))
+    rounding = value.rounding
+    if isinstance(value, Tracked) and value.error is not None and rounding.stored is None:
+        return value
+    return value.with_more(max(rounding.unit, rounding.intermediate_unit / 2) * size_of(value))
+
+
+def through_logarithm(share: Any) -> Any:
+    """`share`, which a kernel may take as `exp` of a logarithm that it kept in a half type."""
+    if not isinstance(share, Followed) or share.rounding.stored is None:
+        return share
+    size = size_of(share)
+    # Half, as every bound is doubled.
+    return share.with_more(share.rounding.intermediate_unit / 2 * size * size_of(np.log(size)))
 
 
 def regrouped(product: Any, *factors: Any) -> Any:
     """`product`, of whose three factors a kernel may multiply any two first."""
-    if not isinstance(product, Tracked):
+    if not isinstance(product, Followed):
         return product
     sizes, rounding = [size_of(factor) for factor in factors], product.rounding
     # A pair may underflow, and the third factor then scales what was lost.
-    product = _with_more(product, rounding.tiny * sum(sizes))
+    product = product.with_more(rounding.tiny * sum(sizes))
     for first, second in combinations(sizes, 2):
         product = unless_overflowing(product, np.multiply, first, second)
     return unless_overflowing(product, lambda a, b, c: a * b * c, *sizes)
@@ -35,7 +48,7 @@ def regrouped(product: Any, *factors: Any) -> Any:
 
 def underflowing(value: Any, factor: Any) -> Any:
     """`value`, a step towards which may underflow and then be multiplied by `factor`."""
-    return _with_more(value, value.rounding.tiny * factor) if isinstance(value, Tracked) else value
+    return value.with_more(value.rounding.tiny * factor) if isinstance(value, Followed) else value
 
 
 def chained(logarithm: Any, peak: Any, weights: Any, axis: Any) -> Any:
@@ -43,29 +56,33 @@ def chained(logarithm: Any, peak: Any, weights: Any, axis: Any) -> Any:
 
     Each link rounds a number that still has `peak` in it, but can lose no more than its own term.
     """
-    if not isinstance(logarithm, Tracked):
+    if not isinstance(logarithm, Followed):
         return logarithm
     link = logarithm.rounding.unit * finite_size(peak.value + logarithm.value)
     shares = finite_size(weights.value / weights.value.sum(axis, keepdims=True))
     lost = np.minimum(link, shares).sum(axis, keepdims=True)
     # The peak itself is never lost.
-    return _with_more(logarithm, np.fmin(-np.log1p(-lost), size_of(logarithm)) / 2)
+    return logarithm.with_more(np.fmin(-np.log1p(-lost), size_of(logarithm)) / 2)
 
 
 def renormalized(total: Any, weights: Any) -> Any:
     """The `total` of some weights, by which a kernel may divide anew even at a weight of zero."""
-    if not isinstance(total, Tracked):
+    if not isinstance(total, Followed):
         return total
     zeros = np.count_nonzero(weights.value == 0, axis=-1, keepdims=True)
-    return _with_more(total, zeros * (total.rounding.unit / 2) * finite_size(total.value))
+    return total.with_more(zeros * (total.rounding.unit / 2) * finite_size(total.value))
 
 
 def narrowed_as_shares(weights: Any, total: Any) -> Any:
     """`weights`, which a kernel may divide by `total` before it rounds them to its precision."""
-    if not isinstance(weights, Tracked) or weights.rounding.precision is None:
+    if not isinstance(weights, Followed):
         return weights
-    underflow = weights.rounding.operand_step(np.zeros(())) * size_of(total)
-    return _with_more(weights, np.minimum(underflow, size_of(weights)))
+    rounding = weights.rounding
+    if rounding.precision is None and rounding.stored is None:
+        return weights
+    declared = 0.0 if rounding.precision is None else float(rounding.operand_step(np.zeros(())))
+    underflow = max(declared, rounding.intermediate_underflow) * size_of(total)
+    return weights.with_more(np.minimum(underflow, size_of(weights)))
 
 
 def unless_overflowing(value: Any, reach: Callable[..., Array], *operands: Any) -> Any:
@@ -73,11 +90,11 @@ def unless_overflowing(value: Any, reach: Callable[..., Array], *operands: Any) 
 
     `reach` gives the size of that step from the sizes of `operands`, and grows with them.
     """
-    if not isinstance(value, Tracked):
+    if not isinstance(value, Followed):
         return value
     # Half, as a kernel may fold in a constant such as log2(e).
     overflows = ~(reach(*map(size_of, operands)) < value.rounding.largest / 2)
-    return _with_more(value, np.where(overflows, np.inf, 0.0)) if overflows.any() else value
+    return value.with_more(np.where(overflows, np.inf, 0.0)) if overflows.any() else value
 
 
 def unless_cancelling(value: Any, total: Any) -> Any:
@@ -85,7 +102,7 @@ def unless_cancelling(value: Any, total: Any) -> Any:
     if not (isinstance(total, Tracked) and isinstance(value, Tracked)) or total.error is None:
         return value
     cancels = (total.error > 0) & (np.abs(total.value) <= total.error)
-    return _with_more(value, np.where(cancels, np.inf, 0.0)) if cancels.any() else value
+    return value.with_more(np.where(cancels, np.inf, 0.0)) if cancels.any() else value
 
 
 def confined(value: Any, span: float, peak: Any) -> Any:
@@ -118,10 +135,4 @@ def masked(logits: Any, axis: Any) -> Any:
 
 
 def size_of(operand: Any) -> Array:
-    return finite_size(operand.value if isinstance(operand, Tracked) else operand)
-
-
-def _with_more(value: Tracked, error: Any) -> Tracked:
-    return Tracked(
-        value.value, error if value.error is None else value.error + error, value.rounding
-    )
+    return finite_size(plain(operand))

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nd4py.core.arrays.types import Array
-from nd4py.core.oracle.rounding import Rounding, finite_size
+from nd4py.core.oracle.followed import FUNCTION_ROUNDINGS
+from nd4py.core.oracle.rounding import Rounding, finite_size, is_held_by
 
-# Roundings allowed to a library function such as exp. Good ones need one to five.
-FUNCTION_ROUNDINGS = 4
+# A value that is known to this many roundings, and that a half type holds, is rounded to itself.
+_SETTLED = 8
 
 
 class Operand(NamedTuple):
@@ -36,6 +37,20 @@ def consumed(operand: Operand, rounding: Rounding) -> Operand:
     if reach.max(initial=0) < rounding.largest:
         return operand
     return Operand(value, np.where(reach < rounding.largest, error, np.inf))
+
+
+def stored(operand: Operand, rounding: Rounding) -> Operand:
+    """The operand as an inexact step sees it, after a kernel has kept it in a half type."""
+    value, error = operand
+    if rounding.stored is None or (error is None and not rounding.rounds_inputs):
+        return operand
+    size, is_kept = finite_size(value), is_held_by(value, rounding.stored) | np.isnan(value)
+    if error is not None:
+        is_kept &= error <= _SETTLED * rounding.unit * size
+    if is_kept.all():
+        return operand
+    lost = np.where(is_kept, 0.0, rounding.of_storing(_total(size, error)))
+    return Operand(value, _total(lost, error))
 
 
 def of_sum(result: Array, a: Operand, b: Operand, rounding: Rounding) -> Array:
@@ -69,7 +84,7 @@ def _may_vanish(operand: Operand) -> Array:
 def of_quotient(result: Array, a: Operand, b: Operand, rounding: Rounding) -> Array:
     size = finite_size(result)
     # Two roundings, since multiplying by the reciprocal is sound.
-    own = 2 * rounding.unit * size + rounding.tiny * (a.value != 0)
+    own = (rounding.unit + rounding.intermediate_unit) * size + rounding.tiny * (a.value != 0)
     if a.error is None and b.error is None:
         return own
     passed = _total(a.error, None if b.error is None else size * b.error)
@@ -143,6 +158,8 @@ def of_mean(fold: Folding, terms: Operand, count: float, rounding: Rounding) -> 
     roundings = added + 1 + 2 * np.sqrt(zeros) + zeros * min(count * rounding.unit, 1)
     passed = None if terms.error is None else fold(np.add, terms.error)
     error = _summation_error(roundings, fold(np.add, size), passed, rounding)
+    if rounding.stored is not None:  # The sum may be kept before it is divided.
+        error = error + rounding.of_storing(finite_size(fold(np.add, terms.value)))
     return error / max(count, 1) + added * rounding.tiny
 
 

@@ -42,6 +42,10 @@ def evaluate(call: Call, outputs: Sequence[Array | None] = (), widen: bool = Tru
     return [np.asarray(result) for result in (results if call.several else [results])]
 
 
+def listed_results(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
 def arrays_in(inputs: Sequence[Any]) -> list[Array]:
     entries = (entry if isinstance(entry, list) else [entry] for entry in inputs)
     return [array for entry in entries for array in entry if array is not None]

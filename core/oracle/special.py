@@ -2,13 +2,27 @@
 
 import math
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from nd4py.core.arrays.types import Array
-from nd4py.core.oracle.propagation import FUNCTION_ROUNDINGS
-from nd4py.core.oracle.tracked import Tracked, special_function
+from nd4py.core.oracle.followed import FUNCTION_ROUNDINGS, Followed
+
+
+def special_function(roundings: float) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes an elementwise function one step that errs by `roundings`, whatever is inside it."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def step(*inputs: Any) -> Any:
+            first = next((one for one in inputs if isinstance(one, Followed)), None)
+            return function(*inputs) if first is None else first.apply(function, inputs, roundings)
+
+        return step
+
+    return decorate
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
@@ -29,10 +43,10 @@ lgamma = _from_math(math.lgamma)
 
 def blurred(value: Any, roundings_of_one: float) -> Any:
     """`value`, which a sound kernel may miss by an absolute error however small it is."""
-    if not isinstance(value, Tracked):
+    if not isinstance(value, Followed):
         return value
-    error = roundings_of_one * value.rounding.unit + (0 if value.error is None else value.error)
-    return Tracked(value.value, error, value.rounding)
+    rounding = value.rounding
+    return value.with_more(max(roundings_of_one * rounding.unit, rounding.intermediate_unit / 2))
 
 
 def sigmoid(x: Any) -> Any:

@@ -6,25 +6,30 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.types import Array, Shape
-from nd4py.core.oracle.tracked import Tracked
+from nd4py.core.oracle.followed import Followed, plain
+from nd4py.core.oracle.rounding import finite_size
 
 
 def sum_of_products(
     bilinear: Callable[[Array, Array], Array], a: Any, b: Any, start: Any = None
 ) -> Any:
     """`bilinear(a, b) + start`, bounded as one long sum of which `start` is a term."""
-    tracked = next((one for one in (a, b, start) if isinstance(one, Tracked)), None)
-    if tracked is None:
+    followed = next((one for one in (a, b, start) if isinstance(one, Followed)), None)
+    if followed is None:
         return bilinear(a, b) if start is None else bilinear(a, b) + start
     if start is None:
-        return tracked._contract(bilinear, (a, b))
+        return followed.contract(bilinear, (a, b))
 
     def with_start(left: Array, right: Array) -> Array:
         products = bilinear(left[:-1].reshape(a.shape), right[: b.size].reshape(b.shape))
         return products + left[-1] * right[b.size :].reshape(start.shape)
 
     left = np.concatenate([a.ravel(), np.ones(1)])
-    return tracked._contract(with_start, (left, np.concatenate([b.ravel(), start.ravel()])))
+    total = followed.contract(with_start, (left, np.concatenate([b.ravel(), start.ravel()])))
+    if total.rounding.stored is None:
+        return total
+    # The sum of the products may be kept in a half type before `start` is added.
+    return total.with_more(total.rounding.of_storing(finite_size(total.value - plain(start))))
 
 
 def sum_of_terms(linear: Callable[[Array], Array], terms: Any) -> Any:

@@ -8,15 +8,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, partialmethod, wraps
+from functools import partial, partialmethod
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle import propagation
-from nd4py.core.oracle.propagation import FUNCTION_ROUNDINGS, Folding, Operand
+from nd4py.core.oracle.followed import (
+    EXACT,
+    FILLS,
+    FUNCTION_ROUNDINGS,
+    MOVES,
+    QUERIES,
+    ROUNDINGS,
+    Followed,
+    plain,
+)
+from nd4py.core.oracle.propagation import Folding, Operand
 from nd4py.core.oracle.rounding import Rounding
 
 _ARITHMETIC: dict[Any, Callable[..., Array | None]] = {
@@ -25,24 +34,6 @@ _ARITHMETIC: dict[Any, Callable[..., Array | None]] = {
     np.multiply: propagation.of_product,
     np.divide: propagation.of_quotient,
 }
-_EXACT = "negative positive absolute fabs sign copysign maximum minimum fmax fmin"
-_STEPS = "floor ceil trunc rint fmod"
-_ROUNDINGS = {
-    **dict.fromkeys(f"{_EXACT} {_STEPS}".split(), 0),
-    **dict.fromkeys(("sqrt", "square", "reciprocal", "remainder"), 1),
-}
-# These move elements of their first argument, and do no arithmetic.
-_MOVES = frozenset(
-    """reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to flip roll take
-    take_along_axis repeat tile concatenate stack split array_split unstack diagonal diag triu tril
-    sliding_window_view pad copy atleast_1d atleast_2d matrix_transpose delete compress""".split()  # noqa: SIM905
-)
-# These look only at shapes, or return positions.
-_QUERIES = frozenset(
-    "shape ndim size argmax argmin argsort nonzero argwhere count_nonzero searchsorted any all "  # noqa: SIM905
-    "isneginf isposinf".split()
-)
-_FILLS = frozenset(("zeros_like", "ones_like", "full_like", "empty_like"))
 _REDUCTIONS: dict[str, Any] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -52,7 +43,9 @@ _REDUCTIONS: dict[str, Any] = {
 _SCANS: dict[str, Any] = {"cumsum": np.add, "cumprod": np.multiply}
 
 
-class Tracked(NDArrayOperatorsMixin):
+class Tracked(Followed):
+    """A value, and the most by which a sound kernel's may differ. `None` says that it is exact."""
+
     def __init__(self, value: Any, error: Any, rounding: Rounding) -> None:
         self.value: Array = np.asarray(value)
         if error is not None and np.shape(error) != self.value.shape:
@@ -65,18 +58,17 @@ class Tracked(NDArrayOperatorsMixin):
             return getattr(self.value, name)
         if name in ("T", "mT"):
             return self._moved(lambda array: getattr(array, name))
-        if name in _MOVES | _QUERIES | {"mean", "clip", *_REDUCTIONS, *_SCANS}:
+        if name in MOVES | QUERIES | {"mean", "clip", *_REDUCTIONS, *_SCANS}:
             return partial(getattr(np, name), self)
         raise AttributeError(f"rounding errors cannot be followed through .{name}")
 
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise TypeError("a plain array would lose the error bound; start from np.zeros_like")
 
-    def __len__(self) -> int:
-        return len(self.value)
-
-    def __bool__(self) -> bool:
-        return bool(self.value)
+    def with_more(self, error: Any) -> Tracked:
+        return Tracked(
+            self.value, error if self.error is None else self.error + error, self.rounding
+        )
 
     def __getitem__(self, key: Any) -> Tracked:
         return self._moved(lambda array: array[key])
@@ -103,9 +95,9 @@ class Tracked(NDArrayOperatorsMixin):
         elif kwargs:
             return NotImplemented
         elif ufunc in (np.matmul, np.vecdot):
-            result = self._contract(ufunc, inputs)
+            result = self.contract(ufunc, inputs)
         else:
-            result = self.apply(ufunc, inputs, _ROUNDINGS.get(ufunc.__name__, FUNCTION_ROUNDINGS))
+            result = self.apply(ufunc, inputs, ROUNDINGS.get(ufunc.__name__, FUNCTION_ROUNDINGS))
         if out is None:
             return result
         out[0][...] = result
@@ -113,11 +105,11 @@ class Tracked(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__
-        if name in _MOVES:
+        if name in MOVES:
             return self._move(function, *args, **kwargs)
-        if name in _QUERIES:
-            return function(*map(_plain, args), **kwargs)
-        if name in _FILLS:
+        if name in QUERIES:
+            return function(*map(plain, args), **kwargs)
+        if name in FILLS:
             filled = function(self.value, *args[1:], **kwargs)
             exact = Tracked(filled, np.zeros(filled.shape), self.rounding)
             return exact if filled.dtype == np.float64 else filled
@@ -127,19 +119,18 @@ class Tracked(NDArrayOperatorsMixin):
         if name in _SCANS:
             return _SCANS[name].accumulate(args[0], *args[1:], **kwargs)
         if name == "einsum":
-            return self._contract(partial(function, args[0], **kwargs), args[1:])
+            return self.contract(partial(function, args[0], **kwargs), args[1:])
         if name in ("tensordot", "dot", "outer"):
-            return self._contract(lambda a, b: function(a, b, *args[2:], **kwargs), args[:2])
+            return self.contract(lambda a, b: function(a, b, *args[2:], **kwargs), args[:2])
         if name in _COMPOSITES:
             return _COMPOSITES[name](self, *args, **kwargs)
         return NotImplemented
 
     def apply(self, function: Any, inputs: Sequence[Any], roundings: float) -> Any:
-        """An elementwise step, which itself errs by `roundings` roundings."""
-        result = np.asarray(function(*map(_plain, inputs)))
+        result = np.asarray(function(*map(plain, inputs)))
         if result.dtype != np.float64:
             return result
-        operands = self._consumed(inputs)
+        operands = self._consumed(inputs, function)
         if function is np.exp:
             error = propagation.of_exponential(result, operands[0], self.rounding)
         elif function in _ARITHMETIC:
@@ -150,7 +141,7 @@ class Tracked(NDArrayOperatorsMixin):
         return Tracked(result, error, self.rounding)
 
     def _fold(self, ufunc: Any, fold: Folding, source: Any) -> Tracked:
-        (terms,) = self._consumed([source])
+        (terms,) = self._consumed([source], ufunc)
         result = fold(ufunc, terms.value)
         if ufunc is np.add:
             error = propagation.of_folded_sum(fold, terms, self.rounding)
@@ -178,10 +169,10 @@ class Tracked(NDArrayOperatorsMixin):
 
         target[...] = self._fold(ufunc, fold, np.concatenate([target.ravel(), spread.ravel()]))
 
-    def _contract(self, contract: Callable[..., Array], factors: Sequence[Any]) -> Tracked:
+    def contract(self, linear: Callable[..., Array], factors: Sequence[Any]) -> Tracked:
         operands = self._consumed(factors)
-        result = contract(*(operand.value for operand in operands))
-        error = propagation.of_contraction(contract, operands, self.rounding)
+        result = linear(*(operand.value for operand in operands))
+        error = propagation.of_contraction(linear, operands, self.rounding)
         return Tracked(result, error, self.rounding)
 
     def _move(self, function: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -208,8 +199,8 @@ class Tracked(NDArrayOperatorsMixin):
         error = None
         if a_error is not None or b_error is not None:
             errors = (0.0 if error is None else error for error in (a_error, b_error))
-            error = np.where(_plain(condition), *errors)
-        return Tracked(np.where(_plain(condition), a, b), error, self.rounding)
+            error = np.where(plain(condition), *errors)
+        return Tracked(np.where(plain(condition), a, b), error, self.rounding)
 
     def _mean(self, x: Tracked, axis: Any = None, keepdims: bool = False) -> Any:
         axes = range(x.ndim) if axis is None else np.atleast_1d(axis)
@@ -231,8 +222,12 @@ class Tracked(NDArrayOperatorsMixin):
         value = np.asarray(source, dtype=np.float64)
         return Operand(value, self.rounding.of_constant(value))
 
-    def _consumed(self, sources: Sequence[Any]) -> list[Operand]:
-        return [propagation.consumed(self._operand(one), self.rounding) for one in sources]
+    def _consumed(self, sources: Sequence[Any], step: Any = None) -> list[Operand]:
+        operands = [propagation.consumed(self._operand(one), self.rounding) for one in sources]
+        # Rounding before an exact step is the same as rounding after it, and is counted there.
+        if getattr(step, "__name__", None) in EXACT:
+            return operands
+        return [propagation.stored(operand, self.rounding) for operand in operands]
 
 
 _COMPOSITES: dict[str, Callable[..., Any]] = {
@@ -244,24 +239,6 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
         np.broadcast_to(one, np.broadcast_shapes(*map(np.shape, arrays))) for one in arrays
     ],
 }
-
-
-def special_function(roundings: float) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Makes an elementwise function one step that errs by `roundings`, whatever is inside it."""
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(function)
-        def step(*inputs: Any) -> Any:
-            first = next((one for one in inputs if isinstance(one, Tracked)), None)
-            return function(*inputs) if first is None else first.apply(function, inputs, roundings)
-
-        return step
-
-    return decorate
-
-
-def _plain(source: Any) -> Any:
-    return source.value if isinstance(source, Tracked) else source
 
 
 def _fold_by(

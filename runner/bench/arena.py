@@ -30,7 +30,7 @@ class Arena:
         self._trials: list[Trial] = []
         self._inputs = scene.inputs(scene.case)
         self._sets: dict[tuple[Memory, int], list[Buffer | None]] = {}
-        self._unseen_oracles: dict[object, Oracle] = {}
+        self._oracles: dict[object, Oracle] = {}
 
     def admit(self, contender: Contender) -> Trial:
         """A trial on the shared arrays. Every contender is admitted before any of them runs."""
@@ -39,8 +39,8 @@ class Arena:
         if sibling := next(alike, None):
             case = self._onto_outputs_of(sibling, case)
         trial = Trial(case, self.scene, contender, self._set(contender.memory, 0))
-        if self._trials:
-            trial.oracle = self._trials[0].oracle
+        # Our own kernels are held to one rounding of a half type, and others are not.
+        trial.oracle = self._oracles.setdefault(trial.oracle.is_ours, trial.oracle)
         self._trials.append(trial)
         return trial
 
@@ -87,7 +87,7 @@ class Arena:
                 trial, replace(case, expect="reference", tolerance=each)
             )
             judge = Trial(invocation, self.scene, trial.contender, buffers)
-            judge.oracle = self._unseen_oracles.setdefault(each, judge.oracle)
+            judge.oracle = self._oracles.setdefault((each, judge.oracle.is_ours), judge.oracle)
             judges.append(judge)
         restore(trial)
         return judges

@@ -18,7 +18,7 @@ from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.judge.refusals import as_failure
 from nd4py.runner.kernels.user import UserKernel
 from nd4py.runner.peers import Peer
-from nd4py.runner.sharp import sharpen
+from nd4py.runner.sharp import require_evidence
 from nd4py.runner.trial import Trial
 from nd4py.runner.workers.clock import clock as watchdog
 
@@ -59,7 +59,7 @@ class Entrant:
         restore(self.trial)
         try:
             self.trial.run()
-            sharpen(self.trial)
+            require_evidence(self.trial)
             self._warm_up()
         finally:
             restore(self.trial)

@@ -115,7 +115,7 @@ def _other_values(
         # The result's shape depends on the values, and a roll keeps it.
         return np.roll(before, 1 + rng.integers(before.size)) if is_data else None
     if spec is not None and _is_drawn(entry):
-        is_blunt = all(due.zeros_pass for due in trial.oracle.dues)
+        is_blunt = any(sight.is_blunt for sight in trial.sights)
         is_free = is_data and not (declared and declared.values)
         if is_blunt and is_free and dtypes.is_float(before.dtype):
             return rng.choice([-1.0, 1.0, 2.0], before.shape)  # these sum exactly

@@ -11,7 +11,7 @@ from nd4py.core.arrays.types import Array, DType
 from nd4py.runner.arrays.poison import bits_of
 from nd4py.runner.errors import Failed
 from nd4py.runner.judge import rules
-from nd4py.runner.results import ErrorMap, Failure, FailureKind
+from nd4py.runner.results import Element, ErrorMap, Failure, FailureKind
 from nd4py.suites.spec import Tolerance
 
 _BLOCK = 1 << 15  # its float64 temporaries stay in the cache
@@ -33,6 +33,10 @@ class Wanted:
     def has_nan(self) -> bool:
         with np.errstate(all="ignore"):
             return dtypes.is_float(self.values.dtype) and bool(np.isnan(self.values).any())
+
+    def within(self, bound: Array) -> "Wanted":
+        """The same values under another bound."""
+        return Wanted(self.values, bound, None, self._rounded)
 
     def rounded(self, dtype: DType) -> Array:
         if dtype not in self._rounded:
@@ -81,6 +85,7 @@ def mismatch(label: str, got: Array, wanted: Wanted, wrong: Array) -> Failed:
     failure.error, failure.bound = float(found.error[0]), float(np.ravel(found.allowed)[0])
     if is_float and rules.counts_ulps(wanted.tolerance):
         failure.unit = "ulps"
+    failure.worst = _worst(flat, wrong, wanted)
     failure.message = f"{element_name(failure)} is {failure.got}, wanted {failure.wanted}"
     if np.isfinite(failure.error) and failure.bound:
         unit = " ULPs" if failure.unit == "ulps" else ""
@@ -90,6 +95,25 @@ def mismatch(label: str, got: Array, wanted: Wanted, wrong: Array) -> Failed:
     if got.size > 1:
         failure.message += f" ({failure.wrong:,} of {failure.total:,} wrong)"
     return problem
+
+
+def _worst(flat: list[Any], wrong: Array, wanted: Wanted) -> Element | None:
+    """The element that is the most times beyond its bound, unless that is the first wrong one."""
+    places = np.flatnonzero(wrong)
+    with np.errstate(all="ignore"):
+        found = _measure(flat, places, wanted)
+        allowed = np.broadcast_to(found.allowed, places.shape)
+        error = np.nan_to_num(found.error.astype(np.float64), nan=np.inf, posinf=np.inf)
+        at = int(np.argmax(error / allowed if allowed.all() else error))
+    if not at:
+        return None
+    return Element(
+        index=[int(one) for one in np.unravel_index(places[at], wrong.shape)],
+        got=number(flat[0][places[at]]),
+        wanted=number(flat[2 if dtypes.is_float(flat[0].dtype) else 1][places[at]]),
+        error=float(found.error[at]),
+        bound=float(allowed[at]),
+    )
 
 
 def located(kind: FailureKind, label: str, wrong: Array) -> Failed:
@@ -128,7 +152,7 @@ def _flattened(got: Array, wanted: Wanted) -> list[Any]:
     return [part if part is None else _spread(part, got.shape).reshape(-1) for part in parts]
 
 
-def _measure(flat: list[Any], block: slice, wanted: Wanted) -> rules.Measure:
+def _measure(flat: list[Any], block: slice | Array, wanted: Wanted) -> rules.Measure:
     got, values, rounded = (part[block] for part in flat[:3])
     bound = None if flat[3] is None else flat[3][block]
     return rules.measure(got, values, rounded, bound, wanted.tolerance)

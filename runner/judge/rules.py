@@ -46,6 +46,18 @@ def _largest_up_to_one(values: Array) -> float:
     return largest
 
 
+def relative_margin(tolerance: Tolerance, dtype: DType) -> tuple[float, float]:
+    """About what `tolerance` allows: a share of the value, and an absolute error beside it."""
+    if not isinstance(tolerance, Margin):
+        return 0.0, 0.0
+    absolute = tolerance.atol or 0.0
+    if not dtypes.is_float(dtype):
+        return 0.0, absolute
+    if tolerance.ulps is not None:
+        return tolerance.ulps * float(dtypes.finfo(dtype).eps), 0.0
+    return tolerance.eps or tolerance.rtol or 0.0, tolerance.eps or absolute
+
+
 def counts_ulps(tolerance: Tolerance | None) -> bool:
     return isinstance(tolerance, Margin) and tolerance.ulps is not None
 

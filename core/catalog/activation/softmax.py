@@ -22,7 +22,8 @@ def softmax(x: Array, axis: int) -> Array:
     x = leeway.masked(x, axis)
     peak = x.max(axis, keepdims=True, initial=-np.inf)
     weights = np.exp(x - peak)
-    return leeway.confined(weights / weights.sum(axis, keepdims=True), 1, peak)
+    shares = leeway.through_logarithm(weights / weights.sum(axis, keepdims=True))
+    return leeway.confined(shares, 1, peak)
 
 
 def log_softmax(x: Array, axis: int) -> Array:

@@ -1,0 +1,79 @@
+"""The rounding errors of one noisy run."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.oracle.rounding import Rounding, finite_size
+
+# A rounding errs by up to half a step, which over a binade is this share of the unit roundoff.
+_MEAN_HALF_STEP = 0.75
+_MOST_LANES = 64
+
+
+class Noise:
+    """Draws the errors of one run, and notes what the run met.
+
+    Runs take turns at being coherent. Equal values then get equal errors, as they do from real
+    rounding, so that errors which share a sign add up.
+    """
+
+    def __init__(
+        self, rounding: Rounding, number: int, gain: float = 1.0, chosen: Sequence[Array] = ()
+    ) -> None:
+        """`gain` scales every error. `chosen` are indices that the run follows at a tie."""
+        self.rounding, self.number, self.gain, self.chosen = rounding, number, gain, chosen
+        self.is_coherent = number % 2 == 1
+        self.rng = np.random.default_rng(number)
+        self.steps = 0
+        """The inexact steps so far."""
+        self.most_steps = math.inf
+        self.has_overflowed = self.has_chosen = self.has_called_a_function = False
+        self.has_escaped = False
+        """Whether values went where their steps cannot be followed."""
+
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.steps > self.most_steps:
+            raise RuntimeError("too many steps to follow")
+
+    def shaken(self, value: Array, width: Any) -> Array:
+        """`value`, off by up to `width`."""
+        return value + width * self._shares(value, self.rounding.unit)
+
+    def stored(self, value: Array, size: Array | None = None) -> Array:
+        """`value`, once it has been kept in a half type, or a part of it that has this `size`."""
+        size = finite_size(value) if size is None else size
+        width = _MEAN_HALF_STEP * self.rounding.of_storing(size)
+        return value + width * self._shares(value, self.rounding.intermediate_unit)
+
+    def truncated(self, value: Array, step: Array) -> Array:
+        """`value`, moved towards zero by up to `step`, as matrix units cut their operands."""
+        lost = step * (self.gain + self._shares(value, self.rounding.unit)) / 2
+        return np.where(step < np.inf, value - np.sign(value) * lost, np.nan)
+
+    def signs(self, shape: Shape) -> Array:
+        """Signs that part the terms of a sum as a kernel may: at one place, in lanes, or anyhow."""
+        way = self.number // 2 % 3
+        signs = np.ones((), np.float32)
+        for size in shape:
+            places = np.arange(size)
+            if way == 0:
+                side = places < self.rng.uniform(0.25, 0.75) * size
+            elif way == 1:
+                side = self.rng.random(size) < 0.5
+            else:
+                lanes = 2 ** self.rng.integers(min(size, _MOST_LANES).bit_length() or 1)
+                side = places // lanes % 2 == 0
+            signs = np.multiply.outer(signs, np.where(side, np.float32(1), np.float32(-1)))
+        return signs
+
+    def _shares(self, value: Array, unit: float) -> Array:
+        """Evenly from `-gain` to `gain`. A coherent run rounds to a grid of this unit, shifted."""
+        if self.is_coherent:
+            phase = np.frexp(finite_size(value))[0] / unit + self.rng.random()
+            return (np.rint(phase) - phase) * (2 * self.gain)
+        return (self.rng.random(np.shape(value), np.float32) - 0.5) * (2 * self.gain)

@@ -1,0 +1,229 @@
+"""Noisy runs of the reference of one call: an op's own, or the user's."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array
+from nd4py.core.declare.call import Call
+from nd4py.core.oracle.followed import plain
+from nd4py.core.oracle.noise.array import Noisy
+from nd4py.core.oracle.noise.model import Noise
+from nd4py.core.oracle.noise.runs import deviation, noisy_errors
+from nd4py.core.oracle.reference import evaluate, listed_results, reference_operands
+from nd4py.core.oracle.rounding import Rounding, finite_size
+
+# These make an array from nothing or from another, and would otherwise give a plain one.
+_MAKERS = frozenset(
+    "array asarray asanyarray ascontiguousarray asfortranarray zeros ones empty full eye arange "  # noqa: SIM905
+    "linspace".split()
+)
+# A reference that takes more steps loops over elements, and following it would take too long.
+_MOST_STEPS = 4000
+# In roundings. Terms of order one may cancel in a kernel's formula, as in 1 - tanh² for sech².
+_CANCELLED = 4
+# For steps that are not followed: the roundings of a formula, and of a sum for each equal term.
+_UNSEEN, _UNSEEN_HALVES, _PER_EQUAL_TERM = 8, 2, 0.3
+
+
+class Sampler(Protocol):
+    """Gives the errors of each result in one noisy run."""
+
+    rounding: Rounding
+
+    def errors(self, noise: Noise) -> list[Array]: ...
+
+
+class OpSampler:
+    """Noisy runs of an op's reference. A bound in closed form takes no noisy step."""
+
+    def __init__(self, call: Call, outputs: Sequence[Array | None], rounding: Rounding) -> None:
+        self._call, self._outputs, self.rounding = call, outputs, rounding
+
+    def errors(self, noise: Noise) -> list[Array]:
+        op = self._call.op
+        inputs, args = reference_operands(self._call, self._outputs)
+        with _quietly():
+            if op.bound is None:
+                return noisy_errors(op.reference, noise, inputs, args, self._clean)
+            errors = op.bound(replace(self.rounding, noise=noise), *inputs, **args)
+        errors = errors if noise.steps else None
+        listed = errors if isinstance(errors, list | tuple) else [errors] * len(self._clean)
+        return [
+            np.broadcast_to(0.0 if error is None else np.nan_to_num(error, nan=np.inf), one.shape)
+            for error, one in zip(listed, self._clean, strict=True)
+        ]
+
+    @cached_property
+    def _clean(self) -> list[Array]:
+        return evaluate(self._call, self._outputs)
+
+
+class UserSampler:
+    """Noisy runs of any NumPy function.
+
+    Its steps are followed as far as they can be. Where some cannot, as inside SciPy, its inputs and
+    results are shaken too, by what a sum of as many terms as reach one result would lose.
+    """
+
+    def __init__(
+        self,
+        reference: Callable[..., Any],
+        inputs: Sequence[Array],
+        rounding: Rounding,
+        source: Any = None,
+    ) -> None:
+        """`source` is the user's own function, where `reference` only arranges its arguments."""
+        self._reference, self._inputs, self.rounding = reference, inputs, rounding
+        self._globals = getattr(inspect.unwrap(source or reference), "__globals__", {})
+        self._is_followed, self._has_unseen_steps = True, False
+        with warnings.catch_warnings(record=True) as complaints, np.errstate(all="warn"):
+            warnings.simplefilter("always")
+            self.values = self._results(self._widened())
+        self.is_defined = not (complaints and any(array.size == 0 for array in inputs))
+        """It is not for the mean of nothing, or the like."""
+
+    def errors(self, noise: Noise) -> list[Array]:
+        with _quietly():
+            try:
+                results = self._noisy_results(noise)
+            except Exception:  # A reference need not accept other values than it was given.
+                results = self.values
+            if [one.shape for one in results] != [one.shape for one in self.values]:
+                results = self.values
+            return [deviation(noise, *pair) for pair in zip(results, self.values, strict=True)]
+
+    def _noisy_results(self, noise: Noise) -> list[Array]:
+        is_shaken = self._has_unseen_steps
+        inputs = self._shaken_inputs(noise) if is_shaken else self._widened()
+        if self._is_followed:
+            try:
+                results = self._followed(noise, inputs)
+            except Exception:
+                self._is_followed, noise.has_escaped = False, True
+                self._has_unseen_steps = True
+                return self._noisy_results(noise)
+        else:
+            # In the working dtype, the reference makes its own rounding errors.
+            narrow = self.rounding.dtype if noise.number % 4 > 1 else dtypes.FLOAT64
+            results = self._results([_as(one, narrow) for one in inputs])
+        if noise.has_escaped and not is_shaken:
+            self._has_unseen_steps = True
+            return self._noisy_results(noise)
+        noise.steps += is_shaken
+        return [self._finished(noise, one) if one.dtype.kind == "f" else one for one in results]
+
+    def _followed(self, noise: Noise, inputs: Sequence[Array]) -> list[Array]:
+        noise.steps, noise.most_steps = 0, _MOST_STEPS
+        noisy = [
+            one if one.dtype == bool else Noisy(one, noise, False, given.dtype in dtypes.HALVES)
+            for one, given in zip(inputs, self._inputs, strict=True)
+        ]
+        names = [name for name, value in self._globals.items() if value is np]
+        self._globals.update(dict.fromkeys(names, _NoisyNumPy(noise)))
+        try:
+            return self._results(noisy)
+        finally:
+            self._globals.update(dict.fromkeys(names, np))
+
+    def _shaken_inputs(self, noise: Noise) -> list[Array]:
+        inputs = self._widened()
+        # Squares of these may leave the working dtype's range in a step that is not seen.
+        least, most = math.sqrt(self.rounding.tiny), math.sqrt(self.rounding.largest / self._terms)
+        for index, array in enumerate(inputs):
+            if dtypes.is_float(array.dtype):
+                size = finite_size(array)
+                array = _shaken_apart(noise, array, self._unseen_share(noise) * size)
+                if noise.number % 4 == 1:
+                    array = np.where(size > most, array * np.inf, array * (size >= least))
+                    noise.has_overflowed |= bool((size > most).any())
+                inputs[index] = np.asarray(array)
+        return inputs
+
+    def _finished(self, noise: Noise, result: Array) -> Array:
+        size = finite_size(result)
+        if self._has_unseen_steps:
+            result = _shaken_apart(noise, result, self._unseen_share(noise) * size)
+        if self._has_unseen_steps or noise.has_called_a_function:
+            unit = self.rounding.intermediate_unit if self._has_unseen_steps else 0.0
+            largest = (finite_size(one).max(initial=0) for one in self._widened())
+            scale = min(1.0, size.max(initial=0), max(largest, default=0))
+            result = _shaken_apart(
+                noise, result, max(_CANCELLED * self.rounding.unit, unit / 8) * scale
+            )
+        return result
+
+    def _unseen_share(self, noise: Noise) -> float:
+        rounding, terms = self.rounding, self._terms
+        roundings = _UNSEEN + 2 * math.sqrt(terms) + noise.is_coherent * _PER_EQUAL_TERM * terms
+        coarse = _UNSEEN_HALVES * rounding.intermediate_unit
+        if rounding.precision is not None:
+            coarse += _UNSEEN_HALVES * float(rounding.operand_step(np.ones(())))
+        return roundings * rounding.unit + coarse
+
+    @cached_property
+    def _terms(self) -> int:
+        """About how many input elements reach one result, by how few must move to move most."""
+        rng, terms = np.random.default_rng(0), 1
+        while terms < max((one.size for one in self._inputs), default=0):
+            inputs = [
+                one * np.where(rng.random(one.shape) * terms < 1 / 4, rng.uniform(1.01, 1.02), 1)
+                if dtypes.is_float(one.dtype)
+                else one
+                for one in self._widened()
+            ]
+            pairs = zip(self._results(list(map(np.asarray, inputs))), self.values, strict=True)
+            moved = (
+                (one != value)[np.isfinite(value) & (value != 0)]
+                for one, value in pairs
+                if one.shape == value.shape
+            )
+            if not any(mask.size and mask.mean() > 0.4 for mask in moved):
+                break
+            terms *= 4
+        return terms
+
+    def _widened(self) -> list[Array]:
+        return [_as(array, dtypes.FLOAT64) for array in self._inputs]
+
+    def _results(self, inputs: Sequence[Any]) -> list[Array]:
+        results = self._reference(*inputs)
+        listed = listed_results(results) if isinstance(results, tuple) else [results]
+        return [_as(np.asarray(plain(one)), dtypes.FLOAT64) for one in listed]
+
+
+class _NoisyNumPy:
+    """Stands for NumPy in the reference's file, so that the arrays made there are followed too."""
+
+    def __init__(self, noise: Noise) -> None:
+        self._nothing = Noisy(np.zeros((), np.int64), noise, is_computed=False)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(np, name)
+        if name not in _MAKERS:
+            return found
+        return lambda *args, **kwargs: self._nothing.moved(found, *args, **kwargs)
+
+
+def _shaken_apart(noise: Noise, value: Array, width: Any) -> Array:
+    """Equal values part too, since nothing is known of the steps that they take."""
+    return value + noise.gain * width * noise.rng.uniform(-1, 1, value.shape)
+
+
+def _as(array: Array, dtype: Any) -> Array:
+    """A copy, in `dtype` if it holds floats."""
+    return array.astype(dtype if dtypes.is_float(array.dtype) else array.dtype)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield

@@ -1,0 +1,49 @@
+"""Where the noisy runs of a reference put the elements of one result."""
+
+import numpy as np
+
+from nd4py.core.arrays.types import Array
+from nd4py.core.oracle.noise.model import Noise
+from nd4py.core.oracle.noise.samplers import Sampler
+
+# Runs with this much more noise find the branches that lie within rounding of their edge.
+_LOUD = 4.0
+# Loud runs are numbered apart from quiet ones, so that they draw other errors.
+_FIRST_LOUD = 1200
+_DEVIATION_PER_MEAN_SIZE = np.sqrt(np.pi / 2)
+
+
+class Spread:
+    """Gathers runs as they are asked for, and keeps only their statistics."""
+
+    def __init__(self, sampler: Sampler, index: int) -> None:
+        self._sampler, self._index = sampler, index
+        self.runs = self._pairs = 0
+        self._total = self.farthest = np.zeros(())
+        """The largest error of each element in any run."""
+        self.is_exact = True
+        """Whether no run has taken an inexact step or made a choice."""
+        self.has_chosen = False
+
+    @property
+    def deviation(self) -> Array:
+        """Each element's standard deviation, by its mean size: squares might overflow."""
+        return self._total * (_DEVIATION_PER_MEAN_SIZE / self.runs)
+
+    def quiet(self) -> Array:
+        """The errors of one more run."""
+        errors = self.run(Noise(self._sampler.rounding, self.runs))
+        self._total, self.runs = self._total + np.abs(errors), self.runs + 1
+        return errors
+
+    def loud(self) -> list[Array]:
+        """The errors of two runs that are loud and opposite, so that one crosses each near edge."""
+        number, self._pairs = _FIRST_LOUD + self._pairs, self._pairs + 1
+        return [self.run(Noise(self._sampler.rounding, number, gain)) for gain in (_LOUD, -_LOUD)]
+
+    def run(self, noise: Noise) -> Array:
+        errors = self._sampler.errors(noise)[self._index]
+        self.farthest = np.maximum(self.farthest, np.abs(errors))
+        self.is_exact &= not (noise.steps or noise.has_chosen or np.any(errors))
+        self.has_chosen |= noise.has_chosen
+        return errors

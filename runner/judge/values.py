@@ -1,0 +1,88 @@
+"""Judges the results of a call against its reference: dtype, then shape, then values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array
+from nd4py.runner.errors import Failed, failed
+from nd4py.runner.judge.choices import require_valid_choice
+from nd4py.runner.judge.compare import Wanted, compare, mismatch, wrong_elements
+from nd4py.runner.judge.evidence import Sight, sight_of
+from nd4py.runner.judge.noise import is_negligible, require_explained
+from nd4py.runner.judge.written import require_dtype, require_shape
+from nd4py.runner.oracle import Oracle
+
+# Where the bound alone would miss an error of this size, the noise is measured to see less.
+_BLUNT = 0.1
+
+
+def require_count(oracle: Oracle, results: Sequence[Array]) -> None:
+    """Also tells the oracle what the kernel chose, so it comes before `judge_values`."""
+    oracle.meet(results)
+    if len(results) != len(oracle.dues):
+        raise failed("shape", f"gave {len(results)} results, wanted {len(oracle.dues)}")
+
+
+def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> tuple[Wanted, Sight]:
+    """Raises `Failed`, or gives the limits that this result kept, and what they could see."""
+    label, got, due = f"output {index}", results[index], oracle.dues[index]
+    require_dtype(label, got.dtype, due.dtype)
+    require_shape(label, got.shape, due.wanted.values.shape)
+    try:
+        return _judge(label, oracle, results, index)
+    except Failed as problem:
+        if (flushed := oracle.with_flushed_inputs()) is None:
+            raise
+        require_count(flushed, results)
+        try:
+            return judge_values(flushed, results, index)
+        except Failed:
+            raise problem from None
+
+
+def _judge(
+    label: str, oracle: Oracle, results: Sequence[Array], index: int
+) -> tuple[Wanted, Sight]:
+    got, due = results[index], oracle.dues[index]
+    wanted, is_float = due.wanted, dtypes.is_float(got.dtype)
+    if not due.is_bounded:
+        if is_float:
+            return _by_noise(label, got, oracle, index, None)
+        with np.errstate(all="ignore"):
+            require_valid_choice(label, got, wanted, oracle.sampler, index, results)
+        return wanted, sight_of(wanted, got.dtype)
+
+    if wrong_elements(got, wanted) is not None:
+        wanted = oracle.waiving(index)
+        if (wrong := wrong_elements(got, wanted)) is not None:
+            raise mismatch(label, got, wanted, wrong)
+        return wanted, sight_of(wanted, got.dtype)
+    sight = due.sight = due.sight or sight_of(wanted, got.dtype)
+    if not is_float or wanted.bound is None or wanted.tolerance is not None or not got.size:
+        return wanted, sight
+    is_sharp = (sight.resolution or 0) < _BLUNT and sight.telling + sight.trivial > 0
+    if is_sharp and is_negligible(got, wanted, due.allowance, oracle.sampler.rounding.unit):
+        return wanted, sight
+    return _by_noise(label, got, oracle, index, sight)
+
+
+def _by_noise(
+    label: str, got: Array, oracle: Oracle, index: int, by_bound: Sight | None
+) -> tuple[Wanted, Sight]:
+    due = oracle.dues[index]
+    limit, resolution = require_explained(
+        label, got, due.wanted, due.allowance, oracle.sampler, index
+    )
+    if limit is due.wanted:  # No step was inexact, or the op's bound is in closed form.
+        if by_bound is None:
+            compare(label, got, limit)
+        return limit, by_bound or sight_of(limit, got.dtype)
+    if by_bound is not None:
+        limit = limit.within(np.asarray(np.minimum(limit.bound, due.wanted.bound)))  # type: ignore[arg-type]
+    sight = sight_of(limit, got.dtype)
+    if resolution is not None and sight.resolution is not None:
+        sight = replace(sight, resolution=min(resolution, sight.resolution))
+    return limit, sight
