@@ -56,7 +56,7 @@ def _sharpened(trial: Trial, why: str) -> list[Sight]:
     for name, values in _sharp_values(trial, free, are_drawn):
         buffers = {entry: _refilled(trial, entry, values) for entry in trial.inputs if entry}
         try:
-            inputs = [entry and buffers[entry] for entry in trial.inputs]
+            inputs = [buffers[entry] if entry else None for entry in trial.inputs]
             sharp = Trial(invocation, scene, trial.contender, inputs)
             if not _is_valid(sharp):
                 continue

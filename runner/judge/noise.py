@@ -28,6 +28,8 @@ _JUMP = 64
 # A result passes as soon as it can. It fails only after the later numbers of runs and loud pairs.
 _TRIES, _CONFIRMATIONS = (2, 4, 8), ((16, 6), (48, 18))
 _EARLY_RMS = 1.5
+# Where nothing can jump, an error of this many times those of four runs needs no more of them.
+_GROSS = 1000
 _GLANCE = 4096
 
 
@@ -91,6 +93,10 @@ class _Test:
             limit = self._limit()
             if self._rms(self._excess) <= _EARLY_RMS and wrong_elements(self._got, limit) is None:
                 return limit, self._resolution(_RMS)
+            if runs > _TRIES[0] and not spread.has_branched:
+                is_gross = self._excess > _GROSS * (spread.farthest + self._free)
+                if is_gross.any() and (wrong := wrong_elements(self._got, limit)) is not None:
+                    raise mismatch(self._label, self._got, limit, wrong)
         scores: list[float] = []
         for stage, (runs, pairs) in enumerate(_CONFIRMATIONS):
             is_last = stage == len(_CONFIRMATIONS) - 1

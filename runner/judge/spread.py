@@ -23,7 +23,7 @@ class Spread:
         """The largest error of each element in any run."""
         self.is_exact = True
         """Whether no run has taken an inexact step or made a choice."""
-        self.has_chosen = False
+        self.has_chosen = self.has_branched = False
 
     @property
     def deviation(self) -> Array:
@@ -46,4 +46,5 @@ class Spread:
         self.farthest = np.maximum(self.farthest, np.abs(errors))
         self.is_exact &= not (noise.steps or noise.has_chosen or np.any(errors))
         self.has_chosen |= noise.has_chosen
+        self.has_branched |= noise.has_branched
         return errors

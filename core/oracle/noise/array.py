@@ -32,6 +32,10 @@ _WITHOUT_ARITHMETIC = (
         result_type can_cast iscomplexobj isrealobj real array_equal""".split()  # noqa: SIM905
     )
 )
+_JUMPING = frozenset(
+    "floor ceil trunc rint fmod remainder floor_divide sign signbit copysign heaviside "  # noqa: SIM905
+    "arctan2".split()
+)
 # For each sum of products, the positions of the arguments in which it is linear.
 _SUMS = {
     **dict.fromkeys(("sum", "cumsum", "trace"), slice(1)),
@@ -96,7 +100,7 @@ class Noisy(Followed):
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         value, dtype = self.value, np.dtype(dtype)
         if is_float(value) and dtype.kind in "iu":
-            value = self._consumed([self])[0]
+            value, self.noise.has_branched = self._consumed([self])[0], True
         elif dtypes.is_float(dtype) and dtype.itemsize < value.itemsize:
             # The kernel need not round where the reference does.
             lost = np.where(is_held_by(value, dtype), 0.0, float(dtypes.finfo(dtype).eps) / 2)
@@ -144,6 +148,7 @@ class Noisy(Followed):
             except TypeError:  # It has an option that is not followed.
                 pass
         self.noise.has_escaped |= name not in _WITHOUT_ARITHMETIC
+        self.noise.has_branched |= name in ("searchsorted", "digitize", "unique", "isin")
         return self.moved(function, *args, **kwargs)
 
     def with_more(self, error: Any) -> Noisy:
@@ -154,6 +159,9 @@ class Noisy(Followed):
 
     def apply(self, function: Any, inputs: Sequence[Any], roundings: float) -> Any:
         name = getattr(function, "__name__", "")
+        self.noise.has_branched |= name in _JUMPING
+        if name == "power" and type(inputs[1]) in (int, float) and inputs[1] == 2:
+            roundings = ROUNDINGS["square"]
         if name in EXACT or name.startswith(("is", "logical", "signbit")):
             return self.moved(function, *inputs)
         if name.startswith(("less", "greater", "equal", "not_equal")):
@@ -241,6 +249,7 @@ class Noisy(Followed):
     def _compared(self, sources: Sequence[Any]) -> list[Any]:
         """Really rounded, in some runs: equal values must stay equal, and near ones may meet."""
         values = _unwrapped(sources)
+        self.noise.has_branched |= any(map(is_float, values))
         if not self.noise.is_coherent:
             return values
         is_stored = any(one._is_stored and one.is_computed for one in _noisy_in(sources))

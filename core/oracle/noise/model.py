@@ -32,6 +32,8 @@ class Noise:
         """The inexact steps so far."""
         self.most_steps = math.inf
         self.has_overflowed = self.has_chosen = self.has_called_a_function = False
+        self.has_branched = False
+        """Whether a float was compared or rounded to a whole number, so that a result may jump."""
         self.has_escaped = False
         """Whether values went where their steps cannot be followed."""
 

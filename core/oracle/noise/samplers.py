@@ -119,6 +119,7 @@ class UserSampler:
             self._has_unseen_steps = True
             return self._noisy_results(noise)
         noise.steps += is_shaken
+        noise.has_branched |= is_shaken
         return [self._finished(noise, one) if one.dtype.kind == "f" else one for one in results]
 
     def _followed(self, noise: Noise, inputs: Sequence[Array]) -> list[Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def noisy_step(
     return noisy.astype(result.dtype, copy=False)
 
 
-def is_float(array: Array) -> bool:
+def is_float(array: Any) -> bool:
     return dtypes.is_float(np.asarray(array).dtype)
 
 
