@@ -177,7 +177,8 @@ class Trial:
         """Makes the call again as the library does from the third time on."""
         assert self.call is not None
         inputs, outputs = (
-            [entry and entry.buffer for entry in entries] for entries in (self.inputs, self.outputs)
+            [entry.buffer if entry else None for entry in entries]
+            for entries in (self.inputs, self.outputs)
         )
         try:
             with self._clocked(), self.scene.in_state_of(self.contender):

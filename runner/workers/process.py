@@ -5,14 +5,16 @@ import os
 import resource
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
-from nd4py.runner.workers.channel import Channel, scratch_file, take_printed
 from nd4py.runner.workers.clock import SLATE_BYTES, Slate
+from nd4py.runner.workers.scratch import scratch_file, take_printed
 
 # An interrupt is the parent's to act on. Unlike SIG_IGN, a handler is not inherited.
 _MAIN = """\
@@ -23,6 +25,8 @@ from nd4py.runner.workers.serve import serve
 serve(*{args!r})"""
 # Its input closes when the parent ends, however that happens. It then ends the process group.
 _KEEPER = ["/bin/sh", "-c", "read _; kill -9 0"]
+# A `timeval`. No limit is watched while a message is read, so a worker must not stall in one.
+_LONGEST_PAUSE_IN_A_MESSAGE = struct.pack("ll", 30, 0)
 _MOST_PRINTED_BYTES = 1 << 20
 # A crash orphans what has left the process group. Such processes still have this variable.
 _MARK = "ND4PY_WORKER"
@@ -33,11 +37,14 @@ class Process:
         self, environment: Mapping[str, str], preload: Sequence[str], folder: str | None
     ) -> None:
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            end.setblocking(True)  # whatever default timeout a program that uses us has set
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _LONGEST_PAUSE_IN_A_MESSAGE)
         slate, self._printed = scratch_file(), scratch_file()
         most = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
         os.ftruncate(slate, most if 0 <= most < SLATE_BYTES else SLATE_BYTES)
         fcntl.fcntl(self._printed, fcntl.F_SETFL, os.O_APPEND)
-        self.channel, self.slate = Channel(ours), Slate(slate)
+        self.channel, self.slate = Connection(ours.detach()), Slate(slate)
         self.slate.show(0, 0.0, 0, True, False)  # starting up is not counted
         self._earlier_printed = ""
         self._descendants: list[Any] | None = None

@@ -7,16 +7,16 @@ import gc
 import importlib
 import os
 import signal
-import socket
 import sys
 import traceback
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from nd4py.runner.workers.channel import Channel, take_printed
 from nd4py.runner.workers.clock import Slate, clock
 from nd4py.runner.workers.compilation import watch_compilation
+from nd4py.runner.workers.scratch import take_printed
 
 _libc = ctypes.CDLL(None)
 _PR_SET_CHILD_SUBREAPER = 36
@@ -25,7 +25,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 def serve(connection: int, slate: int, printed: int, *preload: str) -> NoReturn:
     for descriptor in (connection, slate, printed):
         os.set_inheritable(descriptor, False)
-    channel = Channel(socket.socket(fileno=connection))
+    channel = Connection(connection)
     clock.slate = Slate(slate)
     _prepare_process()
     for module in preload:
@@ -42,8 +42,8 @@ def serve(connection: int, slate: int, printed: int, *preload: str) -> NoReturn:
 
     while True:
         try:
-            function, args, timeout = channel.receive()
-        except EOFError:
+            function, args, timeout = channel.recv()
+        except (EOFError, ConnectionError):
             _leave()
         _answer(function, args, timeout, reply)
 

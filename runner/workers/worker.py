@@ -124,7 +124,7 @@ class Worker:
             kind, value = self._receive(process)
             if kind == "yielded":
                 yield value
-                if not process.channel.has_message:
+                if self._busy and not process.channel.poll():
                     time.sleep(_GATHERING_SECONDS)
 
     def _send(self, function: Callable[..., Any], args: Any, timeout: float) -> Process:
@@ -147,15 +147,13 @@ class Worker:
         return kind, value
 
     def _wait(self, process: Process) -> Any:
-        if process.channel.has_message:
-            return process.channel.receive()
         watch = Watch(process.pid, process.slate)
         while True:
             has_ended = process.exit_status() is not None
             try:
-                if message := process.channel.receive(TICK):
-                    return message
-            except EOFError:
+                if process.channel.poll(TICK):
+                    return process.channel.recv()
+            except (EOFError, OSError):
                 has_ended = True
             if self._cancelled:  # only now, so that what was finished is kept
                 raise Cancelled
