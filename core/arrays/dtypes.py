@@ -42,6 +42,9 @@ CODES = {dtype: code for dtype, (code, _) in _TABLE.items()}
 NAMES = {name: dtype for dtype, row in _TABLE.items() for name in (dtype.name, *row[1].split())}
 _BY_CODE = {code: dtype for dtype, code in CODES.items()}
 
+# ml_dtypes computes this as it loads, and gets 0 if a library has set flush-to-zero by then.
+ml_dtypes.finfo(BFLOAT16).smallest_subnormal = np.uint16(1).view(BFLOAT16)
+
 DEFAULTS = {"any": FLOAT32, "float": FLOAT32}
 
 

@@ -16,7 +16,9 @@ from nd4py.runner.check.lab import Lab
 from nd4py.runner.check.search import Search
 from nd4py.runner.check.subject import Signature, subject_of
 from nd4py.runner.errors import UsageError
+from nd4py.runner.kernels.loading import is_state_changed_beyond
 from nd4py.runner.results import Coverage, Evidence, Failure, Result
+from nd4py.runner.scheduling.batch import functions_of
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.verdicts import blank_result
@@ -60,6 +62,8 @@ class Hunt:
             lab = Lab(subject, self._worker, self._settings)
             self._searches.append(Search(lab, self._settings.seed, budget, stop_at_first))
         for search in self._searches:
+            if len(cases) > 1:
+                self._part_kernels(search.lab.subject.case)
             with closing(search.lab):
                 search.run()
                 keep_all(search.lab, search.faults, self.kept)
@@ -115,6 +119,11 @@ class Hunt:
             op = find_op(f"grad({case.op})").name
             name = f"gradient of {case.name}"
             yield replace(case, name=name, op=op, kernel=grad, reference=None, inplace=())
+
+    def _part_kernels(self, case: Case) -> None:
+        """Replaces the worker if the other kernel has changed a setting of its process."""
+        if self._worker.call(is_state_changed_beyond, functions_of(case, "kernel", "reference")):
+            self._worker.close()
 
     def _signature(self, case: Case) -> Signature:
         started = time.perf_counter()

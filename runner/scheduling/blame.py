@@ -42,6 +42,8 @@ class Retrier:
         """The kernels of the latest retry."""
         self._real_in_a_row = 0
         self._faulty: set[frozenset[str]] = set()
+        self.crashes: dict[str, Failure] = {}
+        """By the id of a case that was shown to leave a crash behind."""
         self.culprits: set[str] = set()
         """The kernels and references that were shown to make a later case fail."""
 
@@ -107,6 +109,9 @@ class Retrier:
                 self.culprits.update(
                     *(functions_of(one, "kernel", "reference") for one in culprits)
                 )
+                if len(culprits) == 1 and failed.failure.kind == "crash":
+                    message = f"its process crashes afterwards, as it did during {case.id}"
+                    self.crashes[culprits[0].id] = Failure(kind="crash", message=message)
                 alone.warnings = [
                     *alone.warnings,
                     f"{_named(culprits)} left its process in a state that fails this case"

@@ -24,13 +24,15 @@ class LocalLane:
         self._process: object = None
         self._earlier: list[Case] = []
         """The cases with foreign code that `_process` has run."""
+        self._passes: list[Result] = []
+        """The results of those that passed."""
 
     def run(self, cases: Sequence[Case]) -> Iterator[Result]:
         """One result for each case, in order."""
         done = 0
         while done < len(cases):
             if (process := self.worker.start()) is not self._process:
-                self._process, self._earlier = process, []
+                self._process, self._earlier, self._passes = process, [], []
             rest = cases[done:]
             for result in [self._hunt(rest[0])] if _is_hunt(rest[0]) else self._plain(rest):
                 done += 1
@@ -73,6 +75,8 @@ class LocalLane:
                 result = self._retried(case, result)
             if case.skip is None and is_foreign(case, self.settings):
                 self._earlier.append(case)
+                if result.status == "passed":
+                    self._passes.append(result)
             yield result
 
     def _culprits_in(self, case: Case) -> set[str]:
@@ -88,7 +92,12 @@ class LocalLane:
             was_judged = failed.status == "failed" and failed.cause not in _CUT_SHORT
             return alone if alone.status == "failed" and not was_judged else failed
         self.worker.close()
-        return retrier.settle(case, failed, alone, self._earlier, self.settings)
+        settled = retrier.settle(case, failed, alone, self._earlier, self.settings)
+        # A kernel that takes its process down is wrong, though its result was given out as a pass.
+        for result in self._passes:
+            if crash := retrier.crashes.get(result.id):
+                result.status, result.failure, result.evidence = "failed", crash, None
+        return settled
 
 
 def _is_hunt(case: Case) -> bool:

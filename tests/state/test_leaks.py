@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from importlib import metadata
 
 import pytest
@@ -208,6 +209,10 @@ SHARING = """
         np.fmax = np.fmin
         return np.maximum(x, 0)
 
+    def leaves_a_crash(x):
+        np.fmax = lambda *_: os.abort()
+        return np.maximum(x, 0)
+
     def victim(x):
         return np.fmax(x, 0)
 
@@ -244,6 +249,20 @@ def test_a_case_that_another_kernel_broke_passes_and_names_that_one(tmp_path):
     assert [case["status"] for case in cases] == ["passed"] * 5
     assert cases[2]["warnings"][0].startswith("s/case1 left its process in a state that fails")
     assert "warnings" not in cases[4]
+
+
+def test_a_kernel_that_makes_a_later_case_crash_fails_in_its_place(tmp_path):
+    culprit, victim = after_one_another(tmp_path, ("leaves_a_crash", 8), ("victim", 8))
+    assert culprit["failure"]["kind"] == "crash" and victim["status"] == "passed"
+
+
+def test_our_limits_are_right_after_a_library_has_set_flush_to_zero():
+    program = (
+        "from tests.state.modes import flush; flush()\n"
+        "from nd4py.core.arrays.dtypes import FLOATS, finfo\n"
+        "for one in FLOATS: assert finfo(one).smallest_subnormal.view(f'u{one.itemsize}') == 1"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize(
