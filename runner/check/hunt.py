@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from statistics import median
 
 from msgspec.structs import replace
@@ -122,8 +122,10 @@ class Hunt:
 
     def _part_kernels(self, case: Case) -> None:
         """Replaces the worker if the other kernel has changed a setting of its process."""
-        if self._worker.call(is_state_changed_beyond, functions_of(case, "kernel", "reference")):
-            self._worker.close()
+        functions = functions_of(case, "kernel", "reference")
+        with suppress(WorkerLost):
+            if self._worker.call(is_state_changed_beyond, functions):
+                self._worker.close()
 
     def _signature(self, case: Case) -> Signature:
         started = time.perf_counter()
