@@ -32,6 +32,11 @@ class Reading:
         """Then it must differ on ordinary calls: an op's twin would pass one corner by luck."""
         return bool(self.op or self.bind)
 
+    def extends(self, other: "Reading") -> bool:
+        """Whether it is `other` with more arguments."""
+        has_its_args = all(item in self.args.items() for item in other.args.items())
+        return has_its_args and {**vars(self), "args": None} == {**vars(other), "args": None}
+
     def applied(self, case: Case, named: Collection[str]) -> Case:
         """`named` are the arguments that the kernel gets. Another op leaves them as they are."""
         if self.op:

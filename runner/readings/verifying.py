@@ -67,19 +67,18 @@ class Verifier:
     """A failing call with its inputs shaped as the reading shapes them."""
 
     def find(self, allowance: Allowance, is_everywhere: bool) -> Verified | None:
-        """Of the readings that change the least, the one under which it raises least often."""
+        """The reading that changes least, unless the kernel raises less often under another."""
+        best: Verified | None = None
         for readings in rounds_of(self.failing[0], self.signature, is_everywhere):
-            held = []
+            earlier = best
             for reading in readings:
-                if allowance.is_spent:
-                    break
-                if verified := self.verify(reading):
-                    held.append(verified)
-                    if not verified.refused:
-                        break
-            if held or allowance.is_spent:
-                return min(held, key=lambda one: one.refused, default=None)
-        return None
+                if allowance.is_spent or (best and not best.refused):
+                    return best
+                is_worth_a_try = earlier is None or reading.extends(earlier.reading)
+                verified = self.verify(reading) if is_worth_a_try else None
+                if verified and (best is None or verified.refused < best.refused):
+                    best = verified
+        return best
 
     def verify(self, reading: Reading) -> Verified | None:
         fates: list[Fate] = []

@@ -18,7 +18,7 @@ def along(x, indices, axis):
     return np.take_along_axis(x, indices, axis)
 
 def along_rows(x, indices):
-    return np.take_along_axis(x, indices, 0)
+    return np.take_along_axis(x, indices, 1)
 
 def truncating_product(a, b):
     return tf32(a) @ tf32(b)
@@ -66,7 +66,7 @@ def reading_of(case):
     [
         ("sample_variance --op reduce_variance", "--arg unbiased=true"),
         ("along --op gather --rank 2", "--op take_along_axis"),
-        ("along_rows --op gather", "--op take_along_axis --arg axis=0"),
+        ("along_rows --op gather", "--op take_along_axis --arg axis=1"),
         ("truncating_product --op matmul --rank 2", "--precision tf32"),
         ("lookup --op embedding", "--bind ids=indices --bind weight=table"),
     ],
