@@ -24,7 +24,7 @@ _OF_SHAPES = re.compile(
     r"block|tile|hidden|head|batch|even\b|odd\b|large|small|long|short|wide|element)"
 )
 # A refusal takes a millisecond or so, but its arrays must be filled and sent all the same.
-_LARGEST_GUESS = 2**21
+_LARGEST_PROBE, _LARGEST_BLIND_GUESS = 2**21, 2**18
 _LONGEST_PROBE = 2**17
 _MOST_HINTS, _MOST_LEADS, _GAMBLES = 24, 12, 300
 # Whole blocks for most kernels that want any.
@@ -67,7 +67,7 @@ class Learner:
     def _takes(self, recipe: Recipe) -> bool | None:
         """`None` where that cannot be told."""
         draft = sketch(self._plan.subject, recipe)
-        most = max(_LARGEST_GUESS, 2 * self._plan.home.elements)
+        most = max(_LARGEST_PROBE, 2 * self._plan.home.elements)
         if draft is None or not 0 < draft.elements <= most:
             return None
         if (key := draft.recipe.key) not in self._verdicts:
@@ -104,18 +104,25 @@ class Learner:
                 followed += 1
                 for size in (*self._hinted(), *_BLOCKS):
                     yield from _placed(lead, size, lead.sizes)
-            yield from _placed(home, width, home.sizes)
+            yield from filter(self._is_modest, _placed(home, width, home.sizes))
             for base in bases:
-                yield from _placed(base, width, base.sizes[-1:])
-                blocked = _all_at(base, _BLOCKS[0])
-                yield from (blocked.answering({size.name: width}) for size in base.sizes[-1:])
+                last = {size.name: width for size in base.sizes[-1:]}
+                blocked = _all_at(base, _BLOCKS[0]).answering(last)
+                yield from filter(
+                    self._is_modest, [*_placed(base, width, base.sizes[-1:]), blocked]
+                )
         for _ in range(_GAMBLES):
             base = any_of([home, any_of([home, *plan.variants], self._rng)], self._rng)
             pools = [[1], _BLOCKS, sizes.WIDTHS, *[list(self._hints)] * bool(self._hints)]
             drawn = {one.name: any_of(any_of(pools, self._rng), self._rng) for one in base.sizes}
-            yield base.recipe.answering(drawn)
+            yield from filter(self._is_modest, [base.recipe.answering(drawn)])
         for width in sizes.ROUND_WIDTHS:
             yield from (home.recipe.answering({size.name: width}) for size in home.sizes[-1:])
+
+    def _is_modest(self, recipe: Recipe) -> bool:
+        draft = sketch(self._plan.subject, recipe)
+        most = max(_LARGEST_BLIND_GUESS, 2 * self._plan.home.elements)
+        return draft is not None and draft.elements <= most
 
     def _hinted(self) -> list[int]:
         """A number may be a size, a block, or a limit that must be passed."""
