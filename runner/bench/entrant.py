@@ -21,6 +21,7 @@ from nd4py.runner.peers import Peer
 from nd4py.runner.sharp import require_evidence
 from nd4py.runner.trial import Trial
 from nd4py.runner.workers.clock import clock as watchdog
+from nd4py.runner.workers.first_calls import first_calls, spent_once
 
 _LEAD_IN_SECONDS = 0.005
 """A shorter call is repeated before each sample, to undo what the last contender left behind."""
@@ -59,11 +60,12 @@ class Entrant:
         restore(self.trial)
         try:
             self.trial.run()
+            first = first_calls.latest_seconds
             require_evidence(self.trial)
-            self._warm_up()
+            later = self._warm_up()
         finally:
             restore(self.trial)
-        self._compile_seconds = watchdog.compile_seconds - compiled
+        self._compile_seconds = watchdog.compile_seconds - compiled + spent_once(first, later)
 
     def sample(self) -> float:
         """The seconds that one call takes."""
@@ -92,8 +94,8 @@ class Entrant:
         launch = median(self._launches) if self._launches else None
         return Costs(self._calls, self._compile_seconds, self._warmup_seconds, peak, launch)
 
-    def _warm_up(self) -> None:
-        """Doubles the batch until it fills a sample, and goes on until the clocks are up."""
+    def _warm_up(self) -> float:
+        """Doubles the batch until it fills a sample and the clocks are up. Gives a call's time."""
         start, calls = time.perf_counter(), 1
         for batches in count(1):
             with self._running():
@@ -115,6 +117,7 @@ class Entrant:
             with self._running():
                 self._sample()
         self._warmup_seconds = time.perf_counter() - start
+        return took / calls
 
     def _sample(self) -> Reading:
         if (self._case.threads or 1) > 1:

@@ -19,7 +19,7 @@ from nd4py.runner.check.subject import Subject
 from nd4py.runner.results import Evidence, Failure, Status
 from nd4py.runner.scheduling.batch import lost_result, new_worker
 from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
-from nd4py.runner.workers.first_calls import usual_grace
+from nd4py.runner.workers.first_calls import NOTICEABLE, usual_grace
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model import Case
 
@@ -31,8 +31,8 @@ _TIMES_PREDICTED = 20
 _FIRST_GRACE = 40.0
 # One compilation may take a few times as long as another.
 _TIMES_COMPILED = 3
-# A first call that takes this long, and so many times what was predicted, may have compiled.
-_NOTICEABLE, _SURPRISING = 0.05, 4
+# A first call that takes so many times what was predicted may have compiled.
+_SURPRISING = 4
 _TELLING_WORDS = 3
 _WRONG_VALUES = ("mismatch", "unwritten", "gradient")
 
@@ -153,7 +153,7 @@ class Lab:
             # The limit is only our guess, so a second call need not be held to it.
             timeout, grace = round(timeout + grace), 0.0
         case = replace(self.case_of(specimen), timeout=timeout)
-        slow = max(_NOTICEABLE, _SURPRISING * self.predict(specimen.sketch, specimen.work))
+        slow = max(NOTICEABLE, _SURPRISING * self.predict(specimen.sketch, specimen.work))
         started, compiled = self.now(), self.compile_seconds
         outcome = self._run_on(self._worker, case, specimen, grace, slow)
         # A first call pays for imports, and the wait for a hang is no time spent on searching.

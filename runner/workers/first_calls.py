@@ -15,6 +15,8 @@ _Value = TypeVar("_Value")
 _LONGEST_GRACE, _GRACE_IN_TIMEOUTS = 10.0, 10
 # A second call may be somewhat quicker by warm caches alone.
 _MUCH_QUICKER = 3
+NOTICEABLE = 0.05
+"""A first call that takes less may only have been held up by the machine."""
 
 
 def usual_grace(timeout: float) -> float:
@@ -22,10 +24,17 @@ def usual_grace(timeout: float) -> float:
     return min(_LONGEST_GRACE, _GRACE_IN_TIMEOUTS * timeout)
 
 
+def spent_once(first: float, later: float) -> float:
+    """The compilation in a first call, from its seconds and those of a later one."""
+    return first - later if first > max(_MUCH_QUICKER * later, NOTICEABLE) else 0.0
+
+
 class FirstCalls:
     def __init__(self) -> None:
         self._seen: set[int] = set()
         self._kernel_seconds = self._longest = 0.0
+        self.latest_seconds = 0.0
+        """What the latest call took, known compilation apart."""
 
     @contextmanager
     def timed(
@@ -40,6 +49,7 @@ class FirstCalls:
                 yield
         finally:
             seconds = time.perf_counter() - clock.compile_seconds - started
+            self.latest_seconds = seconds
             self._kernel_seconds += seconds
             self._longest = max(self._longest, seconds * is_new)
 
@@ -54,8 +64,7 @@ class FirstCalls:
             return values, 0.0
         first, self._kernel_seconds = self._kernel_seconds, 0.0
         values.append(work())
-        second = self._kernel_seconds
-        return values, first - second if first > _MUCH_QUICKER * second else 0.0
+        return values, spent_once(first, self._kernel_seconds)
 
 
 first_calls = FirstCalls()

@@ -59,7 +59,8 @@ def test_a_run_does_not_time_compilation_out(command, tmp_path):
 
 def test_a_benchmark_does_not_time_compilation_out(command):
     words = "--op relu --input 64 --timeout 0.7 --budget 0.05"
-    assert command(f"bench my.py:slow_at_first {words}", COMPILING).code == 0
+    (case,) = command(f"bench my.py:slow_at_first {words}", COMPILING).cases
+    assert case["timings"]["my.py:slow_at_first"]["compile_seconds"] > 1
     assert command(f"bench my.py:always_slow {words}").cases[0]["failure"]["kind"] == "timeout"
 
 
