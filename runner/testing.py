@@ -124,12 +124,15 @@ def assert_computes(
 
 
 def _allowed(allow: Mapping[str, Any] | None) -> Allow | None:
+    if allow is None:
+        return None
     try:
-        given = msgspec.convert(allow, Allow | None)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"allow takes ftz, ulps, rtol and atol: {error}") from None
-    for key, problem in given.problems() if given else ():
-        raise ValueError(f"allow: {key}: {problem}")
+        given = msgspec.convert(allow, Allow)
+        is_valid = not given.problems() and set(allow) <= set(Allow.__struct_fields__)
+    except msgspec.ValidationError:
+        is_valid = False
+    if not is_valid:
+        raise ValueError(f"allow takes ftz, and finite ulps, rtol and atol; not {allow}")
     return given
 
 

@@ -80,9 +80,14 @@ def _by_noise(
         if by_bound is None:
             compare(label, got, limit)
         return limit, by_bound or sight_of(limit, got.dtype)
-    if by_bound is not None:
-        limit = limit.within(np.asarray(np.minimum(limit.bound, due.wanted.bound)))  # type: ignore[arg-type]
+    bound = np.asarray(limit.bound)
+    if due.wanted.bound is not None and by_bound is not None:
+        limit = limit.within(np.asarray(np.minimum(bound, due.wanted.bound)))
     sight = sight_of(limit, got.dtype)
+    if by_bound is None and sight.is_blunt:
+        # A zero that noise moves is one by construction, as is the mean of centred values.
+        is_moved = (limit.values == 0) & (bound > float(dtypes.finfo(got.dtype).smallest_normal))
+        sight = sight_of(limit.within(np.where(is_moved, np.inf, bound)), got.dtype)
     if resolution is not None and sight.resolution is not None:
         sight = replace(sight, resolution=min(resolution, sight.resolution))
     return limit, sight

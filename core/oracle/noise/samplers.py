@@ -144,7 +144,7 @@ class UserSampler:
                 size = finite_size(array)
                 array = _shaken_apart(noise, array, self._unseen_share(noise) * size)
                 if noise.number % 4 == 1:
-                    array = np.where(size > most, array * np.inf, array * (size >= least))
+                    array = array * np.select([size > most, abs(array) < least], [np.inf, 0], 1)
                     noise.has_overflowed |= bool((size > most).any())
                 inputs[index] = np.asarray(array)
         return inputs
