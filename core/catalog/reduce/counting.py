@@ -1,6 +1,7 @@
 """Ops that count how often something occurs."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,14 @@ from nd4py.core.backends.steps import converted, ones, pour, scratch
 from nd4py.core.catalog.elementwise.unary import clamp
 from nd4py.core.catalog.index.gathering import fold_rows
 from nd4py.core.declare import INDEX, NUMBER, Drawn, Dtype, Int, Like, Picker, Positional, Real, op
-from nd4py.core.declare.corners import Corner
+from nd4py.core.declare.call import Call
+from nd4py.core.declare.corners import Corner, Expect, one_of, taking
 from nd4py.core.declare.positional import indices_from_floats
 from nd4py.core.errors import require
+from nd4py.core.oracle.expectation import Expected
+
+# The subtraction, the width, its reciprocal and the product.
+_EDGE_ROUNDINGS = 4
 
 
 def _tally(bins: Array, weights: Array | None, count: int) -> Array:
@@ -154,10 +160,26 @@ def _infer_histogram(x: Array, low: float, high: float, bins: int) -> Like:
     return Like.indices((bins,))
 
 
-def _but_for_nans(got: Array, own: Array, x: Array, **args: Any) -> Array:
-    """A kernel may leave a NaN out, or count it in any bin."""
-    counts = histogram_fixed_width(x[x == x], **args)
-    return (counts <= got) & (got.sum() <= x.size)
+def _is_a_histogram(got: Array, x: Array, low: float, high: float, bins: int) -> bool:
+    """An element within rounding of an edge is on either side, and a NaN in any bin or none."""
+    working = dtypes.working_dtype(x.dtype) if dtypes.is_float(x.dtype) else dtypes.FLOAT64
+    values, width = x.astype(np.float64), (high - low) / bins
+    values = values[~np.isnan(values)]
+    offsets = values - low
+    doubt = _EDGE_ROUNDINGS * np.finfo(working).eps / 2 * (abs(low) + abs(high))
+    is_exact = (math.frexp(width)[0] == 0.5) & (offsets.astype(working) == offsets)
+    fewest, most = (
+        histogram_fixed_width(values + sign * doubt * ~is_exact, low, high, bins).cumsum()
+        for sign in (1, -1)
+    )
+    totals, nans = got.astype(np.int64).cumsum(), x.size - values.size
+    return bool(((got >= 0) & (fewest <= totals) & (totals <= most + nans)).all())
+
+
+def _any_histogram(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
+    with np.errstate(all="ignore"):
+        is_valid = _is_a_histogram(got[0], *call.inputs, **call.args)
+    return [taking(np.asarray(is_valid), got[0], *expect(call))]
 
 
 def _read_range(named: dict[str, Any]) -> None:
@@ -187,9 +209,9 @@ def _histogram(engine: Engine, out: Array, x: Array, low: float, high: float, bi
     ),
     infer=_infer_histogram,
     widen=False,
-    unspecified={
-        "a NaN, which is in no bin": Corner(lambda x, **args: (x != x).any(), _but_for_nans)
-    },
+    # Which counts are right there is left to `nearest`.
+    unspecified={"a NaN, which is in no bin": Corner(lambda x, **args: (x != x).any(), one_of())},
+    nearest=_any_histogram,
     kernel=_histogram,
 )
 def histogram_fixed_width(x: Array, low: float, high: float, bins: int) -> Array:
