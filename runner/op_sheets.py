@@ -9,8 +9,10 @@ import yaml
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare import REQUIRED, Delegated, Op, all_ops, find_op
+from nd4py.core.declare.call import Call
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.errors import OpError, suggestion
+from nd4py.core.oracle.expectation import expect
 
 Sheet: TypeAlias = dict[str, Any]
 
@@ -114,7 +116,8 @@ def _example_case(op: Op) -> str:
         changed = sum(value != op.args[name].default for name, value in call.args.items())
         return size < 4 * len(call.arrays), changed, size
 
-    call = min(sample_calls(op, op.dtypes[0], 20), key=plainness)
+    calls = sorted(sample_calls(op, op.dtypes[0], 20), key=plainness)
+    call = next(filter(_is_telling, calls), calls[0])
     case = {
         "name": f"my {op.name}",
         "op": op.name,
@@ -130,6 +133,14 @@ def _example_case(op: Op) -> str:
     lines.append("inputs:" if case["inputs"] else "inputs: []")
     lines += [f"  - {_flow(entry)}" for entry in case["inputs"]]
     return "cases:\n  - " + "\n    ".join(lines)
+
+
+def _is_telling(call: Call) -> bool:
+    """Whether each result is specified, and stands clear of its own rounding error."""
+    return all(
+        not one.corners and (one.bound is None or np.any(np.abs(one.value) >= one.bound))
+        for one in expect(call)
+    )
 
 
 def _is_free(op: Op) -> bool:
