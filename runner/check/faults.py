@@ -43,6 +43,7 @@ class Fault:
     """Some ordinary values show it, whatever the sizes."""
     verified: Verified | None = None
     """Another reading under which it passes."""
+    is_flaky: bool = False
 
     @property
     def smallest(self) -> Outcome:
@@ -100,7 +101,7 @@ def isolate(lab: Lab, found: Outcome, budget: float) -> Fault | None:
     steps = Shrinker(lab, steady, _allow(lab, seconds)).shrink()
     prober = Prober(lab, steady, steps[-1], _allow(lab, seconds))
     if not prober.is_steady:
-        return Fault(steps, [], earlier)
+        return Fault(steps, [], earlier, is_flaky=True)
     causes = Explainer(prober).causes()
     verified = _other_reading(lab, steps, causes, _allow(lab, seconds / 2))
     if verified and verified.reading.changes_meaning:

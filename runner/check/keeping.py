@@ -61,7 +61,7 @@ def _keep(lab: Lab, fault: Fault, is_first: bool) -> Kept | None:
         case = _shortened(lab, outcome)
         if outcome.kind == "timeout":
             case = replace(case, timeout=lab.timeout_for(outcome.specimen))
-        if case.repeat > 1 or _passes_at_times(lab, case, outcome):
+        if case.repeat > 1 or fault.is_flaky or _passes_at_times(lab, case, outcome):
             case = replace(case, repeat=_sure_repeats(outcome.specimen))
         if (fresh := lab.run_fresh(case, outcome.specimen)).failure:
             if verified := fault.verified:

@@ -11,8 +11,8 @@ from nd4py.runner.check.pace import Allowance
 from nd4py.runner.check.specimen import Specimen, fill, sketch
 from nd4py.runner.check.whereabouts import describe_wrong, lies_alike
 
-# A fault that shows in nine calls of ten gets through these, but then needs luck for each claim.
-_RERUNS = 8
+# A fault that shows in nine calls of ten gets through so many once in 25 times.
+_MOST_RERUNS, _RERUNNING_SECONDS = 30, 0.5
 _ORDINARY_DRAWS = 4
 _FRESH_DRAWS = 2
 # A fault that strikes one of three rows at random picks the same one this often once in 81 times.
@@ -44,7 +44,8 @@ class Prober:
     @cached_property
     def is_steady(self) -> bool:
         """If the same call passes at times, a pass after a change shows nothing."""
-        reruns = 1 if self.smallest.is_costly else _RERUNS
+        affordable = int(_RERUNNING_SECONDS / (self.smallest.seconds or _RERUNNING_SECONDS))
+        reruns = 1 if self.smallest.is_costly else min(max(affordable, 2), _MOST_RERUNS)
         return all(self.fails(self.specimen) is not False for _ in range(reruns))
 
     @cached_property

@@ -109,6 +109,11 @@ class Search:
         return self.ledger.coverage(self._plans, ["some hazards, even alone"] * unfinished)
 
     @property
+    def _has_a_bug(self) -> bool:
+        """The refusal of an odd shape must not end the search for wrong values."""
+        return not all(fault.is_refusal for fault in self.faults)
+
+    @property
     def _has_hazards_alone(self) -> bool:
         return any(stream.is_alone for stream in self._streams)
 
@@ -127,7 +132,7 @@ class Search:
         while self._streams and not clock.is_spent and idle_draws <= _MOST_IDLE_DRAWS:
             spent = sum(stream.seconds for stream in self._streams if not stream.is_alone)
             is_early = self._has_hazards_alone and not self.lab.forms.compiles_each
-            if self.faults and not is_early and spent > _AFTER_A_FAULT * self._budget:
+            if self._has_a_bug and not is_early and spent > _AFTER_A_FAULT * self._budget:
                 return
             stream = min(self._streams, key=lambda one: one.seconds / one.weight)
             before = clock.used

@@ -13,7 +13,7 @@ from nd4py.runner.check.subject import Signature
 from nd4py.runner.readings.candidates import rounds_of
 from nd4py.runner.readings.reading import Reading, passed_args
 from nd4py.runner.readings.redrawing import redrawn
-from nd4py.runner.results import Failure, Status
+from nd4py.runner.results import Evidence, Failure, Status
 from nd4py.suites.arrays import Range
 from nd4py.suites.model import Case
 
@@ -33,6 +33,9 @@ class Verdict(Protocol):
 
     @property
     def failure(self) -> Failure | None: ...
+
+    @property
+    def evidence(self) -> Evidence | None: ...
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Verifier:
         refused = 0
         for case in self.fresh(reading):
             verdict = self.judge(case)
-            if verdict.status == "passed":
+            if verdict.evidence and verdict.evidence.judged:
                 passed.append(case)
             elif verdict.status == "failed":
                 refused += 1

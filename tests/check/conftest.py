@@ -20,7 +20,7 @@ class Ran(NamedTuple):
 
     @property
     def why(self):
-        return " ".join(self.findings[0]["explanation"])
+        return " ".join(self.findings[0].get("explanation", ()))
 
 
 @pytest.fixture

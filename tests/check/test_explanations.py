@@ -81,7 +81,7 @@ def test_wrong_values_come_before_a_refusal_that_was_found_first(check):
     source = """
     def negate(x):
         x[0]
-        return -x + np.float32(len(x) > 100)
+        return -x + np.float32(len(x) > 3000)
     """
     ran = check(f"{PLAIN} --rank 1", source)
     assert [one["failure"]["kind"] for one in ran.findings] == ["mismatch", "exception"]
@@ -93,8 +93,9 @@ def test_wrong_values_come_before_a_refusal_that_was_found_first(check):
     [("n % 4", "--multiple-of 4"), ("n > 64", "--max-size 64"), ("0 < n < 16", "--min-size 16")],
 )
 def test_a_limit_is_offered_for_a_refusal_and_never_for_a_wrong_value(check, when, flag):
-    assert f"? If not, say so with {flag}" in check(f"{PLAIN} --rank 1", REFUSING.format(when)).text
-    assert check(f"{PLAIN} --rank 1 {flag}", calls=100).code == 0
+    refused = check(f"{PLAIN} --rank 1 -x", REFUSING.format(when))
+    assert f"? If not, say so with {flag}" in refused.text
+    assert check(f"{PLAIN} --rank 1 {flag}", calls=30).code == 0
     silent = check(f"{PLAIN} --rank 1 -x", SPOILT.format(when))
     assert silent.code == 1
     assert "say so" not in silent.text

@@ -24,7 +24,7 @@ def truncating_product(a, b):
     return tf32(a) @ tf32(b)
 
 def flushing(x):
-    return np.where(abs(x) < np.finfo(x.dtype).tiny, 0, x) * 1
+    return np.where(abs(x) < np.finfo(x.dtype).tiny, 0, -x)
 
 def lookup(ids, weight):
     return weight[ids]
@@ -68,6 +68,7 @@ def reading_of(case):
         ("along --op gather --rank 2", "--op take_along_axis"),
         ("along_rows --op gather", "--op take_along_axis --arg axis=1"),
         ("truncating_product --op matmul --rank 2", "--precision tf32"),
+        ("flushing --op neg", "--allow ftz"),
         ("lookup --op embedding", "--bind ids=indices --bind weight=table"),
     ],
 )
