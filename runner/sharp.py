@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.declare import Input
-from nd4py.core.errors import Unsupported
+from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.dump import dumping
 from nd4py.runner.errors import CaseError, Failed, Inconclusive
@@ -62,7 +62,7 @@ def _sharpened(trial: Trial, why: str) -> list[Sight]:
                 continue
             with dumping(sharp, "sharp"):
                 sharp.run()
-        except (Unsupported, CaseError):
+        except (Unsupported, CaseError, OpError):  # A solver's reference refuses a singular matrix.
             continue
         except Failed as problem:
             # Written inputs may be all that the kernel takes, so it may refuse others.

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from nd4py.cli.commands import nd4py
 from tests.catalog.verdict import passes
 
 linalg = pytest.importorskip("scipy.linalg", reason="NumPy's own LAPACK calls work in float64")
@@ -141,3 +143,16 @@ def test_any_singular_vectors_pass_and_nothing_else(name, full_matrices):
     assert not verdict(u, np.full_like(v, np.nan))
     assert not verdict(np.eye(*u.shape, dtype=F32), np.eye(*v.shape, dtype=F32))
     assert not verdict(np.where(np.arange(u.shape[1]) == u.shape[1] - 1, 0, u), v)
+
+
+def test_a_matrix_within_rounding_of_singular_may_give_infinities():
+    a = np.array([[3, 1], [1, 1 / 3]], F32)
+    assert passes("matrix_inverse", [a], np.full_like(a, np.inf))
+    assert not passes("matrix_inverse", [a + np.eye(2, dtype=F32)], np.full_like(a, np.inf))
+
+
+def test_a_sharper_input_that_is_singular_is_passed_over(tmp_path):
+    suite = tmp_path / "suite.yaml"
+    matrix = "{shape: [2, 2], values: [1, .nan, 2, 3]}"
+    suite.write_text(f"cases: [{{name: blunt, op: inv, inputs: [{matrix}]}}]")
+    assert CliRunner().invoke(nd4py, ["run", str(suite), "-j1"]).exit_code == 0

@@ -60,7 +60,10 @@ def of_residual(rounding: Rounding, a: Array, x: Array) -> Array:
 
 
 def of_solution(rounding: Rounding, a: Array, inverse: Array, b: Array) -> Array:
-    return lengths(inverse, -1) * of_residual(rounding, a, inverse @ b) + rounding.tiny
+    """Unknown where rounding its entries may make the matrix singular."""
+    bound = lengths(inverse, -1) * of_residual(rounding, a, inverse @ b) + rounding.tiny
+    condition = largest(finite_size(inverse) @ finite_size(a).sum(-1, keepdims=True))
+    return np.where(condition * rounding.unit < 1, bound, np.inf)
 
 
 def of_substitution(rounding: Rounding, triangle: Array, inverse: Array, b: Array) -> Array:

@@ -175,8 +175,9 @@ def _settled(own: Expected, got: Array, excess: Array) -> Expected:
     """
     assert own.bound is not None
     error = finite_size(got - own.value)
+    is_right = (excess <= 1) | np.isinf(own.bound)
     tighter = np.fmin(own.bound, largest(error) / np.nan_to_num(excess, nan=1, posinf=np.inf))
-    return replace(own, bound=np.where(excess <= 1, np.maximum(own.bound, error), tighter))
+    return replace(own, bound=np.where(is_right, np.maximum(own.bound, error), tighter))
 
 
 def _excess(residual: Array, allowed: Any) -> Array:
