@@ -14,7 +14,7 @@ from nd4py.runner.check.drafts import stretched
 from nd4py.runner.check.hazards import values
 from nd4py.runner.check.picker import Question
 from nd4py.runner.check.plan import Plan
-from nd4py.runner.check.specimen import EVERY, MOST_ELEMENTS, Recipe, Sketch, sketch
+from nd4py.runner.check.specimen import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill, sketch
 
 # Just short of a tile, whole tiles, and whole tiles of up to 1,024 with a tail.
 EDGES, LENGTH = (31, 128), 1061
@@ -25,7 +25,7 @@ _FEW_ROWS = 3
 # These show a lost term, a lost block, and a wrong way to merge blocks.
 _AT_LENGTH = (values.SUMMABLE, values.SPIKES, values.RISING, "a masked run at the start")
 # Any kernel has to make these calls, so they are kept within a few megabytes or ordinary calls.
-_MODEST_ELEMENTS, _MODEST_HOMES = 2**19, 64
+_MODEST_ELEMENTS, _MODEST_WORK, _MODEST_HOMES = 2**19, 2**26, 64
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Item:
     is_required: bool = True
     """The others are made only if they are quick enough."""
 
-    @property
-    def attempts(self) -> list[Recipe]:
+    def attempts(self, plan: Plan) -> list[Recipe]:
         """Ordinary values may be refused or unspecified, as negative ones are for a logarithm."""
-        others = ("all positive", values.ONES) if self.varies == "sizes" else ()
+        hazards = ("all positive", values.ONES) if self.varies == "sizes" else ()
+        others = [hazard for hazard in hazards if hazard in plan.value_hazards]
         return [self.recipe, *(replace(self.recipe, values={EVERY: one}) for one in others)]
 
 
@@ -103,9 +103,16 @@ def _all_sides(home: Sketch, side: int) -> Recipe:
 def _modest(base: Sketch, recipe_at: Callable[[int], Recipe], length: int) -> Recipe:
     """At `length`, or at the longest odd half of it where the call is not vast."""
     most = max(_MODEST_ELEMENTS, min(_MODEST_HOMES * base.elements, MOST_ELEMENTS // 4))
+    most_work = max(_MODEST_WORK, _MODEST_HOMES * _work(base))
     while length > 1:
         draft = sketch(base.subject, recipe := recipe_at(length))
-        if draft and draft.elements <= max(most, base.elements * 3 // 2):
+        is_small = draft and draft.elements <= max(most, base.elements * 3 // 2)
+        if draft and is_small and _work(draft) <= most_work:
             return recipe
         length = length // 2 | 1
     return base.recipe
+
+
+def _work(draft: Sketch) -> float:
+    specimen = fill(draft)
+    return specimen.work if specimen else 0.0

@@ -63,7 +63,7 @@ class Groundwork:
             if is_slow and not item.is_required:
                 break
             became = None
-            for draft in filter(None, (sketch(plan.subject, one) for one in item.attempts)):
+            for draft in filter(None, (sketch(plan.subject, one) for one in item.attempts(plan))):
                 if draft.recipe.key not in self._tried:
                     self._try(draft, item)
                 became = self._tried.get(draft.recipe.key, became)

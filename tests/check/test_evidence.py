@@ -170,3 +170,12 @@ def test_a_suite_is_told_where_its_limits_conflict(command, tmp_path):
     assert ran.code == 2
     assert "s.yaml:2" in ran.text
     assert "min_size 9 is above max_size 8" in ran.text
+
+
+def test_a_solver_is_tried_past_a_block(command):
+    source = """
+    def inverse(x):
+        return np.linalg.inv(x) * np.float32(1 if x.shape[-1] <= 64 else 1.1)
+    """
+    ran = command("check my.py:inverse --op matrix_inverse --rank 2 --budget 2 -x", source)
+    assert "float32[65,65]" in ran.cases[0]["failure"]["call"]

@@ -26,7 +26,8 @@ from nd4py.core.declare import (
 from nd4py.core.errors import OpError, require
 from nd4py.core.oracle.rounding import Rounding
 
-_LARGEST_DRAWN = 48
+# Our own solvers have no blocks. Another's may, and at 100 a determinant still fits in float32.
+_LARGEST_DRAWN, _LARGEST_FOR_OTHERS = 48, 100
 _DOMINANT = "dominant diagonal"
 # Only the first of these can be solved without pivoting.
 _KINDS = (_DOMINANT, "rows shuffled", "orthogonal")
@@ -74,21 +75,25 @@ def _well_conditioned(shape: Shape, kind: str) -> Drawn:
     return Drawn(shape, make=make, hazards=() if is_plain else (f"matrix: {kind}",))
 
 
+def _largest(pick: Picker) -> int:
+    return _LARGEST_FOR_OTHERS if pick.portable else _LARGEST_DRAWN
+
+
 def _square(pick: Picker, kind: str = "") -> list[Any]:
-    size = pick.size("n", 1, _LARGEST_DRAWN)
+    size = pick.size("n", 1, _largest(pick))
     shape = (*pick.shape("batch", 0, 2, high=4), size, size)
     a = _well_conditioned(shape, kind or pick.choice("matrix", _KINDS))
     return [a] if len(pick.op.inputs) == 1 else [a, _right_side(pick, a)]
 
 
 def _rectangular(pick: Picker) -> list[Any]:
-    shape = (*pick.shape("batch", 0, 2, high=4), *pick.sizes("rows columns", 1, _LARGEST_DRAWN))
+    shape = (*pick.shape("batch", 0, 2, high=4), *pick.sizes("rows columns", 1, _largest(pick)))
     a = _well_conditioned(shape, pick.choice("matrix", _KINDS))
     return [a] if len(pick.op.inputs) == 1 else [a, _right_side(pick, a)]
 
 
 def _right_side(pick: Picker, a: Drawn) -> Drawn:
-    return Drawn((*a.shape[:-1], pick.size("right sides", 1, _LARGEST_DRAWN)), (-100, 100))
+    return Drawn((*a.shape[:-1], pick.size("right sides", 1, _largest(pick))), (-100, 100))
 
 
 def _same_square(a: Array, **args: Any) -> Like:
