@@ -104,7 +104,8 @@ class Hunt:
         if doubt := next(filter(None, doubts), None):
             result.status, result.failure = "error", Failure(kind="inconclusive", message=doubt)
         elif idle := [search for search in self._searches if not search.ledger.calls]:
-            result.status, result.reason = "skipped", idle[0].unjudged and idle[0].unjudged.reason
+            refused = idle[0].unjudged
+            result.status, result.reason = "skipped", refused.reason if refused else None
         else:
             result.evidence = _total([one for s in self._searches for one in s.ledger.evidence])
 
