@@ -110,9 +110,9 @@ def show_bluntest(results: Sequence[Result], console: Console) -> None:
     seen = [(one.evidence.resolution or 0, one.id) for one in results if one.evidence]
     resolution, case = max(seen, default=(0, ""))
     if resolution:
-        line = Text(f"a relative error of {resolution:.2g} would have failed")
+        line = Text(f"in the bluntest pass, a relative error of {resolution:.2g} would have failed")
         console.print()
-        show_hanging(console, Text("  Bluntest ", "dim"), line + plain(f" ({case})", "dim"))
+        show_hanging(console, Text("  Evidence ", "dim"), line + plain(f" ({case})", "dim"))
 
 
 def show_notes(results: Sequence[Result], console: Console) -> None:
