@@ -31,7 +31,7 @@ def facts(result: Result) -> list[tuple[str, str]]:
 
 def notes(result: Result) -> list[str]:
     """Longer passages: hints, a trace, a hunt's findings, what was printed, and warnings."""
-    passages = []
+    passages: list[str] = []
     if result.failure and not result.findings:
         passages += filter(None, [*result.failure.hints, result.failure.trace])
     passages += [

@@ -104,7 +104,7 @@ def test_exceptions_that_cause_each_other_are_told_once():
     assert trace_of(first) == "ValueError: second\nwhich caused:"
 
 
-def test_a_save_that_fails_does_not_hide_the_finding(tmp_path, capsys):
+def test_an_error_after_a_finding_does_not_hide_it(tmp_path, capsys):
     outputs = Outputs(json=str(tmp_path / "report.json"))
     findings = [Finding(failure=FAILURE, case="- name: the case")]
     with pytest.raises(UsageError), reporting("check", 0, outputs, show_saved) as (report, _):
