@@ -99,7 +99,7 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     @property
     def account(self) -> str:
         """The message with all that goes with it, where there is only text to carry it."""
-        worst = self.worst and f"The worst element: {self.worst_in_words}"
+        worst = f"The worst element: {self.worst_in_words}" if self.worst else None
         return "\n".join(filter(None, [self.message, worst, self.trace, *self.hints]))
 
 
