@@ -73,7 +73,11 @@ class Explainer:
 
     def _choices(self) -> Iterator[Cause]:
         is_refusal = self._prober.smallest.kind in _REFUSALS
+        is_empty = 0 in self._prober.roomy.values()
         for question in self._specimen.sketch.choices:
+            # Another rank gives the empty axis another role, so that a pass there shows nothing.
+            if question.is_rank and is_empty:
+                continue
             answer = self._specimen.recipe.answers[question.name]
             is_ordinary = is_same(answer, question.ordinary)
             # A kernel may well refuse the ordinary rank.

@@ -99,3 +99,14 @@ def test_a_limit_is_offered_for_a_refusal_and_never_for_a_wrong_value(check, whe
     silent = check(f"{PLAIN} --rank 1 -x", SPOILT.format(when))
     assert silent.code == 1
     assert "say so" not in silent.text
+
+
+def test_an_empty_axis_is_not_blamed_on_the_rank(check):
+    source = """
+    def negate(x):
+        assert x.ndim < 2 or x.shape[1]
+        return -x
+    """
+    ran = check(f"{PLAIN} -x", source)
+    assert "rank" not in ran.why
+    assert "say so with --min-size 1" in ran.text
