@@ -23,6 +23,9 @@ from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.model import Invocation
 from nd4py.suites.spec import Allow
 
+# Two formulas for one op agree in float64 this many times better than a narrower kernel must.
+_SAME_FORMULA = 1024
+
 
 @dataclass(slots=True)
 class Due:
@@ -67,7 +70,7 @@ class Oracle:
     def dues(self) -> list[Due]:
         if self._nearest is not None:
             return list(map(self._due, self._nearest))
-        if self._reference is not None:
+        if not self._is_op:
             return self._by_user()
         return _known.get(self._key(), self._by_op)
 
@@ -82,7 +85,7 @@ class Oracle:
     def meet(self, results: Sequence[Array]) -> None:
         """Where several answers are valid, makes `dues` the one that is nearest to `results`."""
         call = self._call
-        if call is None or self._reference or len(results) != len(call.results):
+        if call is None or len(results) != len(call.results) or not self._is_op:
             return
         for index, (got, like) in enumerate(zip(results, call.results, strict=True)):
             if got.dtype in like.other_dtypes and got.dtype != like.dtype and not self.is_ours:
@@ -115,7 +118,7 @@ class Oracle:
     def waiving(self, index: int) -> Wanted:
         """The same as in `dues`, but sure to know the elements that are never held against one."""
         wanted = self.dues[index].wanted
-        if wanted.tolerance is None or self._call is None or self._reference:
+        if wanted.tolerance is None or self._call is None or not self._is_op:
             return wanted
         return Wanted(wanted.values, self._expected[index].bound, wanted.tolerance)
 
@@ -228,15 +231,21 @@ class Oracle:
             if isinstance(spec, ArraySpec) and spec.dtype
         }
 
+    @cached_property
+    def _is_op(self) -> bool:
+        """Whether the op says what is due: the user's reference, if there is one, computes it."""
+        if self._reference is None:
+            return True
+        call, values = self._call, self._users.values
+        if call is None or [one.shape for one in values] != list(map(tuple, call.result_shapes())):
+            return False
+        pairs = zip(values, call.results, strict=True)
+        results = [dtypes.convert(value, like.dtype) for value, like in pairs]
+        chosen = call.op.nearest and call.op.nearest(call, results, self._expect)
+        return all(map(_agrees, values, self._bounded, chosen or self._bounded))
+
     def _by_user(self) -> list[Due]:
         values, stated = self._users.values, self._stated_dtypes
-        if self._call is not None and len(self._bounded) == len(values):
-            pairs = list(zip(values, self._bounded, strict=True))
-            if all(_agree(theirs, ours) for theirs, ours in pairs):
-                return [
-                    self._due(replace(ours, value=as_result(theirs, ours.dtype)))
-                    for theirs, ours in pairs
-                ]
         bound = None if self._users.is_defined else np.array(np.inf)
         guessed = (self._promoted if one.dtype.kind == "f" else one.dtype for one in values)
         is_bounded = bound is not None or self._invocation.tolerance is not None
@@ -267,9 +276,9 @@ def _flushed(array: Array) -> Array:
     return np.where(is_subnormal, array * array.dtype.type(0), array)
 
 
-def _agree(theirs: Array, ours: Expected) -> bool:
-    """Whether the user's reference computes the op, so that the op's bound holds for it."""
-    if theirs.shape != ours.value.shape:
-        return False
-    wanted = Wanted(ours.value, ours.bound)
-    return wrong_elements(dtypes.convert(theirs, ours.dtype), wanted) is None
+def _agrees(theirs: Array, own: Expected, chosen: Expected) -> bool:
+    """A formula that only comes near the op, as with another epsilon, is judged as itself."""
+    bound = chosen.bound
+    if bound is not None and own.dtype != dtypes.FLOAT64:
+        bound = np.where(own.value == chosen.value, bound / _SAME_FORMULA, bound)
+    return wrong_elements(theirs, Wanted(chosen.value, bound)) is None

@@ -117,7 +117,7 @@ def assert_computes(
     oracle = Oracle(declared, call, call.arrays)
     with _as_assertion():
         require_count(oracle, results)
-        sights = [judge_values(oracle, results, index)[1] for index in range(len(results))]
+        sights = [judge_values(oracle, results, index) for index in range(len(results))]
     for index, sight in enumerate(sights):
         if sight.is_blind:
             raise AssertionError(f"inconclusive: output {index} {NO_EVIDENCE}")

@@ -79,7 +79,7 @@ class Watched:
         )
 
 
-def require_written(output: Watched, inputs: Iterable[Array], waived: Array | bool = False) -> None:
+def require_written(output: Watched, inputs: Iterable[Array]) -> None:
     """For dtypes whose poison is no value: an integer's shows only where it is also wrong."""
     buffer = output.buffer
     if not output.was_blank or buffer.dtype.kind in "iu":
@@ -87,7 +87,7 @@ def require_written(output: Watched, inputs: Iterable[Array], waived: Array | bo
     bits = bits_of(buffer.cells)[buffer.guard : -buffer.guard]
     if buffer.is_dense and not (bits == buffer.poison).any():
         return
-    blank = np.asarray((bits_of(buffer.array) == buffer.poison) & ~np.asarray(waived))
+    blank = np.asarray(bits_of(buffer.array) == buffer.poison)
     # An input may hold this very NaN, and a copy of it is then a right answer.
     alike = (array for array in inputs if array.itemsize == buffer.dtype.itemsize)
     if blank.any() and not any((bits_of(array) == buffer.poison).any() for array in alike):

@@ -10,6 +10,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.noise.samplers import Sampler
 from nd4py.core.oracle.rounding import finite_size, half_step
+from nd4py.runner.errors import Failed
 from nd4py.runner.judge.compare import Wanted, mismatch, wrong_elements
 from nd4py.runner.judge.spread import Spread
 
@@ -26,11 +27,12 @@ _BEYOND_RUNS = 1.9
 # Errors of more than this many roundings, or deviations, come from a jump and not from rounding.
 _JUMP = 64
 # A result passes as soon as it can. It fails only after the later numbers of runs and loud pairs.
-_TRIES, _CONFIRMATIONS = (2, 4, 8), ((16, 6), (48, 18))
+_TRIES, _CONFIRMATIONS = (1, 2, 4, 8), ((16, 0), (16, 6), (48, 18))
+# Below `_RMS`, since a deviation from a few runs may be too large.
 _EARLY_RMS = 1.5
 # Where nothing can jump, an error of this many times those of four runs needs no more of them.
-_GROSS = 1000
-_GLANCE = 4096
+_GROSS, _GROSS_RUNS = 1000, 4
+_GLANCE = 4096  # elements are enough for a median
 
 
 def require_explained(
@@ -52,14 +54,20 @@ def is_negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: fl
 
 def _negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: float) -> Wanted:
     size = finite_size(wanted.values)
-    some = size.ravel()[:: size.size // _GLANCE + 1]
-    free = _NEGLIGIBLE * unit * (size + (np.median(some) if some.size else 0)) + allowance
+    free = _NEGLIGIBLE * unit * (size + _typical(size)) + allowance
     if got.dtype in dtypes.HALVES:
         free = free + half_step(size, got.dtype)
     free = free + float(dtypes.finfo(got.dtype).smallest_subnormal)
     if wanted.bound is not None:
         free = np.where(wanted.bound == np.inf, np.inf, free)
     return wanted.within(np.asarray(free))
+
+
+def _typical(array: Array) -> float:
+    """The median of a sample of the finite elements."""
+    some = np.ravel(array)[:: array.size // _GLANCE + 1]
+    some = some[np.isfinite(some)]
+    return float(np.median(some)) if some.size else 0.0
 
 
 class _Test:
@@ -81,76 +89,80 @@ class _Test:
         self._excess = np.where(beyond is not None and beyond, np.nan_to_num(error, nan=np.inf), 0)
         # No deviation is smaller than that of the result's own rounding.
         self._least = half_step(self._size, got.dtype) / np.sqrt(3)
-        self._jump = _JUMP * sampler.rounding.intermediate_unit * self._size
+        self._jump = (
+            _JUMP * sampler.rounding.intermediate_unit * (self._size + _typical(self._size))
+        )
 
     def run(self) -> tuple[Wanted, float | None]:
         spread = self._spread
         for runs in _TRIES:
             while spread.runs < runs:
                 spread.quiet()
+            if spread.is_exact and self._wanted.bound is None and runs == 1:
+                continue  # Only a coherent run rounds what is compared.
             if spread.is_exact:
                 return self._wanted, None
-            limit = self._limit()
-            if self._rms(self._excess) <= _EARLY_RMS and wrong_elements(self._got, limit) is None:
-                return limit, self._resolution(_RMS)
-            if runs > _TRIES[0] and not spread.has_branched:
-                is_gross = self._excess > _GROSS * (spread.farthest + self._free)
-                if is_gross.any() and (wrong := wrong_elements(self._got, limit)) is not None:
-                    raise mismatch(self._label, self._got, limit, wrong)
-        scores: list[float] = []
-        for stage, (runs, pairs) in enumerate(_CONFIRMATIONS):
-            is_last = stage == len(_CONFIRMATIONS) - 1
-            for _ in range(pairs - stage * _CONFIRMATIONS[0][1]):
-                spread.loud()
+            deviation = self._deviation()
+            limit = self._limit(deviation)
+            wrong = wrong_elements(self._got, limit)
+            if wrong is None and self._rms(self._excess, deviation) <= _EARLY_RMS:
+                return limit, self._resolution(_RMS, deviation)
+            is_gross = self._excess > _GROSS * (spread.farthest + self._free)
+            if runs >= _GROSS_RUNS and not spread.has_branched and is_gross.any():
+                raise self._accusation(limit, wrong, deviation, _RMS)
+        return self._confirmed()
+
+    def _confirmed(self) -> tuple[Wanted, float | None]:
+        spread, scores = self._spread, []
+        for runs, pairs in _CONFIRMATIONS:
             while spread.runs < runs:
                 # Each run is scored as a kernel would be, by the runs before it.
                 deviation = self._deviation()
                 scores.append(self._rms(np.abs(spread.quiet()), deviation))
-            allowed, rms = _RMS + _CONFIDENCE * float(np.std(scores)), self._rms(self._excess)
-            limit = self._limit()
+            while spread.pairs < pairs:
+                spread.loud()
+            deviation, allowed = self._deviation(), _RMS + _CONFIDENCE * float(np.std(scores))
+            limit, rms = self._limit(deviation), self._rms(self._excess, deviation)
             wrong = wrong_elements(self._got, limit)
             if wrong is None and rms <= allowed:
+                return limit, self._resolution(allowed, deviation)
+            if rms > 2 * allowed and (pairs or not spread.has_branched):
                 break
-            if is_last or rms > 2 * allowed:
-                self._accuse(limit, wrong, rms, allowed)
-        return limit, self._resolution(allowed)
+        raise self._accusation(limit, wrong, deviation, allowed)
 
     def _deviation(self) -> Array:
         """Infinite for an element that is unknown or may jump, which leaves it out of the RMS."""
         deviation = np.maximum(self._spread.deviation, self._least)
+        if (bound := self._wanted.bound) is not None and self._spread.runs < _TRIES[-1]:
+            # A few runs leave some elements nearly still. The bound says how far they should move.
+            deviation = np.fmax(deviation, _typical(deviation / bound) * bound / 2)
         jumps = self._spread.farthest > _JUMP * deviation + self._free
         return np.where(jumps | (self._free == np.inf), np.inf, deviation)
 
-    def _limit(self) -> Wanted:
-        deviation = np.maximum(self._spread.deviation, self._least)
+    def _limit(self, deviation: Array) -> Wanted:
         # Many deviations of an element that jumps would admit any value.
         smooth = np.where(deviation > self._jump, 0.0, _WORST * deviation)
         limit = self._free + np.maximum(smooth, _BEYOND_RUNS * self._spread.farthest)
         return self._wanted.within(np.asarray(limit))
 
-    def _rms(self, errors: Array, deviation: Array | None = None) -> float:
+    def _rms(self, errors: Array, deviation: Array) -> float:
         """Of the elements that can err at all. One element cannot fail it alone among many."""
-        deviation = self._deviation() if deviation is None else deviation
         counts = (deviation < np.inf) & ((self._size > 0) | (errors > 0))
         scores = np.fmin(errors / deviation, _WORST)
         return float(np.sqrt(np.mean(np.square(scores[counts])))) if counts.any() else 0.0
 
-    def _resolution(self, allowed: float) -> float | None:
-        deviation = self._deviation()
-        counts = (deviation < np.inf) & (self._size > 0)
-        if not counts.any():
-            return None
-        size = self._size[counts]
-        free = float(np.median(self._free[counts] / size))
-        return free + allowed / float(np.median(size / deviation[counts]))
+    def _resolution(self, allowed: float, deviation: Array) -> float | None:
+        return _typical((self._free + allowed * deviation) / self._size) or None
 
-    def _accuse(self, limit: Wanted, wrong: Array | None, rms: float, allowed: float) -> None:
+    def _accusation(
+        self, limit: Wanted, wrong: Array | None, deviation: Array, allowed: float
+    ) -> Failed:
         if wrong is not None:
-            raise mismatch(self._label, self._got, limit, wrong)
-        deviation = self._deviation()
+            return mismatch(self._label, self._got, limit, wrong)
         wrong = np.asarray(self._excess > allowed * deviation)
         limit = self._wanted.within(np.asarray(self._free + allowed * deviation))
         problem = mismatch(self._label, self._got, limit, wrong)
         if self._got.size > 1:
+            rms = self._rms(self._excess, deviation)
             problem.failure.message += f"; in RMS the errors are {rms:.2g} times rounding's"
-        raise problem
+        return problem

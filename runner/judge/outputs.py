@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from nd4py.core.arrays.types import Array
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.judge.cells import Watched, explained, require_written
@@ -64,9 +62,8 @@ def _states_shape(expectation: Expectation, got: Array) -> bool:
 def _against_reference(
     oracle: Oracle, results: Sequence[Array], index: int, home: Watched | None, inputs: list[Array]
 ) -> Sight:
-    limit, sight = judge_values(oracle, results, index)
-    # Poison is a NaN, so it has passed wherever a NaN was wanted.
-    if home is not None and oracle.dues[index].wanted.has_nan:
-        bound = limit.bound if limit.tolerance is None else oracle.waiving(index).bound
-        require_written(home, inputs, bound is not None and np.isinf(bound))
+    sight = judge_values(oracle, results, index)
+    # Poison is a NaN, so it has passed wherever a NaN was wanted or any value would do.
+    if home is not None and sight.telling < sight.size:
+        require_written(home, inputs)
     return sight

@@ -18,7 +18,7 @@ class Spread:
 
     def __init__(self, sampler: Sampler, index: int) -> None:
         self._sampler, self._index = sampler, index
-        self.runs = self._pairs = 0
+        self.runs = self.pairs = 0
         self._total = self.farthest = np.zeros(())
         """The largest error of each element in any run."""
         self.is_exact = True
@@ -38,7 +38,7 @@ class Spread:
 
     def loud(self) -> list[Array]:
         """The errors of two runs that are loud and opposite, so that one crosses each near edge."""
-        number, self._pairs = _FIRST_LOUD + self._pairs, self._pairs + 1
+        number, self.pairs = _FIRST_LOUD + self.pairs, self.pairs + 1
         return [self.run(Noise(self._sampler.rounding, number, gain)) for gain in (_LOUD, -_LOUD)]
 
     def run(self, noise: Noise) -> Array:

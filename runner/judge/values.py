@@ -9,7 +9,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.judge.choices import require_valid_choice
-from nd4py.runner.judge.compare import Wanted, compare, mismatch, wrong_elements
+from nd4py.runner.judge.compare import compare, mismatch, wrong_elements
 from nd4py.runner.judge.evidence import Sight, sight_of
 from nd4py.runner.judge.noise import is_negligible, require_explained
 from nd4py.runner.judge.written import require_dtype, require_shape
@@ -26,8 +26,8 @@ def require_count(oracle: Oracle, results: Sequence[Array]) -> None:
         raise failed("shape", f"gave {len(results)} results, wanted {len(oracle.dues)}")
 
 
-def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> tuple[Wanted, Sight]:
-    """Raises `Failed`, or gives the limits that this result kept, and what they could see."""
+def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
+    """Raises `Failed`, or gives the evidence of one result."""
     label, got, due = f"output {index}", results[index], oracle.dues[index]
     require_dtype(label, got.dtype, due.dtype)
     require_shape(label, got.shape, due.wanted.values.shape)
@@ -43,9 +43,7 @@ def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> tuple[
             raise problem from None
 
 
-def _judge(
-    label: str, oracle: Oracle, results: Sequence[Array], index: int
-) -> tuple[Wanted, Sight]:
+def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
     got, due = results[index], oracle.dues[index]
     wanted, is_float = due.wanted, dtypes.is_float(got.dtype)
     if not due.is_bounded:
@@ -53,25 +51,23 @@ def _judge(
             return _by_noise(label, got, oracle, index, None)
         with np.errstate(all="ignore"):
             require_valid_choice(label, got, wanted, oracle.sampler, index, results)
-        return wanted, sight_of(wanted, got.dtype)
+        return sight_of(wanted, got.dtype)
 
     if wrong_elements(got, wanted) is not None:
         wanted = oracle.waiving(index)
         if (wrong := wrong_elements(got, wanted)) is not None:
             raise mismatch(label, got, wanted, wrong)
-        return wanted, sight_of(wanted, got.dtype)
+        return sight_of(wanted, got.dtype)
     sight = due.sight = due.sight or sight_of(wanted, got.dtype)
     if not is_float or wanted.bound is None or wanted.tolerance is not None or not got.size:
-        return wanted, sight
+        return sight
     is_sharp = (sight.resolution or 0) < _BLUNT and sight.telling + sight.trivial > 0
     if is_sharp and is_negligible(got, wanted, due.allowance, oracle.sampler.rounding.unit):
-        return wanted, sight
+        return sight
     return _by_noise(label, got, oracle, index, sight)
 
 
-def _by_noise(
-    label: str, got: Array, oracle: Oracle, index: int, by_bound: Sight | None
-) -> tuple[Wanted, Sight]:
+def _by_noise(label: str, got: Array, oracle: Oracle, index: int, by_bound: Sight | None) -> Sight:
     due = oracle.dues[index]
     limit, resolution = require_explained(
         label, got, due.wanted, due.allowance, oracle.sampler, index
@@ -79,7 +75,7 @@ def _by_noise(
     if limit is due.wanted:  # No step was inexact, or the op's bound is in closed form.
         if by_bound is None:
             compare(label, got, limit)
-        return limit, by_bound or sight_of(limit, got.dtype)
+        return by_bound or sight_of(limit, got.dtype)
     bound = np.asarray(limit.bound)
     if due.wanted.bound is not None and by_bound is not None:
         limit = limit.within(np.asarray(np.minimum(bound, due.wanted.bound)))
@@ -90,4 +86,4 @@ def _by_noise(
         sight = sight_of(limit.within(np.where(is_moved, np.inf, bound)), got.dtype)
     if resolution is not None and sight.resolution is not None:
         sight = replace(sight, resolution=min(resolution, sight.resolution))
-    return limit, sight
+    return sight

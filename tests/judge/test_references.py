@@ -31,7 +31,7 @@ def judged(reference, inputs, *results):
     results = list(map(np.asarray, results))
     try:
         require_count(oracle, results)
-        return [judge_values(oracle, results, index)[1] for index in range(len(results))]
+        return [judge_values(oracle, results, index) for index in range(len(results))]
     except Failed as problem:
         assert problem.failure.kind == "mismatch"
         return None
@@ -230,3 +230,9 @@ def test_any_maximum_of_a_tie_passes():
 def test_a_result_that_is_zero_by_construction_is_no_evidence():
     (sight,) = judged(lambda x: converts_first(x).mean(-1), [normal(4, 64)], np.zeros(4, F32))
     assert sight.is_blind
+
+
+def test_another_formula_may_cancel_where_every_result_is_tiny():
+    x = F32([-10, 12])
+    assert judged(lambda x: np.cosh(x) ** -2, [x], 1 - np.tanh(x) ** 2)
+    assert judged(lambda x: 1e-10 * np.sin(x), [x], np.zeros(2, F32)) is None

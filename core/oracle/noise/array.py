@@ -238,7 +238,9 @@ class Noisy(Followed):
                 elif is_product and rounding.precision is not None and not is_input:
                     wide = noise.truncated(wide, rounding.operand_step(wide))
                 if is_stored and rounding.stored and (rounding.rounds_inputs or not is_input):
-                    wide = np.where(is_held_by(wide, rounding.stored), wide, noise.stored(wide))
+                    is_computed = isinstance(source, Noisy) and source.is_computed
+                    is_held = np.False_ if is_computed else is_held_by(wide, rounding.stored)
+                    wide = wide if is_held.all() else np.where(is_held, wide, noise.stored(wide))
                 # A Python number stays one, so that NumPy promotes as it does without noise.
                 value = (
                     float(wide) if type(value) is float else wide.astype(value.dtype, copy=False)

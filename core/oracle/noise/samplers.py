@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -120,7 +120,10 @@ class UserSampler:
             return self._noisy_results(noise)
         noise.steps += is_shaken
         noise.has_branched |= is_shaken
-        return [self._finished(noise, one) if one.dtype.kind == "f" else one for one in results]
+        return [
+            self._finished(noise, one, index) if one.dtype.kind == "f" else one
+            for index, one in enumerate(results)
+        ]
 
     def _followed(self, noise: Noise, inputs: Sequence[Array]) -> list[Array]:
         noise.steps, noise.most_steps = 0, _MOST_STEPS
@@ -149,17 +152,14 @@ class UserSampler:
                 inputs[index] = np.asarray(array)
         return inputs
 
-    def _finished(self, noise: Noise, result: Array) -> Array:
+    def _finished(self, noise: Noise, result: Array, index: int) -> Array:
         size = finite_size(result)
         if self._has_unseen_steps:
             result = _shaken_apart(noise, result, self._unseen_share(noise) * size)
         if self._has_unseen_steps or noise.has_called_a_function:
             unit = self.rounding.intermediate_unit if self._has_unseen_steps else 0.0
-            largest = (finite_size(one).max(initial=0) for one in self._widened())
-            scale = min(1.0, size.max(initial=0), max(largest, default=0))
-            result = _shaken_apart(
-                noise, result, max(_CANCELLED * self.rounding.unit, unit / 8) * scale
-            )
+            cancelled = max(_CANCELLED * self.rounding.unit, unit / _UNSEEN) * self._scales[index]
+            result = _shaken_apart(noise, result, cancelled)
         return result
 
     def _unseen_share(self, noise: Noise) -> float:
@@ -169,6 +169,23 @@ class UserSampler:
         if rounding.precision is not None:
             coarse += _UNSEEN_HALVES * float(rounding.operand_step(np.ones(())))
         return roundings * rounding.unit + coarse
+
+    @cached_property
+    def _scales(self) -> list[float]:
+        """For each result, the size of the terms that may cancel in it. None exceeds 1.
+
+        They are no larger than the inputs, nor than the result is when no input is extreme.
+        """
+        inputs = self._widened()
+        largest = min(1.0, max((_largest(one) for one in inputs), default=0))
+        scales = list(map(_largest, self.values))
+        if min(scales) < largest:
+            tamed = [
+                np.asarray(one.clip(-1, 1)) if one.dtype.kind == "f" else one for one in inputs
+            ]
+            with suppress(Exception):  # A reference need not accept them.
+                scales = list(map(max, scales, map(_largest, self._results(tamed))))
+        return [min(scale, largest) for scale in scales]
 
     @cached_property
     def _terms(self) -> int:
@@ -217,6 +234,10 @@ class _NoisyNumPy:
 def _shaken_apart(noise: Noise, value: Array, width: Any) -> Array:
     """Equal values part too, since nothing is known of the steps that they take."""
     return value + noise.gain * width * noise.rng.uniform(-1, 1, value.shape)
+
+
+def _largest(array: Array) -> float:
+    return float(finite_size(array).max(initial=0))
 
 
 def _as(array: Array, dtype: Any) -> Array:

@@ -17,6 +17,8 @@ _LONG = 32
 _MOST_LEVELS = 4
 # Matrix units truncate their accumulator once for 8 to 16 terms, by one rounding on average.
 _TRUNCATIONS_PER_TERM = 1 / 16
+# A sum that loses this many times less than a half type does needs only a rough estimate.
+_SLIGHT = 16
 
 Linear = Callable[..., Array]
 
@@ -24,9 +26,16 @@ Linear = Callable[..., Array]
 def error_of_sum(noise: Noise, linear: Linear, factors: Sequence[Array], total: Array) -> Array:
     """One draw of the error of `total`, which is `linear(*factors)`. NaN where it may overflow."""
     rounding = noise.rounding
-    factors = [np.where(np.isfinite(one), one, 0).astype(np.float64, copy=False) for one in factors]
+    factors = list(map(_finite, factors))
     magnitude = linear(*map(np.abs, factors))
     count = linear(*((one != 0) * 1.0 for one in factors))
+    overflows = ~(magnitude < rounding.largest)
+    noise.has_overflowed |= bool(np.any(overflows))
+    longest = np.max(count, initial=0)
+    if rounding.rounds_inputs and longest * rounding.unit < rounding.intermediate_unit / _SLIGHT:
+        each = 2 * rounding.unit * magnitude + rounding.underflow * np.sqrt(count)
+        error = np.sqrt(count) * each * noise.rng.standard_normal(np.shape(total), np.float32)
+        return np.where(overflows, np.nan, noise.gain * error)
     parted = linear(factors[0] * noise.signs(factors[0].shape), *factors[1:])
     # The size of the partial sums. They may be far larger than the total.
     reach = np.maximum(finite_size(total), np.abs(parted)) + magnitude / np.sqrt(count + 1)
@@ -34,11 +43,15 @@ def error_of_sum(noise: Noise, linear: Linear, factors: Sequence[Array], total: 
     error = _PER_ADDITION * np.sqrt(count) * each * noise.rng.standard_normal(np.shape(total))
     if len(factors) > 1 and (rounding.half or rounding.precision):
         error = error - np.copysign(_TRUNCATIONS_PER_TERM * count * each, total)
-    if noise.is_coherent and np.max(count, initial=0) >= _LONG:
+    if noise.is_coherent and longest >= _LONG:
         error = error + _repeated(noise, linear, factors, reach, count)
-    overflows = ~(magnitude < rounding.largest)
-    noise.has_overflowed |= bool(np.any(overflows))
     return np.where(overflows, np.nan, noise.gain * error)
+
+
+def _finite(array: Array) -> Array:
+    array = array.astype(np.float64, copy=False)
+    is_finite = np.isfinite(array)
+    return array if is_finite.all() else np.where(is_finite, array, 0.0)
 
 
 def _repeated(
