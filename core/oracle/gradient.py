@@ -29,6 +29,7 @@ from nd4py.core.oracle.sums import summed_to
 _STEP = 2.0**-20
 # With no formula to follow, a kernel's roundings are counted generously.
 _ROUNDINGS = 64
+_STORED = 4  # of them may be to a half type
 
 
 @cache
@@ -95,6 +96,8 @@ def _bound(forward: Op, rounding: Rounding, *inputs: Any, **args: Any) -> list[A
         scale = max(finite_size(magnitude).max(initial=0), finite_size(grad).max(initial=0))
         roundings = (_ROUNDINGS + terms + grad.size / max(slope.size, 1)) * (1 + reach)
         bound = doubt + roundings * rounding.unit * scale + rounding.smallest_normal
+        if rounding.stored is not None:
+            bound = bound + _STORED * rounding.of_storing(np.asarray(scale))
         # A slope that overflows gives NaN even against a gradient of zero.
         peak = np.maximum(max(reach, scale), steepness)
         is_sure = np.isfinite(slope) & (peak**4 < rounding.largest)

@@ -141,15 +141,13 @@ def short(a, x):
 """
 
 
-def test_a_reference_of_the_users_gets_an_estimated_bound(check):
+def test_a_reference_of_the_users_needs_no_tolerance(check):
     inputs = "--reference my.py:slow --input m,k --input k"
     passed = check(f"my.py:fast {inputs}", REFERENCE)
     assert passed.code == 0
-    assert "estimate" in passed.text
+    assert passed.cases[0]["evidence"]["resolution"] < 1e-4
     assert "k is at least 101" in check(f"my.py:short {inputs} -x").why
-    exact = check(f"my.py:fast {inputs} --tolerance exact -x")
-    assert exact.code == 1
-    assert "estimate" not in exact.text
+    assert check(f"my.py:fast {inputs} --tolerance exact -x").code == 1
 
 
 def test_bits_may_differ_between_repeats_only_by_the_order_of_a_sum(check):

@@ -27,7 +27,8 @@ def cases(outcome):
 @pytest.mark.parametrize("name", DUE)
 def test_each_case_gets_its_verdict(cases, name):
     case = cases[name]
-    verdict = case["failure"]["kind"] if case["status"] == "failed" else case["status"]
+    kind = case.get("failure", {}).get("kind")
+    verdict = kind if case["status"] == "failed" or kind == "inconclusive" else case["status"]
     assert verdict == DUE[name], case.get("failure")
 
 
@@ -40,7 +41,7 @@ def test_the_summary_counts_them(outcome):
     assert outcome.code == 1
     assert summary.pop("seconds") > 0
     assert sum(summary.values()) == len(due)
-    assert summary["errors"] == due.count("error")
+    assert summary["errors"] == due.count("error") + due.count("inconclusive")
     assert all(summary[status] == due.count(status) for status in ("passed", "skipped", "xfailed"))
 
 

@@ -11,8 +11,10 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
 from nd4py.core.backends.steps import folded, mapped
 from nd4py.core.declare import FLOAT, AxisSet, Like, Picker, Positional, Real, declare, promotion
+from nd4py.core.declare.corners import Corner, spreading
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import VALIDATION, OpError
+from nd4py.core.oracle import leeway
 
 
 def _channel_shape(shape: Shape, axis: Axes) -> Shape:
@@ -39,7 +41,16 @@ def _other_axes(x: Array, axis: Axes) -> Shape:
 def batchnorm(x: Array, *parameters: Any, axis: Axes, epsilon: float) -> Array:
     """gamma * (x - mean) / sqrt(var + epsilon) + beta. `axis` names the channels."""
     mean, var, gamma, beta = _per_channel(x, axis, *parameters)
-    return (x - mean) * (gamma / np.sqrt(var + epsilon)) + beta
+    scale = gamma / np.sqrt(var + epsilon)
+    # A kernel may fold the mean into a shift, and so scale x and the mean apart.
+    result = (x - leeway.rounded(mean)) * scale + beta
+    return leeway.unless_overflowing(result, lambda x, m, s: (x + m) * s, x, mean, scale)
+
+
+def _has_infinite_gain(x: Array, *parameters: Any, axis: Axes, epsilon: float) -> Any:
+    """Folded into one scale and one shift, it gives inf - inf."""
+    _, var, gamma, _ = _per_channel(x, axis, *parameters)
+    return np.broadcast_to(np.isinf(gamma / np.sqrt(var + epsilon)), x.shape)
 
 
 def batchnorm_bp(x: Array, *others: Any, axis: Axes, epsilon: float) -> list[Array]:
@@ -143,6 +154,7 @@ BATCHNORM = declare(
     promote=promotion.none_allowed,
     infer=_infer,
     backward_stable=True,
+    unspecified={"an infinite gain": Corner(_has_infinite_gain, spreading)},
     kernel=_batchnorm,
     domain=_domain,
     flops=lambda x, *parameters, **args: 3 * x.size,

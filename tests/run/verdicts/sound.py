@@ -104,3 +104,7 @@ def scaled_and_shifted_reference(x, scale):
 
 def broken_reference(x):
     return x.no_such_attribute
+
+
+def gap_to_itself(x):
+    return x / 3 * 3 - x

@@ -208,3 +208,11 @@ cases:
     kernel: sound.py:relu
     inputs: [[1]]
     expect: [{values: [1.0000005], tolerance: {ulps: 4}}]
+  - {tags: [mismatch], name: zeros for inputs without values, kernel: wrong.py:does_no_work, inputs: [{shape: [3, 5]}]}
+  - {tags: [mismatch], name: zeros for negative inputs, kernel: wrong.py:does_no_work, inputs: [[-1, -2, -3, -4]]}
+  - {tags: [passed], name: sound on inputs without values, kernel: sound.py:relu, inputs: [{shape: [3, 5]}]}
+  - tags: [inconclusive]
+    name: zero by construction
+    op: null
+    kernel: wrong.py:does_no_work
+    reference: sound.py:gap_to_itself

@@ -181,3 +181,7 @@ def last_of_equal_maxima(x):
 
 def names_its_output_result(x, result):
     np.maximum(x, 0, out=result)
+
+
+def does_no_work(x):
+    return np.zeros_like(x)
