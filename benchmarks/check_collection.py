@@ -5,7 +5,7 @@
 Each kernel gets the whole command at its defaults, timed from start to exit. Hypothesis then gets
 that many seconds, without shrinking. Both rivals judge by `allclose` at PyTorch's tolerances
 against the same reference, and keep to the kernel's limits. They meet the sound kernels too;
-`pytest tests/check --exhaustive` does that for `check`.
+`pytest tests/runner/check --exhaustive` does that for `check`.
 """
 
 import argparse
@@ -27,18 +27,18 @@ from nd4py.core.declare.call import bind
 from nd4py.core.errors import OpError
 from nd4py.core.oracle.reference import evaluate
 from nd4py.runner.check import remote
-from nd4py.runner.check.drafts import find_home
+from nd4py.runner.check.generate.example import Recipe, fill, sketch
+from nd4py.runner.check.generate.shapes import find_home
 from nd4py.runner.check.hazards.painting import confine
-from nd4py.runner.check.specimen import Recipe, fill, sketch
 from nd4py.runner.check.subject import subject_of
-from nd4py.runner.kernels.loading import load_function
-from nd4py.runner.scene import Scene
+from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.user.loading import load_function
 from nd4py.runner.workers.worker import Worker, WorkerLost
-from nd4py.suites.model import Case, Domain
+from nd4py.suites.model.case import Case, Domain
 
 sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).parent)]
-from tests.check.collection.entries import collected  # noqa: E402
+from tests.runner.check.collection.entries import collected  # noqa: E402
 
 TARGET_SECONDS = 3.0
 ORDINARY_SIDE, LONGEST_SIDE = 16, 64
@@ -77,7 +77,7 @@ class Rival:
         case = Case(name=entry.name, op=op, kernel=entry.kernel, **options)
         self.subject = subject_of(case, limits, remote.read_signature(case, Settings()))
         self.home = find_home(self.subject, self.subject.dtypes[0], 0)
-        self.function, self.signature = Scene(case, Settings()).function(entry.kernel, case)
+        self.function, self.signature = CaseContext(case, Settings()).function(entry.kernel, case)
 
     def fails(self, data, args):
         if self.subject.case.reference:
@@ -122,8 +122,8 @@ def five_random_inputs(entry, seed, seconds):
     side = ORDINARY_SIDE if len(rival.home.sizes) <= 3 else 4
     answers = {size.name: side for size in rival.home.sizes}
     recipes = (Recipe(rival.home.recipe.dtype, answers, seed=5 * seed + n) for n in range(5))
-    specimens = (fill(sketch(rival.subject, recipe) or rival.home) for recipe in recipes)
-    return any(rival.fails(list(one.data.values()), one.sketch.args) for one in specimens)
+    examples = (fill(sketch(rival.subject, recipe) or rival.home) for recipe in recipes)
+    return any(rival.fails(list(one.data.values()), one.sketch.args) for one in examples)
 
 
 class Verdict(BaseException):
@@ -149,8 +149,8 @@ def hypothesis_for(entry, seed_value, seconds):
             return source.draw(st.sampled_from(options))
 
         draft = sketch(rival.subject, Recipe(rival.home.recipe.dtype), improvise)
-        assume(draft and draft.elements <= 2**18 and (specimen := fill(draft)))
-        data = dict(specimen.data)
+        assume(draft and draft.elements <= 2**18 and (example := fill(draft)))
+        data = dict(example.data)
         for name in draft.paintable:
             shape, dtype = data[name].shape, data[name].dtype
             drawn = source.draw(arrays(np.float32 if dtype == dtypes.BFLOAT16 else dtype, shape))

@@ -35,7 +35,7 @@ from targets.records import Figure, Row
 from targets.rows import MESSAGE_OF, ROWS, Cases
 
 from nd4py.core import ops
-from nd4py.runner.environment import describe_environment
+from nd4py.runner.describe.environment import describe_environment
 from nd4py.runner.results import Result
 from nd4py.runner.workers.worker import THREAD_VARIABLES
 
@@ -113,7 +113,7 @@ def through_script(key: str, wanted: Callable[[str], bool], threads: int, budget
 
 
 def run_script(key: str, *arguments: Any) -> list[Figure]:
-    from nd4py.runner.bench.machine import steady_allocator
+    from nd4py.runner.bench.machine.caches import steady_allocator
 
     steady_allocator()
     script = ROWS[key].script

@@ -24,7 +24,7 @@ import gpu_speed
 from gpu_speed import Outcome
 
 from nd4py.core.backends.cuda.availability import find_sanitizer
-from nd4py.runner.environment import describe_environment
+from nd4py.runner.describe.environment import describe_environment
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.results import read_report
 from nd4py.runner.targets.registry import find_target

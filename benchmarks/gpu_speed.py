@@ -122,7 +122,7 @@ def torch_on_the_gpu() -> Any:
 
 def threshold(elements: int) -> Iterator[Outcome]:
     torch_on_the_gpu()
-    from nd4py.runner.peers import torch as peer
+    from nd4py.runner.targets.peers import torch as peer
 
     engine = load_engine("cuda")
     original = engine.asarray(uniform(elements))

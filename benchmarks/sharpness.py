@@ -23,10 +23,10 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.declare import Delegated, all_ops, find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.oracle.reference import evaluate
-from nd4py.runner.check.drafts import find_home
-from nd4py.runner.check.specimen import fill, sketch
+from nd4py.runner.check.generate.example import fill, sketch
+from nd4py.runner.check.generate.shapes import find_home
 from nd4py.runner.check.subject import Signature, subject_of
-from nd4py.suites.model import Case, Domain
+from nd4py.suites.model.case import Case, Domain
 
 sys.path.insert(0, str(Path(__file__).parent))
 from support import report_of
@@ -96,10 +96,10 @@ def large_call(small):
     def stretched(size, lengths):
         for length in lengths:
             draft = sketch(home.subject, home.recipe.answering({size.name: length}))
-            if draft and draft.elements <= 2 * MOST_ELEMENTS and (specimen := fill(draft)):
-                results = sum(map(prod, specimen.call.result_shapes()))
-                if max(results, *map(np.size, specimen.data.values()), 0) <= MOST_ELEMENTS:
-                    return specimen
+            if draft and draft.elements <= 2 * MOST_ELEMENTS and (example := fill(draft)):
+                results = sum(map(prod, example.call.result_shapes()))
+                if max(results, *map(np.size, example.data.values()), 0) <= MOST_ELEMENTS:
+                    return example
         return small
 
     def depth(size):
@@ -146,13 +146,13 @@ def cases_of(op, sizes, folder):
     faults = [(None, 0), *faults_that_show(small)]
     for size in sizes:
         is_solver = op.kernel is Delegated.LAPACK
-        specimen = small if size == "small" or is_solver else large_call(small)
-        data = large_system(small) if size == "large" and is_solver else specimen.data
+        example = small if size == "small" or is_solver else large_call(small)
+        data = large_system(small) if size == "large" and is_solver else example.data
         inputs = [
-            described(array, specimen.sketch.inputs[name], folder / f"{op.name}-{size}-{name}.npy")
+            described(array, example.sketch.inputs[name], folder / f"{op.name}-{size}-{name}.npy")
             for name, array in data.items()
         ]
-        args = json.loads(json.dumps(dict(specimen.sketch.args), default=str))
+        args = json.loads(json.dumps(dict(example.sketch.args), default=str))
         args = {name: value for name, value in args.items() if value != op.args[name].default}
         shapes = " ".join("x".join(map(str, array.shape)) or "scalar" for array in data.values())
         for fault, output in faults:

@@ -13,7 +13,7 @@ from nd4py.runner.bench.options import DEFAULT_BUDGET, Options
 from nd4py.runner.settings import Outputs, Selection, Settings
 
 if TYPE_CHECKING:
-    from nd4py.suites.model import Case
+    from nd4py.suites.model.case import Case
 
 _MOST_THREADS = 1024
 _REPORT_FLAGS = ("--json", "--junit", "--html", "--benchmark-action")
@@ -116,8 +116,8 @@ def command(
     from nd4py.reports.bench.terminal import show_bench
     from nd4py.reports.terminal import show_progress
     from nd4py.runner.bench.session import Session, with_options
-    from nd4py.runner.scheduling.choosing import choose
-    from nd4py.suites.loading import load_suites
+    from nd4py.runner.scheduling.selection import choose
+    from nd4py.suites.load.loading import load_suites
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
         if described.op or described.reference or described.inputs or any(map(_is_kernel, suites)):

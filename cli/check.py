@@ -93,7 +93,7 @@ def command(
     letter is a size to choose, as in --input m,k --input k,n. The flags that choose among cases
     and spread them over workers are for --all.
     """
-    from nd4py.runner.session import Session
+    from nd4py.runner.scheduling.session import Session
 
     if every and (kernel or save or described != KernelFlags()):
         raise click.UsageError("--all checks a target's own ops: narrow it with -k or --dtype")
@@ -108,9 +108,9 @@ def command(
         from nd4py.cli.reporting import reporting
         from nd4py.reports.terminal import show_progress
         from nd4py.reports.terminal.hunts import show_check
-        from nd4py.runner.check.command import SUITE, check_one, every_op
-        from nd4py.runner.scheduling.choosing import choose
-        from nd4py.suites.model import Case, Domain
+        from nd4py.runner.scheduling.hunts import SUITE, check_one, every_op
+        from nd4py.runner.scheduling.selection import choose
+        from nd4py.suites.model.case import Case, Domain
 
         grad = limits.pop("grad")
         domain = Domain(input=described.inputs, grad=grad and absolute_function(grad), **limits)

@@ -29,7 +29,7 @@ def command(
     """
     from nd4py.cli.reporting import check_outputs, publish
     from nd4py.reports.bench.terminal import show_bench
-    from nd4py.runner.bench.baseline import compare_reports
+    from nd4py.runner.bench.statistics.baseline import compare_reports
 
     console = check_outputs(outputs)
     report = compare_reports(before, after, fail_slower, fail_unsure)

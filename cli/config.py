@@ -108,7 +108,7 @@ def _checked(path: Path, key: str, value: Any, param: click.Parameter, ctx: clic
 def _from_here(project: Path, key: str, text: str, param: click.Parameter) -> str:
     """Paths in the file start from its folder."""
     if key == "suites":
-        from nd4py.suites.sources import builtin_names
+        from nd4py.suites.load.sources import builtin_names
 
         if text in builtin_names():
             return text

@@ -19,7 +19,7 @@ def command(path: str | None) -> None:
     from nd4py.reports.console import open_console
     from nd4py.reports.doctor import show_findings
     from nd4py.reports.files import STANDARD_OUTPUT, write_file
-    from nd4py.runner.doctor import examine
+    from nd4py.runner.describe.doctor import examine
 
     findings = examine()
     if path != STANDARD_OUTPUT:

@@ -59,7 +59,7 @@ def _complete_target(ctx: click.Context, param: click.Parameter, start: str) -> 
 def complete_suite(ctx: click.Context, param: click.Parameter, start: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from nd4py.suites.sources import builtin_names
+    from nd4py.suites.load.sources import builtin_names
 
     names = [name for name in builtin_names() if name.startswith(start)]
     return names or [CompletionItem(start, type="file")]

@@ -30,7 +30,7 @@ class KernelFlags:
     def case_keys(self, kernel: str | None) -> dict[str, Any]:
         """The keys of a `Case` for all of these but `inputs`, as loading would spell them."""
         from nd4py.core.declare import find_op
-        from nd4py.suites.spec import Allow
+        from nd4py.suites.model.spec import Allow
 
         if self.op is None and self.reference is None:
             raise click.UsageError("say what the kernel computes, with --op or --reference")
@@ -116,7 +116,7 @@ class _Tolerance(click.ParamType):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         import msgspec
 
-        from nd4py.suites.spec import Margin
+        from nd4py.suites.model.spec import Margin
 
         if value == "exact":
             return value
@@ -138,7 +138,7 @@ class _Allowance(click.ParamType):
     def convert(self, value: Any, param: Any, ctx: Any) -> dict[str, Any]:
         import msgspec
 
-        from nd4py.suites.spec import Allow
+        from nd4py.suites.model.spec import Allow
 
         pairs = [re.split("[=:]", part) for part in value.strip("{} ").split(",")]
         keys = {key.strip(): parse_value("=".join(rest) or "true") for key, *rest in pairs}

@@ -8,7 +8,7 @@ from nd4py.cli.flags import complete_suite, filter_flags
 from nd4py.runner.settings import Selection, Settings
 
 if TYPE_CHECKING:
-    from nd4py.suites.model import Case
+    from nd4py.suites.model.case import Case
 
 _EXAMPLES = """\b
 Examples:
@@ -29,9 +29,9 @@ def command(
 ) -> None:
     """Print the id of each case, one on a line. No kernel is run or imported."""
     from nd4py.reports.listing import aligned, print_lines
-    from nd4py.runner.scheduling.choosing import choose
+    from nd4py.runner.scheduling.selection import choose
     from nd4py.runner.targets.registry import find_target
-    from nd4py.suites.loading import load_suites
+    from nd4py.suites.load.loading import load_suites
 
     find_target(target)
     loaded = load_suites(suites[1:] if suites[:1] == ("suite",) else suites, target=target)

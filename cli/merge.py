@@ -22,7 +22,7 @@ def command(reports: tuple[str, ...], outputs: Outputs) -> None:
     another run is refused, with exit code 2.
     """
     from nd4py.cli.reporting import check_outputs, publish, show_saved
-    from nd4py.runner.scheduling.merging import merge_reports
+    from nd4py.runner.scheduling.shards import merge_reports
 
     console = check_outputs(outputs)
     report = merge_reports(reports)

@@ -30,7 +30,7 @@ def command(name: str | None, markdown: bool, **filters: str) -> None:
     """Show the ops that nd4py knows, or the one called NAME."""
     from nd4py.reports import ops as report
     from nd4py.reports.console import open_console
-    from nd4py.runner import op_sheets
+    from nd4py.runner.describe import op_sheets
 
     console = open_console(sys.stdout)
     if name is not None:

@@ -15,7 +15,7 @@ from rich.console import Console
 from nd4py.reports import github
 from nd4py.reports.console import open_console
 from nd4py.reports.files import STANDARD_OUTPUT, require_writable, write_file
-from nd4py.runner.environment import describe_environment
+from nd4py.runner.describe.environment import describe_environment
 from nd4py.runner.results import FORMAT, Kind, Report, ReportError, Summary, encode_report
 from nd4py.runner.settings import Outputs
 
@@ -75,7 +75,7 @@ def _is_source(path: str) -> bool:
     suffix = os.path.splitext(path)[1].lower()
     if path == STANDARD_OUTPUT or suffix in _PAGE_SUFFIXES or not os.path.isfile(path):
         return False
-    from nd4py.suites.recognition import has_cases, is_report
+    from nd4py.suites.load.recognition import has_cases, is_report
 
     if not os.path.getsize(path) or is_report(path):
         return False

@@ -45,7 +45,7 @@ def command(
 
     A suite that names a kernel or a reference runs that code.
     """
-    from nd4py.runner.session import Session
+    from nd4py.runner.scheduling.session import Session
 
     if suites[:1] == ("suite",):
         suites = suites[1:] or tuple((ctx.default_map or {}).get("suites", ()))
@@ -54,12 +54,12 @@ def command(
 
         from nd4py.cli.reporting import reporting
         from nd4py.reports.terminal import show_progress, show_report
-        from nd4py.runner.scheduling.choosing import (
+        from nd4py.runner.scheduling.selection import (
             choose,
             selection_notes,
             suites_of_last_failures,
         )
-        from nd4py.suites.loading import load_suites
+        from nd4py.suites.load.loading import load_suites
 
         with reporting("run", settings.seed, outputs, show_report) as (report, console):
             if selection.last_failed and not suites:

@@ -20,7 +20,7 @@ An editor with the YAML language server then completes and checks a suite that s
 def command(of: str) -> None:
     """Print the JSON Schema of suite files, or of the JSON report."""
     from nd4py.reports.files import STANDARD_OUTPUT, write_file
-    from nd4py.runner.report_schema import report_schema
+    from nd4py.runner.describe.report_schema import report_schema
     from nd4py.suites.schema import suite_schema
 
     schema = suite_schema() if of == "suite" else report_schema()

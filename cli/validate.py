@@ -22,12 +22,12 @@ def command(suites: tuple[str, ...]) -> None:
     """
     from nd4py.reports.listing import print_lines
     from nd4py.suites.errors import Problem
-    from nd4py.suites.loading import load_suites
+    from nd4py.suites.load.loading import load_suites
 
     cases = load_suites(suites)
-    doubts = (
+    warnings = (
         Problem(case.origin, case.line, "warning", text) for case in cases for text in case.warnings
     )
     counts = Counter(case.origin for case in cases)
     lines = [f"{file}: valid, {count:,} case{'s' * (count != 1)}" for file, count in counts.items()]
-    print_lines([*map(str, dict.fromkeys(doubts)), *(lines or ["valid, but there are no cases"])])
+    print_lines([*map(str, dict.fromkeys(warnings)), *(lines or ["valid, but there are no cases"])])

@@ -11,7 +11,7 @@ from nd4py.core.forking import import_late
 
 if TYPE_CHECKING:
     from nd4py.core.arrays.dtypes import default_dtype, default_float_dtype, set_default_dtype
-    from nd4py.core.backends.cpu.threads import set_thread_count, thread_count
+    from nd4py.core.backends.cpu.runtime.threads import set_thread_count, thread_count
 
 __all__ = [
     "OpError",
@@ -28,5 +28,5 @@ def __getattr__(name: str) -> Any:
     """Imports a setting when it is first used, so that `core.system` loads without NumPy."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "arrays.dtypes" if name.endswith("dtype") else "backends.cpu.threads"
+    home = "arrays.dtypes" if name.endswith("dtype") else "backends.cpu.runtime.threads"
     return getattr(import_late(f"{__name__}.{home}"), name)

@@ -19,7 +19,7 @@ from nd4py.core.declare import Op, all_ops, find_op
 from nd4py.core.declare.call import Call, bind, bind_positional
 from nd4py.core.declare.operands import as_arrays
 from nd4py.core.errors import OpError
-from nd4py.core.shortcuts import Shortcuts
+from nd4py.core.fastpath.shortcuts import Shortcuts
 
 __all__ = ["execute"]
 

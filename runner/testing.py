@@ -26,23 +26,23 @@ from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import suggestion
 from nd4py.core.state.isolation import clean_state
-from nd4py.runner.check.command import SUITE, check_one
 from nd4py.runner.errors import Failed, UsageError
 from nd4py.runner.judge.compare import Wanted, compare
 from nd4py.runner.judge.evidence import NO_EVIDENCE
-from nd4py.runner.judge.rules import default_tolerance
+from nd4py.runner.judge.oracle import Oracle
+from nd4py.runner.judge.tolerances import default_tolerance
 from nd4py.runner.judge.values import judge_values, require_count
 from nd4py.runner.judge.written import require_shape
-from nd4py.runner.kernels.user import as_numpy
-from nd4py.runner.oracle import Oracle
 from nd4py.runner.results import Result
-from nd4py.runner.session import Session
+from nd4py.runner.scheduling.hunts import SUITE, check_one
+from nd4py.runner.scheduling.session import Session
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.user.kernel import as_numpy
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.keys import keys_of
-from nd4py.suites.loading import load_text
-from nd4py.suites.model import Case, Domain, Invocation
-from nd4py.suites.spec import Allow, Margin, Tolerance
+from nd4py.suites.load.loading import load_text
+from nd4py.suites.model.case import Case, Domain, Invocation
+from nd4py.suites.model.keys import keys_of
+from nd4py.suites.model.spec import Allow, Margin, Tolerance
 
 __all__ = ["KernelFault", "assert_close", "assert_computes", "check_kernel"]
 
@@ -154,7 +154,7 @@ def assert_close(got: Any, wanted: Any, *, exact: bool = False, **margin: float)
 def _passes_quickly(got: Array, wanted: Array, tolerance: Tolerance) -> bool:
     if got.size < _WORTH_A_KERNEL or not {got.dtype, wanted.dtype}.issubset(dtypes.FLOATS):
         return False
-    from nd4py.core.backends.cpu.comparing import is_surely_close  # It needs Numba.
+    from nd4py.core.backends.cpu.kernels.comparing import is_surely_close  # It needs Numba.
 
     rule = msgspec.structs.asdict(tolerance) if isinstance(tolerance, Margin) else {}
     return is_surely_close(got, wanted, **{key: v for key, v in rule.items() if v is not None})

@@ -9,11 +9,11 @@ from msgspec import Meta
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.declare import all_ops
-from nd4py.suites.arrays import ArraySpec, Expectation, Span, Values
-from nd4py.suites.descriptions import field_descriptions
-from nd4py.suites.keys import keys_of
-from nd4py.suites.loading import FORMAT
-from nd4py.suites.model import Case
+from nd4py.suites.load.loading import FORMAT
+from nd4py.suites.model.arrays import ArraySpec, Expectation, Span, Values
+from nd4py.suites.model.case import Case
+from nd4py.suites.model.descriptions import field_descriptions
+from nd4py.suites.model.keys import keys_of
 from nd4py.suites.syntax.shorthand import BESIDE
 
 Schema = dict[str, Any]

@@ -20,12 +20,12 @@ from msgspec.structs import fields, replace
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.system import atomic_write, is_stream
-from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.keys import keys_of
 from nd4py.suites.limits import Limits
-from nd4py.suites.loading import load_text
-from nd4py.suites.model import Case, Domain
+from nd4py.suites.load.loading import load_text
+from nd4py.suites.model.arrays import ArraySpec
+from nd4py.suites.model.case import Case, Domain
+from nd4py.suites.model.keys import keys_of
 from nd4py.suites.syntax.emitting import list_item
 from nd4py.suites.syntax.nodes import Invalid, Mapping
 from nd4py.suites.syntax.parsing import LINE_BREAK, LOADER, decode, parse

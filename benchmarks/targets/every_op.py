@@ -20,7 +20,7 @@ from nd4py.core.declare.call import Call, bind
 from nd4py.core.declare.domain import Drawn, Picker
 from nd4py.core.declare.samples import ordinary_values
 from nd4py.core.errors import OpError, Unsupported
-from nd4py.runner.peers import numpy as peer
+from nd4py.runner.targets.peers import numpy as peer
 from targets.records import Figure, race
 
 _ELEMENTS = 1 << 20

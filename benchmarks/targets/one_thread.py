@@ -8,7 +8,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from nd4py.core import ops
-from nd4py.core.backends.cpu.threads import using_threads
+from nd4py.core.backends.cpu.runtime.threads import using_threads
 from nd4py.core.declare import find_op
 
 _GIVEN_AN_OUTPUT = ("reorder", "decode_threshold", "decode_bitmap")

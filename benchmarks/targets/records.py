@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from nd4py.runner.bench import rounds, statistics
-from nd4py.runner.bench.clock import HostClock, Thunk, collector_paused
+from nd4py.runner.bench.statistics import intervals as statistics
+from nd4py.runner.bench.statistics import rounds
+from nd4py.runner.bench.timing.clock import HostClock, Thunk, collector_paused
 from targets.one_thread import on_one_thread
 
 PEERS = ("numpy", "torch", "onnxruntime")

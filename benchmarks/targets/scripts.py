@@ -113,8 +113,8 @@ def growth(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
 
 def _memory_of(call: Callable[[], object]) -> int:
     """With no memory left from earlier calls to recycle."""
-    from nd4py.core.backends.cpu import memory
-    from nd4py.runner.bench.machine import peak_growth
+    from nd4py.core.backends.cpu.runtime import memory
+    from nd4py.runner.bench.machine.caches import peak_growth
 
     with patch.multiple(memory, _blocks=[], _huge_blocks=[]):
         return peak_growth(call)

@@ -57,6 +57,6 @@ def _is_suite(path: Path, parent: pytest.Collector) -> bool:
     data = path.read_bytes()
     if "cases" not in data.decode(json.detect_encoding(data), errors="replace"):
         return False  # This spares other projects the import of a parser.
-    from nd4py.suites.recognition import has_cases
+    from nd4py.suites.load.recognition import has_cases
 
     return has_cases(path)

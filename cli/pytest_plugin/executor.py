@@ -8,16 +8,16 @@ import pytest
 from nd4py.cli import run
 from nd4py.cli.commands import nd4py
 from nd4py.cli.config import defaults_for
+from nd4py.runner.check.readings.in_runs import add_readings
 from nd4py.runner.errors import Unavailable
-from nd4py.runner.readings.in_runs import add_readings
+from nd4py.runner.execute.isolated import new_worker, probe_target
+from nd4py.runner.execute.verdicts import repeat_command
 from nd4py.runner.results import Result
-from nd4py.runner.scheduling.batch import new_worker, probe_target
 from nd4py.runner.scheduling.local import LocalLane
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
-from nd4py.runner.verdicts import repeat_command
 from nd4py.runner.workers.worker import threads_for
-from nd4py.suites.model import Case
+from nd4py.suites.model.case import Case
 
 _FLAGS = ("target", "seed", "timeout")
 

@@ -13,8 +13,8 @@ from nd4py.reports.details import distinct, explanation
 from nd4py.reports.text import printable
 from nd4py.runner.errors import UsageError
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.loading import load_suites
-from nd4py.suites.model import Case
+from nd4py.suites.load.loading import load_suites
+from nd4py.suites.model.case import Case
 
 
 class SuiteFile(pytest.File):

@@ -50,7 +50,7 @@ def find_op(name: str) -> Op:
     """The op with this name or synonym, in any letter case."""
     _load_catalog()
     if name.lower().startswith("grad(") and name.endswith(")"):
-        gradient = import_late("nd4py.core.oracle.gradient")
+        gradient = import_late("nd4py.core.oracle.gradient.op")
         return gradient.gradient_op(find_op(name[5:-1]))
     if name.lower() not in _by_name:
         _load_plugins()

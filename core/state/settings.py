@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.backends.cpu import threads
+from nd4py.core.backends.cpu.runtime import threads
 from nd4py.core.state import floats
 
 

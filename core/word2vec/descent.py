@@ -12,8 +12,8 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu import simd
-from nd4py.core.backends.cpu.compiling import kernel
-from nd4py.core.backends.cpu.memory import aligned_empty, empty
+from nd4py.core.backends.cpu.runtime.compiling import kernel
+from nd4py.core.backends.cpu.runtime.memory import aligned_empty, empty
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, loop
 from nd4py.core.catalog.word2vec.steps import MAX_EXP
 from nd4py.core.word2vec.planning import Sampler, choose_windows, list_targets

@@ -6,7 +6,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.backends.cpu.memory import aligned_empty
+from nd4py.core.backends.cpu.runtime.memory import aligned_empty
 from nd4py.core.word2vec.descent import LANES, Scratch, Weights, train_passage
 from nd4py.core.word2vec.planning import Sampler
 from nd4py.core.word2vec.replica import Replica

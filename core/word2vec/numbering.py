@@ -8,8 +8,8 @@ import numpy as np
 
 from nd4py.core.arrays.dtypes import INT32, INT64
 from nd4py.core.arrays.types import Array
-from nd4py.core.backends.cpu.compiling import helper, kernel
-from nd4py.core.backends.cpu.memory import empty
+from nd4py.core.backends.cpu.runtime.compiling import helper, kernel
+from nd4py.core.backends.cpu.runtime.memory import empty
 from nd4py.core.backends.cpu.simd import get
 from nd4py.core.word2vec.corpus import SPACES, Corpus, blocks, passages
 from nd4py.core.word2vec.vocabulary import Vocabulary

@@ -11,7 +11,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.backends.cpu import simd
-from nd4py.core.backends.cpu.memory import aligned_empty
+from nd4py.core.backends.cpu.runtime.memory import aligned_empty
 from nd4py.core.backends.cpu.simd import Pointer, Value, loop
 
 # The uses of a row, by all threads together, that a thread may be behind. With many more, each

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nd4py.core.backends.cpu.threads import thread_count
+from nd4py.core.backends.cpu.runtime.threads import thread_count
 from nd4py.core.forking import IMPORTING
 from nd4py.core.word2vec.corpus import Corpus, require_repeatable
 from nd4py.core.word2vec.errors import Word2VecError, require_least

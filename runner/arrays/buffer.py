@@ -8,9 +8,9 @@ import numpy as np
 
 from nd4py.core.arrays.layouts import Placement, laid_out, strided
 from nd4py.core.arrays.types import Array, DType, Shape
+from nd4py.runner.arrays.memory import HOST, Memory
 from nd4py.runner.arrays.poison import bits_of, poison_bits
-from nd4py.runner.contender import HOST, Memory
-from nd4py.suites.arrays import ArraySpec, Padding
+from nd4py.suites.model.arrays import ArraySpec, Padding
 
 _ALIGNMENT = 64
 # Each guard is as long as the array, within these limits, so a stray row or tile lands in it.

@@ -10,7 +10,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.runner.errors import CaseError
-from nd4py.suites.arrays import Arange, ArraySpec, Range, Values, numpy_index
+from nd4py.suites.model.arrays import Arange, ArraySpec, Range, Values, numpy_index
 
 Stream = tuple[int, ...]
 """The seed of one array's random values."""

@@ -13,11 +13,11 @@ from nd4py.core.declare.call import bind
 from nd4py.core.declare.positional import spread
 from nd4py.core.errors import OpError
 from nd4py.runner.errors import UsageError
-from nd4py.suites.arrays import ArraySpec, Range
-from nd4py.suites.input_templates import Template, parse_template
 from nd4py.suites.limits import Limits
-from nd4py.suites.model import Case, label
-from nd4py.suites.sizes import size_problems
+from nd4py.suites.model.arrays import ArraySpec, Range
+from nd4py.suites.model.case import Case, label
+from nd4py.suites.validate.input_templates import Template, parse_template
+from nd4py.suites.validate.sizes import size_problems
 
 _SPAN = 4
 """The width of the values drawn, where only one end is known."""

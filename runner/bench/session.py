@@ -10,22 +10,24 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from nd4py.core.system import core_count
-from nd4py.runner.bench import baseline, gate, roofline, statistics
-from nd4py.runner.bench.contenders import SIMULATOR, is_kernel, probe
+from nd4py.runner.bench.machine import roofline
 from nd4py.runner.bench.options import Options
-from nd4py.runner.bench.race import Heat, time_case
-from nd4py.runner.bench.revision import Revision, repository_of
-from nd4py.runner.bench.rounds import Rule
+from nd4py.runner.bench.statistics import baseline, gate
+from nd4py.runner.bench.statistics import intervals as statistics
+from nd4py.runner.bench.statistics.rounds import Rule
+from nd4py.runner.bench.timing.contenders import SIMULATOR, is_kernel, probe
+from nd4py.runner.bench.timing.measure import Heat, time_case
+from nd4py.runner.bench.timing.revision import Revision, repository_of
 from nd4py.runner.errors import Unavailable, UsageError
+from nd4py.runner.execute.isolated import functions_of
+from nd4py.runner.execute.verdicts import blank_result, repeat_command, settle
 from nd4py.runner.results import Report, Result
-from nd4py.runner.scheduling.batch import functions_of
 from nd4py.runner.scheduling.history import remember
-from nd4py.runner.session import with_dump_folder
+from nd4py.runner.scheduling.session import with_dump_folder
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
-from nd4py.runner.verdicts import blank_result, repeat_command, settle
 from nd4py.runner.workers.worker import Worker, WorkerLost
-from nd4py.suites.model import Case
+from nd4py.suites.model.case import Case
 
 # Idle threads spin for under a millisecond: on through a batch, but not into the next contender's.
 _BRIEF_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "20", "GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}

@@ -10,20 +10,20 @@ from msgspec.structs import replace
 from nd4py.core.declare import find_op
 from nd4py.core.errors import OpError
 from nd4py.runner.check import remote
-from nd4py.runner.check.groundwork import INTERRUPTED
-from nd4py.runner.check.keeping import Kept, advice, keep_all
-from nd4py.runner.check.lab import Lab
-from nd4py.runner.check.search import Search
+from nd4py.runner.check.executor import Executor
+from nd4py.runner.check.search.groundwork import INTERRUPTED
+from nd4py.runner.check.search.loop import Search
+from nd4py.runner.check.shrink.reproducer import Kept, advice, keep_all
 from nd4py.runner.check.subject import Signature, subject_of
 from nd4py.runner.errors import UsageError
-from nd4py.runner.kernels.loading import is_state_changed_beyond
+from nd4py.runner.execute.isolated import functions_of
+from nd4py.runner.execute.verdicts import blank_result
 from nd4py.runner.results import Coverage, Evidence, Failure, Result
-from nd4py.runner.scheduling.batch import functions_of
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
-from nd4py.runner.verdicts import blank_result
+from nd4py.runner.targets.user.loading import is_state_changed_beyond
 from nd4py.runner.workers.worker import Worker, WorkerLost
-from nd4py.suites.model import Case, Domain
+from nd4py.suites.model.case import Case, Domain
 
 DEFAULT_BUDGET = 10.0
 
@@ -59,25 +59,30 @@ class Hunt:
         budget = (self._limits.budget or DEFAULT_BUDGET) / len(cases)
         for case in cases:
             subject = subject_of(case, self._limits, self._signature(case))
-            lab = Lab(subject, self._worker, self._settings)
-            self._searches.append(Search(lab, self._settings.seed, budget, stop_at_first))
+            executor = Executor(subject, self._worker, self._settings)
+            self._searches.append(Search(executor, self._settings.seed, budget, stop_at_first))
         for search in self._searches:
             if len(cases) > 1:
-                self._part_kernels(search.lab.subject.case)
-            with closing(search.lab):
+                self._part_kernels(search.executor.subject.case)
+            with closing(search.executor):
                 search.run()
-                keep_all(search.lab, search.faults, self.kept)
+                keep_all(search.executor, search.faults, self.kept)
 
     def result(self) -> Result:
         """What is known so far, so it serves after an interrupt too."""
         result = blank_result(self._case, self._settings)
-        labs = [search.lab for search in self._searches]
-        compiling = self._loading_seconds + sum(lab.compile_seconds for lab in labs)
+        executors = [search.executor for search in self._searches]
+        compiling = self._loading_seconds + sum(executor.compile_seconds for executor in executors)
         result.compile_seconds = round(compiling, 6)
         result.seconds = round(max(time.perf_counter() - self._started - compiling, 0), 6)
-        warnings = [*result.warnings, *(warning for lab in labs for warning in lab.warnings)]
+        warnings = [
+            *result.warnings,
+            *(warning for executor in executors for warning in executor.warnings),
+        ]
         result.warnings = list(dict.fromkeys(warnings))
-        result.libraries = {name: one for lab in labs for name, one in lab.libraries.items()}
+        result.libraries = {
+            name: one for executor in executors for name, one in executor.libraries.items()
+        }
         result.coverage = _joined([search.coverage() for search in self._searches])
         result.findings = [kept.finding for kept in self.kept]
         if result.findings:
@@ -97,7 +102,7 @@ class Hunt:
         doubts = [search.doubt for search in self._searches] or [INTERRUPTED]
         for search in self._searches:
             trouble = search.unjudged and search.unjudged.trouble
-            is_ours = not search.lab.subject.case.reference
+            is_ours = not search.executor.subject.case.reference
             if trouble and (is_ours or search.is_mostly_unjudged or search.doubt):
                 result.status, result.failure = "error", trouble
                 return

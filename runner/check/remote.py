@@ -7,13 +7,13 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import find_op
 from nd4py.runner.check.subject import Signature
 from nd4py.runner.errors import CaseError, Failed, UsageError
-from nd4py.runner.execute import compiling_apart, verify
+from nd4py.runner.execute.case import compiling_apart, verify
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.execute.trial import Trial
 from nd4py.runner.results import Result
-from nd4py.runner.scene import Scene
 from nd4py.runner.settings import Settings
-from nd4py.runner.trial import Trial
-from nd4py.runner.workers.clock import clock
-from nd4py.suites.model import Case
+from nd4py.runner.workers.watchdog import clock
+from nd4py.suites.model.case import Case
 
 # So few stray cells lie well inside the guards, and the process is unharmed.
 _HARMLESS_OVERRUN = 128
@@ -34,11 +34,11 @@ def judge(case: Case, settings: Settings, slow: float) -> Reply:
     """A first call of its form that takes more than `slow` seconds is made again."""
     wrong, compiled = None, clock.compile_seconds
 
-    def work(scene: Scene, _: Result) -> None:
+    def work(context: CaseContext, _: Result) -> None:
         nonlocal wrong
-        scene.is_search = True
+        context.is_search = True
         try:
-            verify(scene)
+            verify(context)
         except Failed as problem:
             wrong = problem.mask
             raise
@@ -54,16 +54,18 @@ def judge(case: Case, settings: Settings, slow: float) -> Reply:
 def result_shapes(case: Case, settings: Settings) -> list[Shape | None]:
     """As the user's reference gives them, or none if it gives nothing."""
     with suppress(CaseError):
-        return [due.wanted.values.shape for due in Trial(case, Scene(case, settings)).oracle.dues]
+        return [
+            due.wanted.values.shape for due in Trial(case, CaseContext(case, settings)).oracle.dues
+        ]
     return []
 
 
 def read_signature(case: Case, settings: Settings) -> Signature | None:
     """What the kernel and the user's reference both take, or `None` if there is neither."""
-    scene = Scene(case, settings)
+    context = CaseContext(case, settings)
     try:
         kernel, reference = (
-            scene.function(text, case)[1] if text else None
+            context.function(text, case)[1] if text else None
             for text in (case.kernel, case.reference)
         )
     except CaseError as error:
@@ -80,5 +82,5 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
         elif entry.arity == "optional" and any(one and one.default is one.empty for one in slots):
             optional[name] = True
     named = frozenset.intersection(*(frozenset(one.arguments.values()) for one in signatures))
-    has_out = kernel.has_out if kernel else scene.target.writes_outputs
+    has_out = kernel.has_out if kernel else context.target.writes_outputs
     return Signature(named, optional, has_out, kernel.inputs if kernel else {})

@@ -24,8 +24,8 @@ from nd4py.core.declare.domain import same_shapes
 from nd4py.core.declare.positional import spread
 from nd4py.core.errors import OpError
 from nd4py.runner.errors import UsageError
-from nd4py.suites.input_templates import Template, parse_template
-from nd4py.suites.model import Case, Domain, label
+from nd4py.suites.model.case import Case, Domain, label
+from nd4py.suites.validate.input_templates import Template, parse_template
 
 ANY_SIZE = "*"
 

@@ -10,9 +10,9 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.runner.arrays.poison import bits_of
 from nd4py.runner.errors import Failed
-from nd4py.runner.judge import rules
+from nd4py.runner.judge import tolerances
 from nd4py.runner.results import Element, ErrorMap, Failure, FailureKind
-from nd4py.suites.spec import Tolerance
+from nd4py.suites.model.spec import Tolerance
 
 _BLOCK = 1 << 15  # its float64 temporaries stay in the cache
 _MAP_ROWS, _MAP_COLUMNS = 24, 40
@@ -52,7 +52,7 @@ def wrong_elements(got: Array, wanted: Wanted) -> Array | None:
     # Equal bits settle a block, unless rounding has changed an integer's value or NaN is refused.
     is_float = dtypes.is_float(got.dtype)
     trusts_bits = (is_float or got.dtype == wanted.values.dtype) and not (
-        is_float and rules.rejects_nan(wanted.tolerance)
+        is_float and tolerances.rejects_nan(wanted.tolerance)
     )
     wrong = None
     with np.errstate(all="ignore"):
@@ -83,14 +83,14 @@ def mismatch(label: str, got: Array, wanted: Wanted, wrong: Array) -> Failed:
     failure.got = number(flat[0][first])
     failure.wanted = number(flat[2 if is_float else 1][first])
     failure.error, failure.bound = float(found.error[0]), float(np.ravel(found.allowed)[0])
-    if is_float and rules.counts_ulps(wanted.tolerance):
+    if is_float and tolerances.counts_ulps(wanted.tolerance):
         failure.unit = "ulps"
     failure.worst = _worst(flat, wrong, wanted)
     failure.message = f"{element_name(failure)} is {failure.got}, wanted {failure.wanted}"
     if np.isfinite(failure.error) and failure.bound:
         unit = " ULPs" if failure.unit == "ulps" else ""
         failure.message += f": off by {failure.error:.3g}{unit}, {failure.bound:.3g} allowed"
-    elif np.isnan(failure.wanted) and rules.rejects_nan(wanted.tolerance):
+    elif np.isnan(failure.wanted) and tolerances.rejects_nan(wanted.tolerance):
         failure.message += ": under `eps` a NaN matches nothing"
     if got.size > 1:
         failure.message += f" ({failure.wrong:,} of {failure.total:,} wrong)"
@@ -152,10 +152,10 @@ def _flattened(got: Array, wanted: Wanted) -> list[Any]:
     return [part if part is None else _spread(part, got.shape).reshape(-1) for part in parts]
 
 
-def _measure(flat: list[Any], block: slice | Array, wanted: Wanted) -> rules.Measure:
+def _measure(flat: list[Any], block: slice | Array, wanted: Wanted) -> tolerances.Measure:
     got, values, rounded = (part[block] for part in flat[:3])
     bound = None if flat[3] is None else flat[3][block]
-    return rules.measure(got, values, rounded, bound, wanted.tolerance)
+    return tolerances.measure(got, values, rounded, bound, wanted.tolerance)
 
 
 def _error_map(wrong: Array) -> ErrorMap:

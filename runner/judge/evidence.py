@@ -8,7 +8,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.runner.judge.compare import Wanted, wrong_elements
-from nd4py.runner.judge.rules import relative_margin
+from nd4py.runner.judge.tolerances import relative_margin
 from nd4py.runner.results import Evidence
 
 # An element is judged only where its limit is below this share of its value.

@@ -4,10 +4,10 @@ import re
 
 from nd4py.core.backends.cuda.errors import is_device_fault
 from nd4py.core.errors import OpError, Unsupported
-from nd4py.runner.contender import Contender
 from nd4py.runner.errors import Failed, failed, summary_of, trace_of
-from nd4py.runner.oracle import Oracle
-from nd4py.suites.model import Invocation
+from nd4py.runner.judge.oracle import Oracle
+from nd4py.runner.targets.contender import Contender
+from nd4py.suites.model.case import Invocation
 
 
 def judge_exception(

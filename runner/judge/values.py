@@ -12,8 +12,8 @@ from nd4py.runner.judge.choices import require_valid_choice
 from nd4py.runner.judge.compare import compare, mismatch, wrong_elements
 from nd4py.runner.judge.evidence import Sight, sight_of
 from nd4py.runner.judge.noise import is_negligible, require_explained
+from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.written import require_dtype, require_shape
-from nd4py.runner.oracle import Oracle
 
 # Where the bound alone would miss an error of this size, the noise is measured to see less.
 _BLUNT = 0.1

@@ -17,9 +17,9 @@ from nd4py.runner.judge.compare import (
     number,
     wrong_elements,
 )
-from nd4py.runner.judge.rules import default_tolerance
-from nd4py.suites.arrays import Expectation
-from nd4py.suites.spec import Tolerance
+from nd4py.runner.judge.tolerances import default_tolerance
+from nd4py.suites.model.arrays import Expectation
+from nd4py.suites.model.spec import Tolerance
 
 
 def require_dtype(label: str, got: DType, wanted: DType) -> None:

@@ -5,12 +5,12 @@ from dataclasses import replace as replaced
 
 from msgspec.structs import replace
 
+from nd4py.runner.execute.isolated import functions_of, run_plain
 from nd4py.runner.results import Failure, Result
-from nd4py.runner.scheduling.batch import functions_of, run_plain
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import is_built_in
 from nd4py.runner.workers.worker import Worker
-from nd4py.suites.model import Case
+from nd4py.suites.model.case import Case
 
 # To be cleared, a case must pass this often alone and fail this often after the culprit. A kernel
 # that fails by chance, at whatever rate, does both less than once in 5,000 times.

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
+from nd4py.runner.execute.isolated import functions_of, run_until_stopped
+from nd4py.runner.execute.verdicts import settle
 from nd4py.runner.results import Result
-from nd4py.runner.scheduling.batch import functions_of, run_until_stopped
 from nd4py.runner.scheduling.blame import Retrier, is_foreign
 from nd4py.runner.settings import Settings
-from nd4py.runner.verdicts import settle
 from nd4py.runner.workers.worker import Worker
-from nd4py.suites.model import Case
+from nd4py.suites.model.case import Case
 
 _CUT_SHORT = ("crash", "timeout", "exception")
 

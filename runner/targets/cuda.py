@@ -8,9 +8,9 @@ from nd4py.core.backends.cuda import limits
 from nd4py.core.backends.cuda.availability import why_unavailable
 from nd4py.core.backends.cuda.errors import DeviceFault
 from nd4py.core.errors import OpError
-from nd4py.runner.contender import Request
-from nd4py.runner.device_memory import DeviceMemory
+from nd4py.runner.arrays.device_memory import DeviceMemory
 from nd4py.runner.errors import Unavailable
+from nd4py.runner.targets.contender import Request
 from nd4py.runner.targets.target import Target
 
 

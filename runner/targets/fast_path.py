@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from nd4py.core import shortcuts
 from nd4py.core.declare.call import Call
+from nd4py.core.fastpath import shortcuts
 from nd4py.runner.arrays.buffer import Buffer
-from nd4py.runner.binding import bind_invocation
-from nd4py.runner.contender import HOST
-from nd4py.suites.model import Invocation
+from nd4py.runner.arrays.memory import HOST
+from nd4py.runner.targets.binding import bind_invocation
+from nd4py.suites.model.case import Invocation
 
 
 def fast_call(

@@ -16,10 +16,10 @@ _BUILT_IN = {
     "reference": "nd4py.runner.targets.target:Target",
     "cuda": "nd4py.runner.targets.cuda:open_target",
     "cuda-sim": "nd4py.runner.targets.cuda:open_target",
-    "numpy": "nd4py.runner.peers:open_target",
-    "torch": "nd4py.runner.peers:open_target",
-    "onnxruntime": "nd4py.runner.peers:open_target",
-    "cupy": "nd4py.runner.peers:open_target",
+    "numpy": "nd4py.runner.targets.peers:open_target",
+    "torch": "nd4py.runner.targets.peers:open_target",
+    "onnxruntime": "nd4py.runner.targets.peers:open_target",
+    "cupy": "nd4py.runner.targets.peers:open_target",
 }
 _added: dict[str, Callable[[str], Target]] = {}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nd4py.core import dispatch
 from nd4py.core.state.isolation import OwnState
-from nd4py.runner.contender import Contender, Request
+from nd4py.runner.targets.contender import Contender, Request
 
 
 class Target(Contender):

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from nd4py.core.import_hooks import AfterImport
-from nd4py.runner.workers.clock import clock
+from nd4py.runner.workers.watchdog import clock
 
 # More variants of one function than any run asks for.
 _RECOMPILATIONS = 4096

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from nd4py.runner.workers.clock import clock
+from nd4py.runner.workers.watchdog import clock
 
 _Value = TypeVar("_Value")
 # A C compiler or an autotuner takes a few seconds. Any more, and each hang is long in showing.

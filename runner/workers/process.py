@@ -13,8 +13,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from nd4py.runner.workers.clock import SLATE_BYTES, Slate
 from nd4py.runner.workers.scratch import scratch_file, take_printed
+from nd4py.runner.workers.watchdog import SLATE_BYTES, Slate
 
 # An interrupt is the parent's to act on. Unlike SIG_IGN, a handler is not inherited.
 _MAIN = """\

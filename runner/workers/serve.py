@@ -14,9 +14,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from nd4py.runner.workers.clock import Slate, clock
 from nd4py.runner.workers.compilation import watch_compilation
 from nd4py.runner.workers.scratch import take_printed
+from nd4py.runner.workers.watchdog import Slate, clock
 
 _libc = ctypes.CDLL(None)
 _PR_SET_CHILD_SUBREAPER = 36

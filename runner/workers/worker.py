@@ -22,7 +22,7 @@ from nd4py.core.system import core_count
 from nd4py.runner.results import Failure
 from nd4py.runner.settings import DEFAULT_TIMEOUT
 from nd4py.runner.workers.process import Process
-from nd4py.runner.workers.watch import TICK, Watch
+from nd4py.runner.workers.supervisor import TICK, Watch
 
 _Value = TypeVar("_Value")
 THREAD_VARIABLES = (

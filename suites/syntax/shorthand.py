@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any, Literal, get_args, get_origin
 
-from nd4py.suites.arrays import ArraySpec, Expectation, Span
+from nd4py.suites.model.arrays import ArraySpec, Expectation, Span
 from nd4py.suites.syntax import scalars
 from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Scalar, Sequence
 

@@ -20,14 +20,14 @@ import click
 import pytest
 
 from nd4py.cli.commands import nd4py
-from nd4py.suites.arrays import Expectation
-from nd4py.suites.keys import keys_of
-from nd4py.suites.loading import load_text
-from nd4py.suites.model import Case, Domain
-from nd4py.suites.network_step import NetworkStep
-from nd4py.suites.variables import VariableStep
+from nd4py.suites.load.loading import load_text
+from nd4py.suites.model.arrays import Expectation
+from nd4py.suites.model.case import Case, Domain
+from nd4py.suites.model.keys import keys_of
+from nd4py.suites.model.network_step import NetworkStep
+from nd4py.suites.model.variables import VariableStep
+from tests.cli.run.cli import COMMAND, PATIENCE, environment, write
 from tests.docs.blocks import blocks_of, links_of
-from tests.run.cli import COMMAND, PATIENCE, environment, write
 from tests.support import ROOT
 
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]

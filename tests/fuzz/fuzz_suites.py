@@ -12,10 +12,10 @@ import atheris
 
 with atheris.instrument_imports(include=["nd4py.suites"]):
     from nd4py.suites.errors import SuiteError
-    from nd4py.suites.keys import keys_of
     from nd4py.suites.limits import Limits
-    from nd4py.suites.loading import load_suites
-    from nd4py.suites.model import ArraySpec, Case, Expectation
+    from nd4py.suites.load.loading import load_suites
+    from nd4py.suites.model.case import ArraySpec, Case, Expectation
+    from nd4py.suites.model.keys import keys_of
 
 # Instrumented code is slow, and a large matrix would be taken for a hang.
 LIMITS = Limits(cases=200, alias_nodes=10_000)

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from nd4py.runner.results import read_report
+from tests.cli.run.cli import nd4py, write
 from tests.reports.samples import HOSTILE_SUITE, KERNELS, SUITE
-from tests.run.cli import nd4py, write
 
 
 def _run_on_github(folder, name, suite):

@@ -13,7 +13,7 @@ MARKUP = '<img src=x onerror="document.title=1">'
 
 @pytest.fixture
 def report():
-    return read_report(ROOT / "tests/bench/format-1.json")
+    return read_report(ROOT / "tests/runner/bench/format-1.json")
 
 
 @pytest.fixture

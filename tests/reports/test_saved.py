@@ -8,9 +8,9 @@ import sys
 import pytest
 from jsonschema import Draft202012Validator
 
-from nd4py.runner.report_schema import report_schema
+from nd4py.runner.describe.report_schema import report_schema
 from nd4py.runner.results import read_report
-from tests.run.cli import environment, nd4py
+from tests.cli.run.cli import environment, nd4py
 from tests.support import ROOT
 
 VALIDATOR = Draft202012Validator(report_schema())

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.loading import load_text
+from nd4py.suites.load.loading import load_text
 
 PATH = Path(__file__).with_name("s.yaml")
 

@@ -3,9 +3,9 @@ import pickle
 import pytest
 
 from nd4py.core.declare import all_ops
-from nd4py.suites.arrays import Arange, Expectation, Range, Span
-from nd4py.suites.selection import select
-from nd4py.suites.spec import Margin
+from nd4py.suites.load.selection import select
+from nd4py.suites.model.arrays import Arange, Expectation, Range, Span
+from nd4py.suites.model.spec import Margin
 from tests.suites.loaded import PATH, load, one
 
 MATRIX = """

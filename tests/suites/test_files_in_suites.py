@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 
-from tests.run.cli import run, write
+from tests.cli.run.cli import run, write
 from tests.support import ROOT
 
 WEIGHTS = np.float32([[1, 3, 5], [2, 4, 6]])

@@ -8,9 +8,9 @@ import shutil
 import pytest
 
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.loading import load_suites
-from nd4py.suites.recognition import has_cases
-from tests.run.cli import write
+from nd4py.suites.load.loading import load_suites
+from nd4py.suites.load.recognition import has_cases
+from tests.cli.run.cli import write
 from tests.support import ROOT
 
 CASE = {"name": "a", "op": "exp", "inputs": [[1]]}

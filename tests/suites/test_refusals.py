@@ -5,7 +5,7 @@ import pytest
 
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.limits import Limits
-from nd4py.suites.loading import load_suites
+from nd4py.suites.load.loading import load_suites
 from tests.suites.loaded import load, refusal
 
 ARRAYS = {

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.loading import load_suites
+from nd4py.suites.load.loading import load_suites
 from tests.suites.loaded import load, meaning, one
 from tests.support import SHARED, needs_shared
 

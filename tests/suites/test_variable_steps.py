@@ -2,7 +2,7 @@
 
 import pytest
 
-from nd4py.runner.execute import run_case
+from nd4py.runner.execute.case import run_case
 from nd4py.runner.settings import Settings
 from tests.suites.loaded import one
 

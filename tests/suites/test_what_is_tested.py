@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nd4py.runner.targets import registry
-from nd4py.suites import target_names
-from tests.run.cli import run, write
+from nd4py.suites.validate import target_names
+from tests.cli.run.cli import run, write
 from tests.suites.loaded import load, one
 
 STEPS = """

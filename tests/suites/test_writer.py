@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
-from nd4py.suites.arrays import ArraySpec
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.loading import load_suites
-from nd4py.suites.model import Case, Domain
-from nd4py.suites.spec import Allow
+from nd4py.suites.load.loading import load_suites
+from nd4py.suites.model.arrays import ArraySpec
+from nd4py.suites.model.case import Case, Domain
+from nd4py.suites.model.spec import Allow
 from nd4py.suites.writer import append_case, case_text, spec_of
 from tests.suites.loaded import load
 

@@ -15,8 +15,8 @@ from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
 
 from nd4py.core.arrays.types import DType
-from nd4py.core.backends.cpu import cache as disk
-from nd4py.core.backends.cpu.fingerprints import fingerprint
+from nd4py.core.backends.cpu.runtime import cache as disk
+from nd4py.core.backends.cpu.runtime.fingerprints import fingerprint
 from nd4py.core.backends.cuda.device import Kernel
 from nd4py.core.backends.cuda.library import compiled_library
 from nd4py.core.backends.cuda.lowering import type_of

@@ -17,7 +17,7 @@ from nd4py.core.declare import FLOAT, NUMBER, Like, Positional, Real, declare
 from nd4py.core.declare.elementwise import Elementwise, Formula, keeping_integers
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import require
-from nd4py.core.oracle.gradient_kinks import between_slopes
+from nd4py.core.oracle.gradient.kinks import between_slopes
 
 family = Elementwise("activation")
 unary = family.unary

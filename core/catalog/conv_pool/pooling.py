@@ -30,7 +30,7 @@ from nd4py.core.declare.call import Call
 from nd4py.core.declare.corners import Corner, Expect, agrees, nothing_folded, one_of
 from nd4py.core.errors import OpError
 from nd4py.core.oracle.expectation import Expected
-from nd4py.core.oracle.gradient_ties import Ties, numbered, shared_among_ties
+from nd4py.core.oracle.gradient.ties import Ties, numbered, shared_among_ties
 
 NO_TAP_INSIDE = "a window wholly in the padding"
 

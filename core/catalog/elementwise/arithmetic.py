@@ -12,7 +12,7 @@ from nd4py.core.declare import ANY, FLOAT, NUMBER, Positional, Real, promotion
 from nd4py.core.declare.corners import Corner, among
 from nd4py.core.declare.elementwise import Elementwise, Formula, binary_front
 from nd4py.core.declare.positional import empty_fits_anything
-from nd4py.core.oracle.gradient_ties import shared_among_ties, ties_across
+from nd4py.core.oracle.gradient.ties import shared_among_ties, ties_across
 
 family = Elementwise("elementwise")
 binary = family.binary

@@ -13,7 +13,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import along, per_term, sum_onto
 from nd4py.core.declare import FLOAT, NUMBER, Dtype, Int, Like, Op, Picker, Positional, declare, op
 from nd4py.core.declare.gradients import backward
-from nd4py.core.oracle.gradient_ties import shared_among_ties, ties_across
+from nd4py.core.oracle.gradient.ties import shared_among_ties, ties_across
 from nd4py.core.oracle.sums import summed_to
 
 

@@ -20,7 +20,7 @@ from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import of_nothing, reduction, term_count
 from nd4py.core.errors import require
-from nd4py.core.oracle.gradient_ties import Ties, numbered, shared_among_ties
+from nd4py.core.oracle.gradient.ties import Ties, numbered, shared_among_ties
 
 
 def as_rows(x: Array, axis: Shape) -> Array:

@@ -32,7 +32,7 @@ from nd4py.core.declare.elementwise import Formula
 from nd4py.core.declare.gradients import backward
 from nd4py.core.declare.positional import indices_from_floats
 from nd4py.core.errors import require
-from nd4py.core.oracle.gradient_ties import Ties, numbered, shared_among_ties
+from nd4py.core.oracle.gradient.ties import Ties, numbered, shared_among_ties
 
 
 @dataclass(frozen=True)

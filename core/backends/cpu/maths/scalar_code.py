@@ -19,10 +19,10 @@ from numba.np.numpy_support import as_dtype
 from nd4py.core.arrays.dtypes import UINT8
 from nd4py.core.arrays.types import DType
 from nd4py.core.backends import scalars
-from nd4py.core.backends.cpu import cache
-from nd4py.core.backends.cpu.compiling import helper
-from nd4py.core.backends.cpu.fingerprints import fingerprint
 from nd4py.core.backends.cpu.maths import library
+from nd4py.core.backends.cpu.runtime import cache
+from nd4py.core.backends.cpu.runtime.compiling import helper
+from nd4py.core.backends.cpu.runtime.fingerprints import fingerprint
 from nd4py.core.backends.cpu.simd import Pointer, Value
 from nd4py.core.backends.cpu.simd.values import active_builder, builder, ir_type
 from nd4py.core.backends.cpu.tiling.conversion import convert

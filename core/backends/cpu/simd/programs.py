@@ -14,8 +14,8 @@ from numba import types
 
 from nd4py.core.arrays.dtypes import INT64, UINT8
 from nd4py.core.arrays.types import Array, DType, Shape
-from nd4py.core.backends.cpu.compiling import kernel
-from nd4py.core.backends.cpu.memory import aligned_empty
+from nd4py.core.backends.cpu.runtime.compiling import kernel
+from nd4py.core.backends.cpu.runtime.memory import aligned_empty
 from nd4py.core.backends.cpu.simd.pointers import Pointer
 from nd4py.core.backends.cpu.simd.staging import Address, staged
 from nd4py.core.system import core_count

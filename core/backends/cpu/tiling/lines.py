@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from nd4py.core.backends.cpu import simd
-from nd4py.core.backends.cpu.memory import CACHE_LINE
+from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Value, Variable, loop
 from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, address_of
 

@@ -11,8 +11,8 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from nd4py.core.arrays.dtypes import INT64
 from nd4py.core.arrays.types import DType
-from nd4py.core.backends.cpu import cache
-from nd4py.core.backends.cpu.fingerprints import fingerprint
+from nd4py.core.backends.cpu.runtime import cache
+from nd4py.core.backends.cpu.runtime.fingerprints import fingerprint
 from nd4py.core.backends.cpu.simd import VECTOR_BYTES, Pointer, Value, as_value
 from nd4py.core.backends.cpu.simd.values import active_builder, builder
 from nd4py.core.backends.cpu.tiling.machine import host

@@ -9,7 +9,7 @@ import numpy as np
 from nd4py.core.arrays.dtypes import UINT8
 from nd4py.core.arrays.types import DType
 from nd4py.core.backends.cpu import simd
-from nd4py.core.backends.cpu.memory import CACHE_LINE
+from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Pointer, Value, loop
 from nd4py.core.backends.cpu.tiling.axes import Axis
 from nd4py.core.backends.cpu.tiling.plans import Program, View

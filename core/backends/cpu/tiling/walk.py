@@ -19,9 +19,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nd4py.core.backends.cpu.compiling import c_function, kernel
-from nd4py.core.backends.cpu.memory import CACHE_LINE
-from nd4py.core.backends.cpu.objects import ARRAY_DATA, TUPLE_ITEMS, words
+from nd4py.core.backends.cpu.runtime.compiling import c_function, kernel
+from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
+from nd4py.core.backends.cpu.runtime.objects import ARRAY_DATA, TUPLE_ITEMS, words
 from nd4py.core.backends.cpu.tiling.routines import SIGNATURE
 
 HEADER_SIZE, SLOT_SIZE, STEP_SIZE = 11, 2, 6

@@ -1,0 +1,127 @@
+"""The gather and scatter engines. Where one index serves a whole row, the row moves in vectors."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.axes import broadcast_shape
+from nd4py.core.arrays.types import Array, DType, Shape
+from nd4py.core.backends import scalars
+from nd4py.core.backends.cpu import simd
+from nd4py.core.backends.cpu.kernels import folding
+from nd4py.core.backends.cpu.kernels.copying import as_operand, copy
+from nd4py.core.backends.cpu.kernels.folding import Combiner
+from nd4py.core.backends.cpu.maths.scalar_code import Function
+from nd4py.core.backends.cpu.simd import Pointer, Variable, loop, when
+from nd4py.core.backends.cpu.tiling.axes import (
+    Layout,
+    layout_of,
+    list_axes,
+    longest_run,
+    simplified,
+    unit_axis,
+)
+from nd4py.core.backends.cpu.tiling.conversion import convert
+from nd4py.core.backends.cpu.tiling.plans import DIRECT_TILE, KEPT_PLANS, Plan, Program
+from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
+from nd4py.core.backends.cpu.tiling.shuffling import bits_of
+from nd4py.core.backends.folds import Fold
+
+# How many rows ahead the indexed one is asked for.
+_LOOKAHEAD = 4
+
+
+def gather(out: Array, x: Array, indices: Array) -> None:
+    if out.size:
+        _plan(None, False, layout_of(out), layout_of(indices), layout_of(x)).run(out, indices, x)
+
+
+def scatter(fold: Fold | None, out: Array, indices: Array, updates: Array) -> None:
+    updates = as_operand(updates)
+    if not (out.size and indices.size and updates.size):
+        return
+    if fold and out.dtype in dtypes.HALVES:  # so that each result is rounded once
+        wide = np.empty_like(out, dtypes.FLOAT32)
+        copy(wide, out)
+        scatter(fold, wide, indices, updates)
+        copy(out, wide)
+        return
+    layouts = layout_of(updates), layout_of(indices), layout_of(out)
+    _plan(fold and Function(fold.combine), True, *layouts).run(updates, indices, out)
+
+
+@lru_cache(KEPT_PLANS)
+def _plan(
+    combine: Function | None, scatters: bool, walked: Layout, indices: Layout, indexed: Layout
+) -> Plan:
+    """`walked` is the array that lines up with the indices: gather's result, scatter's updates."""
+    (*leading, length), strides, dtype = indexed
+    layouts = walked, indices, ((*leading, 1), strides, dtype)
+    shape = broadcast_shape(*(layout[0] for layout in layouts))
+    program = _program(shape, layouts, scatters)
+    views = [program.operand(index, layout[2]) for index, layout in enumerate(layouts)]
+    kinds = [view.dtype for view in views]
+    if not combine and kinds[0] == kinds[2]:
+        kinds[0] = kinds[2] = bits_of(dtype)
+    real = scalars.real_dtype(kinds)
+    working = scalars.working_type(dtype, real)
+    combiner = combine and folding.combiner_for(combine, working, real)
+    code = _scatter(combiner, working, *kinds) if scatters else _gather(*kinds)
+    program.add(code, *views, numbers=(length, strides[-1] // dtype.itemsize))
+    return program.plan(1.0 if views[1].column_step else 0.1)
+
+
+def _program(shape: Shape, layouts: tuple[Layout, ...], scatters: bool) -> Program:
+    in_order = [scatters and axis == len(shape) - 1 for axis in range(len(shape))]
+    axes = simplified(list_axes(shape, layouts, in_order), slice(1))
+    whole_rows = [axis for axis in axes if axis.steps[1:] == (0, 1) and axis.size >= 4]
+    column = (whole_rows or [longest_run(axes or [unit_axis(3)])])[-1]
+    row = [unit_axis(3), *(axis for axis in axes if axis is not column)][-1]
+    return Program(axes, row, column, DIRECT_TILE // column.size, DIRECT_TILE)
+
+
+def _pairs(
+    tile: Tile, walked: Grid, indices: Grid, indexed: Grid, lanes: int
+) -> Iterator[tuple[Pointer, Pointer, int]]:
+    """Each place in `walked`, the place that its index picks, and how many lanes start there."""
+    length, step = tile.numbers[0], tile.numbers[1]
+
+    def picked(row: Any, column: Any) -> Pointer:
+        index = indices.at(row, column).load().astype(dtypes.INT64)
+        return indexed.at(row, column) + (index < 0).pick(index + length, index) * step
+
+    whole_rows = (indices.column_step == 0) & (walked.column_step == 1) & (indexed.column_step == 1)
+    for row in loop(0, tile.rows):
+        done = Variable(0)
+        if lanes:
+            with when(whole_rows):
+                here, there = walked.row(row), picked(row, 0)
+                coming = picked(simd.minimum(row + _LOOKAHEAD, tile.rows - 1), 0)
+                done.value = tile.columns & -lanes
+                for column in loop(0, done.value, lanes):
+                    (coming + column).prefetch()
+                    yield here + column, there + column, lanes
+        for column in loop(done.value, tile.columns):
+            yield walked.at(row, column), picked(row, column), 0
+
+
+@routine
+def _gather(tile: Tile, *stored: DType) -> None:
+    walked, indices, indexed = tile.grids(*stored)
+    for out, x, lanes in _pairs(tile, walked, indices, indexed, simd.lanes_of(stored[0])):
+        out.store(convert(x.load(lanes), out.dtype))
+
+
+@routine
+def _scatter(tile: Tile, combiner: Combiner | None, working: DType, *stored: DType) -> None:
+    updates, indices, indexed = tile.grids(*stored)
+    width = folding.lanes_for(combiner, working) if combiner else simd.lanes_of(stored[2])
+    for update, out, lanes in _pairs(tile, updates, indices, indexed, width):
+        value = update.load(lanes)
+        if combiner:
+            combine = folding.generator_of(combiner, working)
+            value = combine(convert(out.load(lanes), working), convert(value, working))
+        out.store(convert(value, out.dtype))

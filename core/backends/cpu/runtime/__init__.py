@@ -1,0 +1,1 @@
+"""What every CPU kernel runs on: threads, memory, compilation and its cache."""

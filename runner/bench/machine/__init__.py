@@ -1,0 +1,1 @@
+"""The machine that a benchmark runs on: its caches, and the most that it can do."""

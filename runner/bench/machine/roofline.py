@@ -1,0 +1,136 @@
+"""The most that this machine can do, measured once and kept."""
+
+import hashlib
+import math
+import os
+import platform
+from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from nd4py.core.system import atomic_write, cache_folder
+from nd4py.runner.bench.machine.caches import last_level_cache_bytes
+from nd4py.runner.bench.statistics.gate import BASELINE
+from nd4py.runner.results import Result, Timing, Workload
+from nd4py.runner.workers.worker import WorkerLost
+
+SUSPECT_SHARE = 1.15
+"""The limits are measurements too, so a sound kernel may beat one by a little."""
+_SMALLEST_BYTES, _LARGEST_BYTES = 16 << 10, 512 << 20
+
+Rate = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Roofline(msgspec.Struct):
+    float32: Rate
+    float64: Rate
+    """GFLOP/s."""
+    gbps: list[tuple[Rate, Rate]]
+    """For each of `working_sets`: reading alone, and reading and writing together."""
+
+    def peak_gflops(self, dtype: str) -> float | None:
+        """Half types are computed in float32. Integers have no limit here."""
+        if dtype == "float64":
+            return self.float64
+        return self.float32 if "float" in dtype else None
+
+    def peak_gbps(self, read: int, moved: int, is_cold: bool = False) -> float:
+        """The rate for `moved` bytes, `read` of them read, in the first cache that they fit.
+
+        Cold inputs come from main memory, but a result may still be written to a cache.
+        """
+        held = max(read, moved - read)  # what is written may replace what was read
+        level = max(bisect_right(working_sets(), held) - 1, 0)
+        reading, rewriting = map(max, zip(*self.gbps[level:], strict=True))
+        source = self.gbps[-1][0] if is_cold else reading
+        return moved / max(read / source, moved / max(reading, rewriting))
+
+    def raised_to(self, other: "Roofline") -> "Roofline":
+        pairs = zip(self.gbps, other.gbps, strict=True)
+        gbps = [(max(mine[0], theirs[0]), max(mine[1], theirs[1])) for mine, theirs in pairs]
+        return Roofline(max(self.float32, other.float32), max(self.float64, other.float64), gbps)
+
+
+class Limits:
+    """Sets a run's timings against the roofline, which is measured only if it has to be."""
+
+    def __init__(self, measure: Callable[[int], Roofline]) -> None:
+        self._measure = measure
+        self._fresh: dict[int, Roofline | None] = {}
+
+    def rate(self, result: Result) -> None:
+        """Fills in the rates and shares. A GPU has rates alone, as this is the host's roofline."""
+        work = result.workload
+        if work is None:
+            return
+        timings = [each for name, each in result.timings.items() if name != BASELINE]
+        for timing in timings:
+            timing.gbps = work.bytes / timing.median / 1e9
+            timing.gflops = None if work.flops is None else work.flops / timing.median / 1e9
+        if work.on_device or not work.bytes:
+            return
+        known = cached(work.threads)
+        if known:
+            _set_shares(known, work, timings)
+        # A roofline from a busy moment is too low, and would cast suspicion on a sound kernel.
+        is_in_doubt = known is None or any((timing.share or 0) > 1 for timing in timings)
+        if is_in_doubt and (fresh := self._measured(work.threads)):
+            _set_shares(fresh, work, timings)
+
+    def _measured(self, threads: int) -> Roofline | None:
+        if threads not in self._fresh:
+            self._fresh[threads] = None
+            with suppress(WorkerLost):
+                self._fresh[threads] = self._measure(threads)
+        return self._fresh[threads]
+
+
+def _set_shares(roofline: Roofline, work: Workload, timings: list[Timing]) -> None:
+    work.peak_gflops = roofline.peak_gflops(work.dtype)
+    work.peak_gbps = roofline.peak_gbps(work.read_bytes, work.bytes, work.cold)
+    for timing in timings:
+        computing = (timing.gflops or 0) / (work.peak_gflops or math.inf)
+        timing.share = max(computing, (timing.gbps or 0) / work.peak_gbps)
+        timing.suspect = timing.share > SUSPECT_SHARE
+
+
+def working_sets() -> list[int]:
+    """Powers of two, from within the first cache to well past the last."""
+    largest = min(4 * last_level_cache_bytes(), _LARGEST_BYTES)
+    return [_SMALLEST_BYTES << shift for shift in range((largest // _SMALLEST_BYTES).bit_length())]
+
+
+def cached(threads: int) -> Roofline | None:
+    with suppress(OSError, msgspec.DecodeError):
+        roofline = msgspec.json.decode(_path(threads).read_bytes(), type=Roofline)
+        if len(roofline.gbps) == len(working_sets()):
+            return roofline
+    return None
+
+
+def measure(threads: int) -> Roofline:
+    """Runs in a worker. A busy machine measures low, so an earlier, higher figure stands."""
+    from nd4py.runner.bench.machine import probes
+
+    gflops = (probes.peak_gflops(dtype, threads) for dtype in ("float32", "float64"))
+    roofline = Roofline(next(gflops), next(gflops), probes.peak_gbps(working_sets(), threads))
+    if earlier := cached(threads):
+        roofline = roofline.raised_to(earlier)
+    with suppress(OSError):  # without the file it is merely measured again
+        _path(threads).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(_path(threads)) as file:
+            file.write(msgspec.json.encode(roofline))
+    return roofline
+
+
+def _path(threads: int) -> Path:
+    """A cache folder may be restored on another machine, so the name holds the processor."""
+    facts = [platform.machine(), *map(os.environ.get, ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"))]
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        facts += sorted({line for line in lines if line.startswith(("model", "flags", "CPU part"))})
+    digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+    return cache_folder() / f"roofline-{digest}-{threads}.json"

@@ -1,0 +1,1 @@
+"""From samples of time to intervals, ratios and verdicts."""

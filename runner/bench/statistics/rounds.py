@@ -1,0 +1,79 @@
+"""Samples contenders in shuffled, interleaved rounds until there is nothing more to learn."""
+
+import random
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from nd4py.runner.bench.statistics import intervals
+from nd4py.runner.bench.statistics.intervals import Interval
+
+NARROW = 0.02
+"""An interval this narrow is worth no more samples."""
+REFINING = 0.2
+"""The share of the budget that may go on narrowing intervals whose verdicts are already clear."""
+OVERTIME = 20
+"""A slow kernel may take this many budgets to reach the fewest rounds that allow a verdict."""
+LEAST_SECONDS = 0.05
+"""Samples that span less than this all see the same moment of the machine."""
+LEAST_SECONDS_ALONE = 0.3
+"""With no partner, samples can only be compared with another run's, and need a quiet moment."""
+MOST_ROUNDS = 2000
+"""Keeps a report's size in proportion."""
+
+Samples = dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """When to stop."""
+
+    budget: float
+    risk: float = intervals.RISK
+    allowed_percent: float | None = None
+
+    def is_met(self, samples: Samples, seconds: float) -> bool:
+        """`samples` has ours first, then the peers'."""
+        ours, *peers = samples.values()
+        if len(ours) < intervals.fewest_samples(self.risk):
+            return seconds >= OVERTIME * self.budget
+        if seconds >= self.budget or len(ours) >= MOST_ROUNDS:
+            return True
+        ratios = [intervals.paired_ratio(theirs, ours, self.risk) for theirs in peers]
+        if not all(intervals.is_decided(ratio, self.allowed_percent) for ratio in ratios):
+            return False
+        judged: list[Interval] = ratios or [intervals.median_interval(ours)]
+        least = LEAST_SECONDS if peers else LEAST_SECONDS_ALONE
+        is_narrow = seconds >= least and all(each.width <= NARROW for each in judged)
+        return is_narrow or seconds >= REFINING * self.budget
+
+
+def interleave(
+    samplers: Mapping[str, Callable[[], float | None]],
+    rule: Rule,
+    seed: int,
+    between_rounds: Callable[[], object] = lambda: None,
+    now: Callable[[], float] = time.perf_counter,
+) -> Samples:
+    """One sample of each sampler in each round. The first is ours.
+
+    A sampler that returns `None` has dropped out, and its samples with it. If ours does, all stop.
+    """
+    shuffler = random.Random(seed)
+    ours = next(iter(samplers))
+    samples: Samples = {name: [] for name in samplers}
+    start, next_look = now(), 1
+    while True:
+        for name in shuffler.sample(list(samples), len(samples)):
+            if (seconds := samplers[name]()) is not None:
+                samples[name].append(seconds)
+            elif name == ours:
+                return {}
+            else:
+                del samples[name]
+        between_rounds()
+        rounds, elapsed = len(samples[ours]), now() - start
+        if rounds >= next_look or elapsed >= rule.budget:
+            if rule.is_met(samples, elapsed):
+                return samples
+            next_look = min(rounds + 1 + rounds // 16, MOST_ROUNDS)  # a look sorts every sample

@@ -1,0 +1,83 @@
+"""Finds a kernel that keeps its answers. They are all right, so no judge of values can."""
+
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+import numpy as np
+
+from nd4py.runner.bench.timing.clock import Reading
+
+CallOn = Callable[[int], Reading]
+"""Calls the kernel on a version of the timed inputs. Version 0 is those inputs themselves."""
+
+_GAIN = 1.5
+"""A cache that beats its own kernel makes a repeat at least twice as fast as a first call."""
+_TRAINED_GAIN = 3.0
+"""Where the branch predictor can learn a call, that alone may make a sort twice as fast."""
+_TRIES, _MISSES = 12, 2
+_LEAST_KEPT_BYTES = 1024
+"""Less could be the interpreter's own bookkeeping."""
+
+
+def evidence(call_on: CallOn, result_bytes: int, keeps_branches: bool) -> str | None:
+    """What shows that the kernel caches, if anything does.
+
+    `keeps_branches` says that a sound kernel takes the same course through every version.
+    """
+    least = _GAIN if keeps_branches else _TRAINED_GAIN
+    repeat = _gain(lambda version: (call_on(version), call_on(version)), least)
+    if gain := repeat or _gain(partial(_new_and_timed, call_on), _TRAINED_GAIN):
+        return f"is {gain:.1f}× as fast on inputs that it has seen"
+    # A key may cost more than the kernel itself, and then the clock shows nothing.
+    if _returns_kept_arrays(call_on, 0, _TRIES + 1):
+        return "returns the very same array for as long as its inputs stay the same"
+    if all(_keeps_memory(call_on, 2 * _TRIES + more, result_bytes) for more in (3, 4, 5)):
+        return "keeps a result's worth of memory for each input that it has not seen"
+    return None
+
+
+def _gain(new_and_seen: Callable[[int], tuple[Reading, Reading]], least: float) -> float | None:
+    """How much faster a call on seen inputs is than one on new inputs, if it nearly always is."""
+    gains: list[float] = []
+    for version in range(1, _TRIES + 1):
+        new, seen = new_and_seen(version)
+        gains.append(new.seconds / seen.seconds)
+        if sum(gain < least for gain in gains) > _MISSES:
+            return None
+    return median(gains)
+
+
+def _new_and_timed(call_on: CallOn, version: int) -> tuple[Reading, Reading]:
+    """For a cache that admits only its first inputs, or frequent ones."""
+    _, timed, new = (call_on(each) for each in (0, 0, _TRIES + version))
+    return new, timed
+
+
+def _returns_kept_arrays(call_on: CallOn, *versions: int) -> bool:
+    """A sound kernel returns a new array each time, or one buffer whatever its inputs."""
+    kept = []
+    for version in versions:
+        first, again = (call_on(version).returned for _ in range(2))
+        if first is not again or not isinstance(first, np.ndarray | np.floating | tuple):
+            return False
+        kept.append(first)
+    return kept[0] is not kept[1]
+
+
+def _keeps_memory(call_on: CallOn, version: int, result_bytes: int) -> bool:
+    """A kernel that merely leaks does so on a repeat as well."""
+
+    def growth() -> int:
+        before = tracemalloc.get_traced_memory()[0]
+        call_on(version)
+        return tracemalloc.get_traced_memory()[0] - before
+
+    if result_bytes < _LEAST_KEPT_BYTES:
+        return False
+    tracemalloc.start()
+    try:
+        return growth() >= result_bytes and growth() < result_bytes / 2
+    finally:
+        tracemalloc.stop()

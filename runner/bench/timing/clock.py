@@ -1,0 +1,88 @@
+"""The timed region, and nothing else."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from time import get_clock_info, perf_counter
+from typing import Any, NamedTuple
+
+from nd4py.runner.bench.machine.caches import evict_caches
+
+Thunk = Callable[[], Any]
+
+
+class Reading(NamedTuple):
+    seconds: float
+    returned: Any
+    """What the last call gave, so that a timed call can be judged."""
+    launch_seconds: float | None = None
+    """On a GPU, what the host spent on starting the calls."""
+
+
+class HostClock:
+    """Wall-clock time, for kernels that have finished when they return."""
+
+    warmup_seconds = 0.01
+    sample_seconds = 0.00025
+    """Thousands of clock ticks. A shared core changes speed from one millisecond to the next, so
+    the two samples of a pair must lie closer than that."""
+    resolution = get_clock_info("perf_counter").resolution
+
+    def time(self, calls: Sequence[Thunk]) -> Reading:
+        *earlier, last = calls
+        start = perf_counter()
+        for call in earlier:
+            call()
+        returned = last()
+        return Reading(max(perf_counter() - start, self.resolution), returned)
+
+    def evict(self) -> None:
+        evict_caches()
+
+
+class DeviceClock(HostClock):
+    """The time between two events on a GPU. Nothing is transferred between them."""
+
+    warmup_seconds = 0.3
+    """An idle GPU takes a few tenths of a second to raise its clocks."""
+    sample_seconds = 0.01
+    resolution = 5e-7
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._start, self._end = device.event(), device.event()
+        self._overhead = 0.0
+        self._overhead = min(self.time([lambda: None]).seconds for _ in range(10))
+
+    def time(self, calls: Sequence[Thunk]) -> Reading:
+        self._device.synchronize()
+        self._start.record()
+        launch = super().time(calls)
+        self._device.synchronize()  # an event waits for its own stream alone
+        self._end.record()
+        seconds = self._end.seconds_since(self._start) - self._overhead
+        return Reading(max(seconds, self.resolution), launch.returned, launch.seconds)
+
+    def evict(self) -> None:
+        self._device.flush_l2()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A collection would be charged to whichever contender happened to set it off."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def yardstick() -> float:
+    """The time of one fixed task. Between two reports, it tells how far the machine drifted."""
+    start = perf_counter()
+    total = 0
+    for number in range(1000):
+        total += number & 7
+    return perf_counter() - start

@@ -1,0 +1,79 @@
+"""Finds a contender by name, inside a worker, and the clock that suits it."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from nd4py.core.backends.cpu.runtime.threads import set_thread_count
+from nd4py.core.errors import Unsupported
+from nd4py.runner.bench.machine import caches
+from nd4py.runner.bench.timing.clock import DeviceClock, HostClock
+from nd4py.runner.bench.timing.public import PublicFunction
+from nd4py.runner.errors import CaseError, Unavailable
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.targets.contender import Contender
+from nd4py.runner.targets.peers import Peer
+from nd4py.runner.targets.registry import find_target
+from nd4py.runner.targets.user.loading import load_function
+from nd4py.runner.workers.watchdog import clock as watchdog
+from nd4py.suites.model.case import Case
+
+SIMULATOR = "cuda-sim"
+
+
+def is_kernel(source: str) -> bool:
+    """Whether this is `FILE.py:FUNC` or `module:func`, and not the name of a target."""
+    return ":" in source
+
+
+def probe(source: str, beside: str = "") -> dict[str, object]:
+    """Raises `Unavailable` for a peer that cannot be had, and otherwise gives facts to report."""
+    if not is_kernel(source):
+        return find_target(source).probe_in_own_state()
+    try:
+        with watchdog.loading():
+            load_function(source, beside)
+    except CaseError as error:
+        raise Unavailable(str(error)) from None
+    return {}
+
+
+def prepare_process(case: Case) -> None:
+    set_thread_count(case.threads)
+    caches.steady_allocator()
+
+
+def find(source: str, context: CaseContext) -> Contender:
+    case = context.case
+    if is_kernel(source):
+        return context.contender(replace(case, kernel=source))
+    if case.op is None:
+        raise Unsupported(f"{source} needs an op to know what to compute")
+    if source in ("cpu", "reference"):
+        return PublicFunction(source, case)
+    if source == "torch" and _is_on_gpu(context.contender(case), context):
+        return _torch_on_gpu()
+    return find_target(source)
+
+
+def clock_for(contender: Contender, context: CaseContext) -> HostClock:
+    if not _is_on_gpu(contender, context):
+        return HostClock()
+    from nd4py.core.backends.engine import load_engine
+
+    return DeviceClock(load_engine("cuda").device)
+
+
+def _is_on_gpu(contender: Contender, context: CaseContext) -> bool:
+    return not contender.memory.is_host and SIMULATOR not in (context.target.name, contender.name)
+
+
+@cache
+def _torch_on_gpu() -> Peer:
+    from nd4py.runner.arrays.device_memory import memory_for
+
+    try:
+        memory_for("torch", "cuda")
+    except CaseError as error:
+        raise Unavailable(f"--vs torch: {error}") from None
+    return Peer("torch", find_target("cuda").memory)

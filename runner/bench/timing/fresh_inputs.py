@@ -1,0 +1,152 @@
+"""Inputs that no contender has seen, for the check that follows the timing."""
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array
+from nd4py.core.declare import Delegated, Input
+from nd4py.core.declare.call import Call
+from nd4py.core.errors import OpError
+from nd4py.runner.execute.trial import Trial
+from nd4py.runner.judge.guards import Watched
+from nd4py.runner.targets.binding import bind_invocation
+
+_CHANGED = 8
+_DECOY = 48
+_SAMPLED = 256
+_NUDGE = 1 / 32
+"""Little enough to leave the branches of a sort as they were."""
+_STRUCTURED_SCALE = 0.5
+
+
+class Unseen:
+    """New values for a trial's inputs, in a series of versions that each differ in a few places.
+
+    A version is new to a cache, but hardly to the processor's branch predictor, so a sound kernel
+    takes about as long on it as on the one before.
+    """
+
+    def __init__(self, trial: Trial) -> None:
+        self._seed = trial.context.settings.seed
+        rng = np.random.default_rng(self._seed)
+        self.values: dict[int, Array] = {}
+        """Those that are judged, by the position of each input that changes."""
+        self._structured: set[int] = set()
+        for position, entry in enumerate(trial.inputs):
+            if entry is None or entry in trial.inputs[:position] or not entry.before.size:
+                continue
+            if _may_have_structure(trial, entry):
+                self._structured.add(position)
+                self.values[position] = _shrunk(entry.before, _STRUCTURED_SCALE)
+            elif (values := _other_values(trial, entry, position, rng)) is not None:
+                self.values[position] = np.array(dtypes.convert(values, entry.buffer.dtype))
+        if not _are_valid(trial, self.values):
+            self.values = {}
+        # Written inputs may be special, as zeros or sorted ones are, and so rightly quick.
+        drawn = {
+            at: entry.before for at, entry in enumerate(trial.inputs) if entry and _is_drawn(entry)
+        }
+        self._drawn = set(drawn)
+        self._timed = {at: drawn.get(at, other) for at, other in self.values.items()}
+
+    @property
+    def keeps_branches(self) -> bool:
+        """A nudge moves a value past all its equals, so it is slight only among distinct floats."""
+        some = max(self._timed.values(), key=np.size).flat[:_SAMPLED]
+        return dtypes.is_float(some.dtype) and np.unique(some.astype(float)).size > some.size / 2
+
+    def decoy(self) -> dict[int, Array]:
+        """Nearly `values`, so that its answer is a wrong one for them."""
+        return self._changed(self.values, _DECOY, 1.0)
+
+    def near_timed(self, version: int) -> dict[int, Array]:
+        """Version 0 is the inputs that were timed. No version is ever judged."""
+        return self._changed(self._timed, version, _NUDGE)
+
+    def _changed(self, values: dict[int, Array], number: int, reach: float) -> dict[int, Array]:
+        """A few floats move this share of the way to others, and whole numbers by one."""
+        position = max(values, key=lambda each: values[each].size)
+        if position in self._structured:
+            return {**values, position: _shrunk(values[position], 1 - number / 64)}
+        changed = values[position].copy()
+        rng = np.random.default_rng([self._seed, number])
+        places = rng.choice(changed.size, min(_CHANGED, changed.size), replace=False)
+        if dtypes.is_float(changed.dtype):
+            sources = rng.integers(changed.size, size=places.size)
+            start, end = (changed.flat[at].astype(np.float64) for at in (places, sources))
+            with np.errstate(all="ignore"):
+                moved = np.where(np.isfinite(end - start), start + reach * (end - start), end)
+            news = dtypes.convert(moved, changed.dtype)
+        elif position in self._drawn and changed.dtype.kind in "iu":
+            start, end = changed.flat[places], changed.flat[places[::-1]]
+            news = start + (start < end) - (start > end)
+        else:  # written whole numbers may have to stay a permutation
+            news = changed.flat[places[::-1]]
+        if number:  # version 0 takes the same steps, so that every call finds the same caches
+            changed.flat[places] = news
+        return {**values, position: changed}
+
+
+def _is_drawn(entry: Watched) -> bool:
+    spec = entry.buffer.spec
+    return spec is not None and spec.random is not None and not spec.patch
+
+
+def _may_have_structure(trial: Trial, entry: Watched) -> bool:
+    """Scaling keeps a matrix symmetric, triangular or definite, as other new values would not."""
+    if not dtypes.is_float(entry.before.dtype):
+        return False
+    if trial.call is not None:
+        return trial.call.op.kernel is Delegated.LAPACK
+    return entry.buffer.spec is None or entry.buffer.spec.random is None
+
+
+def _shrunk(values: Array, factor: float) -> Array:
+    return np.array(dtypes.convert(values.astype(np.float64) * factor, values.dtype))
+
+
+def _other_values(
+    trial: Trial, entry: Watched, position: int, rng: np.random.Generator
+) -> Array | None:
+    """`None` for an input whose valid values are not known, such as a written index."""
+    spec, before, declared = entry.buffer.spec, entry.before, _declared(trial.call, entry.before)
+    is_data = declared.role == "data" if declared else dtypes.is_float(before.dtype)
+    if trial.call and any(callable(like.shape) for like in trial.call.results):
+        # The result's shape depends on the values, and a roll keeps it.
+        return np.roll(before, 1 + rng.integers(before.size)) if is_data else None
+    if spec is not None and _is_drawn(entry):
+        is_blunt = any(sight.is_blunt for sight in trial.sights)
+        is_free = is_data and not (declared and declared.values)
+        if is_blunt and is_free and dtypes.is_float(before.dtype):
+            return rng.choice([-1.0, 1.0, 2.0], before.shape)  # these sum exactly
+        return trial.context.values(spec, position)
+    if not is_data:
+        return None
+    if not dtypes.is_float(before.dtype):
+        low, high = int(before.min()), int(before.max())
+        low, high = (min(low, 1), max(high, 1)) if low == high else (low, high)
+        return np.asarray(rng.integers(low, high, before.shape, before.dtype, endpoint=True))
+    with np.errstate(all="ignore"):
+        start = before.astype(np.float64) if before.any() else np.ones(before.shape)
+    limits = declared.values if declared and declared.values else (-np.inf, np.inf)
+    return np.clip(start * rng.uniform(0.5, 1, before.shape), *limits)
+
+
+def _declared(call: Call | None, array: Array) -> Input | None:
+    for declared, given in zip(call.op.inputs.values(), call.inputs, strict=True) if call else ():
+        if any(each is array for each in (given if isinstance(given, list) else [given])):
+            return declared
+    return None
+
+
+def _are_valid(trial: Trial, values: dict[int, Array]) -> bool:
+    """An op may demand more of its inputs than their ranges, as that a matrix be symmetric."""
+    if trial.call is None:
+        return True
+    entries = enumerate(trial.inputs)
+    arrays = [values.get(index, entry.before) if entry else None for index, entry in entries]
+    try:
+        call = bind_invocation(trial.call.op, trial.invocation, arrays)
+    except OpError:
+        return False
+    return call.args == trial.call.args and call.result_shapes() == trial.call.result_shapes()

@@ -1,0 +1,201 @@
+"""Times one case, inside a worker."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import prod
+from statistics import median
+from typing import TypeVar
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array
+from nd4py.core.errors import Unsupported
+from nd4py.runner.bench.statistics import gate
+from nd4py.runner.bench.statistics import intervals as statistics
+from nd4py.runner.bench.statistics.rounds import Rule, Samples, interleave
+from nd4py.runner.bench.timing import contenders
+from nd4py.runner.bench.timing.clock import yardstick
+from nd4py.runner.bench.timing.remote import RemoteEntrant
+from nd4py.runner.bench.timing.revision import Revision
+from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint
+from nd4py.runner.bench.timing.timed_kernel import Costs, TimedKernel
+from nd4py.runner.errors import CaseError, Failed, failed
+from nd4py.runner.execute.case import attempt, verify
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.execute.dump import dumping
+from nd4py.runner.execute.trial import Trial
+from nd4py.runner.results import Failure, Result, Timing, Workload
+from nd4py.runner.settings import Settings
+from nd4py.runner.targets.peers import Peer
+from nd4py.runner.workers.watchdog import clock as watchdog
+from nd4py.suites.model.case import Case
+
+_Value = TypeVar("_Value")
+_ONLY_SEEN = "checked on the case's own inputs alone, as no others can be judged"
+_HALF_STEPS = (
+    ". {name} may round its steps to {dtype}, where the bound asks for float32;"
+    " give a tolerance to time it anyway"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heat:
+    """One case and whom it is timed against."""
+
+    case: Case
+    settings: Settings
+    rule: Rule
+    ours: str
+    peers: Mapping[str, str | Revision]
+    """By the name to report: a target's name, a kernel, or a revision of our own kernel."""
+    gaps: Mapping[str, str] = field(default_factory=dict)
+    """Peers that are known to get no figure."""
+
+    def without(self, gaps: Mapping[str, str]) -> "Heat":
+        peers = {name: peer for name, peer in self.peers.items() if name not in gaps}
+        return replace(self, peers=peers, gaps={**self.gaps, **gaps})
+
+
+def time_case(heat: Heat) -> Result:
+    contenders.prepare_process(heat.case)
+    return attempt(heat.case, heat.settings, lambda context, result: _work(heat, context, result))
+
+
+def _work(heat: Heat, context: CaseContext, result: Result) -> None:
+    case = heat.case
+    if case.steps or case.raises:
+        verify(context)
+        raise Unsupported("passed, but only a single call that gives a result can be timed")
+    if case.repeat > 1 or case.agree or case.optimize_data:
+        verify(CaseContext(case, heat.settings))
+    _Race(heat, context, result).run()
+
+
+class _Race:
+    def __init__(self, heat: Heat, context: CaseContext, result: Result) -> None:
+        self._heat, self._context, self._result = heat, context, result
+        self._shared_arrays = SharedArrays(context)
+        self._gaps = dict(heat.gaps)
+        self._own = self._local(heat.case.kernel or heat.settings.target)
+        self._timed_kernels: dict[str, TimedKernel | RemoteEntrant] = {heat.ours: self._own}
+        for name, peer in heat.peers.items():
+            if timed_kernel := self._guarded(name, partial(self._timed_kernel, peer)):
+                self._timed_kernels[name] = timed_kernel
+
+    def run(self) -> None:
+        with dumping(self._own.trial):
+            self._own.qualify()
+        for name, timed_kernel in list(self._timed_kernels.items())[1:]:
+            self._guarded(name, timed_kernel.qualify)
+        yardsticks: list[float] = []
+        samplers = {
+            name: partial(self._guarded, name, timed_kernel.sample)
+            for name, timed_kernel in self._timed_kernels.items()
+        }
+        rule, seed = self._heat.rule, self._heat.settings.seed
+        samples = interleave(samplers, rule, seed, lambda: yardsticks.append(yardstick()))
+        was_spoiled = self._shared_arrays.is_spoiled()
+        costs = {
+            name: cost
+            for name, timed_kernel in list(self._timed_kernels.items())
+            if (cost := self._guarded(name, timed_kernel.finish))
+        }
+        if not was_spoiled:
+            quiet = statistics.quietest(samples[self._heat.ours])
+            self._report(samples, costs, median(yardsticks[place] for place in quiet))
+        elif self._gaps.keys() & samplers.keys():
+            # The others ran on what a peer left of the inputs.
+            again = CaseContext(self._heat.case, self._heat.settings)
+            _Race(self._heat.without(self._gaps), again, self._result).run()
+        else:
+            raise failed("mutated-input", "passed at first, but an input changed during the timing")
+
+    def _timed_kernel(self, source: str | Revision) -> TimedKernel | RemoteEntrant:
+        if isinstance(source, Revision):
+            return RemoteEntrant(self._context, source)
+        return self._local(source)
+
+    def _local(self, source: str) -> TimedKernel:
+        contender = contenders.find(source, self._context)
+        return TimedKernel(
+            self._shared_arrays, contender, contenders.clock_for(contender, self._context)
+        )
+
+    def _guarded(self, name: str, action: Callable[[], _Value]) -> _Value | None:
+        """A fault of ours ends the case. A peer's takes only that peer out of it."""
+        if name == self._heat.ours:
+            return action()
+        watchdog.note(name)
+        try:
+            return action()
+        except Failed as problem:
+            self._gaps[name] = gate.wrong(problem.failure) + self._excuse(name, problem.failure)
+            if problem.failure.kind in ("overrun", "crash"):
+                watchdog.retire()
+        except (Unsupported, CaseError) as error:
+            self._gaps[name] = str(error) or "unsupported"
+        finally:
+            watchdog.note(None)
+        self._timed_kernels.pop(name, None)
+        return None
+
+    def _excuse(self, name: str, failure: Failure) -> str:
+        timed_kernel, dtype = self._timed_kernels.get(name), self._own.trial.oracle.float_dtype
+        is_library = isinstance(timed_kernel, TimedKernel) and isinstance(
+            timed_kernel.trial.contender, Peer
+        )
+        is_rounding = failure.kind == "mismatch" and dtype in dtypes.HALVES
+        if is_library and is_rounding and self._heat.case.tolerance is None:
+            return _HALF_STEPS.format(name=name, dtype=dtype)
+        return ""
+
+    def _report(self, samples: Samples, costs: dict[str, Costs], yardstick: float) -> None:
+        result, rule, ours = self._result, self._heat.rule, self._heat.ours
+        result.gaps = self._gaps
+        result.timings = {name: _timing(samples[name], cost, rule) for name, cost in costs.items()}
+        result.ratios = {
+            name: gate.as_ratio(
+                statistics.paired_ratio(samples[name], samples[ours], rule.risk),
+                rule.allowed_percent,
+            )
+            for name in costs
+            if name != ours
+        }
+        result.workload = _workload(self._heat, self._own.trial, costs[ours], yardstick)
+        if self._shared_arrays.unseen is None:
+            self._context.warn(_ONLY_SEEN)
+
+
+def _timing(samples: list[float], costs: Costs, rule: Rule) -> Timing:
+    value, low, high, bounded = statistics.median_interval(samples, rule.risk)
+    brief = [float(f"{sample:.6g}") for sample in samples]
+    return Timing(
+        median=value, low=low, high=high, bounded=bounded, samples=brief, **costs._asdict()
+    )
+
+
+def _workload(heat: Heat, trial: Trial, costs: Costs, yardstick: float) -> Workload:
+    call = trial.call
+    read = sum(_distinct_bytes(entry.before) for entry in set(trial.inputs) if entry)
+    moved = call.byte_count() if call else read + sum(each.nbytes for each in trial.results)
+    # The default count, one for each element, is too many for an op that touches only some.
+    has_flops = call is not None and (call.op.flops is not None or call.op.traffic is None)
+    return Workload(
+        contender=heat.ours,
+        call=trial.description,
+        dtype=str(call.dtype if call and call.dtype else trial.oracle.float_dtype),
+        flops=(float(call.flop_count()) or None) if call and has_flops else None,
+        bytes=moved,
+        read_bytes=min(read, moved),
+        threads=heat.case.threads or 1,
+        cold=bool(heat.case.cold),
+        on_device=not trial.contender.memory.is_host,
+        peak_bytes=footprint(trial) + costs.peak_bytes,
+        yardstick=yardstick,
+    )
+
+
+def _distinct_bytes(array: Array) -> int:
+    """An axis of stride zero is read once."""
+    sizes = (size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
+    return min(array.itemsize * prod(sizes), array.nbytes)

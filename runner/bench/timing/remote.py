@@ -1,0 +1,111 @@
+"""Another revision's kernel, in a process of its own so that nothing of today's can reach it."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.errors import Unsupported
+from nd4py.runner.bench.machine import caches
+from nd4py.runner.bench.timing import contenders
+from nd4py.runner.bench.timing.public import PublicFunction
+from nd4py.runner.bench.timing.revision import OWN_ALIAS, Revision
+from nd4py.runner.bench.timing.shared_arrays import SharedArrays
+from nd4py.runner.bench.timing.timed_kernel import Costs, TimedKernel
+from nd4py.runner.errors import Failed
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.settings import Settings
+from nd4py.runner.workers.worker import Worker, WorkerLost
+from nd4py.suites.model.case import Case
+
+# Calls of the kernel have the case's timeout. This one is for making inputs and references.
+_OWN_WORK_SECONDS = 1800.0
+
+
+class RemoteEntrant:
+    """Stands for a `TimedKernel`. The two processes take turns, so they never share a core."""
+
+    def __init__(self, context: CaseContext, revision: Revision) -> None:
+        self._context, self._revision = context, revision
+
+    def qualify(self) -> None:
+        self._ask(_qualify, self._context.case, self._context.settings, self._revision)
+
+    def sample(self) -> float:
+        # One core may be busier than another, so both sides of a pair use the same.
+        core = caches.current_core() if self._context.case.threads == 1 else None
+        with _pinned(core):
+            return self._ask(_sample, core)
+
+    def finish(self) -> Costs:
+        return self._ask(_finish)
+
+    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return _worker(self._revision).call(function, *arguments, timeout=_OWN_WORK_SECONDS)
+        except WorkerLost as lost:
+            raise Failed(lost.failure) from None
+
+
+@cache
+def _worker(revision: Revision) -> Worker:
+    return Worker()
+
+
+@contextmanager
+def _pinned(core: int | None) -> Iterator[None]:
+    if core is None:
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+# The rest runs in the revision's process.
+_current: list[TimedKernel] = []
+
+
+@cache
+def _enter(revision: Revision) -> None:
+    revision.take_over_imports()
+    sys.path.append(str(revision.copy))
+
+
+def _qualify(case: Case, settings: Settings, revision: Revision) -> None:
+    _enter(revision)
+    contenders.prepare_process(case)
+    dtypes.set_default_dtype(case.default_dtype or "float32", None if case.default_dtype else "f32")
+    functions = {key: getattr(case, key) for key in ("kernel", "reference")}
+    moved = {key: text and revision.function(text) for key, text in functions.items()}
+    source = (moved["kernel"] or "").rpartition(":")[0]
+    if source.endswith(".py") and not os.path.exists(source):
+        raise Unsupported(f"new: {revision.ref} has no {os.path.relpath(source, revision.copy)}")
+    context = CaseContext(
+        replace(case, file=revision.counterpart(case.file) or case.file, **moved), settings
+    )
+    contender = context.contender(context.case)
+    if case.kernel is None:
+        contender = PublicFunction(settings.target, case, OWN_ALIAS)
+    _current[:] = [
+        TimedKernel(SharedArrays(context), contender, contenders.clock_for(contender, context))
+    ]
+    _current[0].qualify()
+
+
+def _sample(core: int | None) -> float:
+    if core is not None:
+        os.sched_setaffinity(0, {core})
+    return _current[0].sample()
+
+
+def _finish() -> Costs:
+    return _current.pop().finish()

@@ -1,0 +1,153 @@
+"""Turns examples into suite cases: quickly to be run, or shortly to be read and saved."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array, Shape
+from nd4py.runner.check.generate.example import OUT, Example
+from nd4py.runner.check.hazards import storage
+from nd4py.suites.model.arrays import Arange, ArraySpec, Patch, Range, Span
+from nd4py.suites.model.case import Case, Invocation, OpStep
+from nd4py.suites.writer import spec_of
+
+_SHORT = 48
+_MOST_PATCHES = 8
+
+
+def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
+    """Its `values` are arrays, which is no more than the runner needs."""
+    subject, call = example.sketch.subject, example.call
+    inputs = tuple(
+        ArraySpec(
+            dtype=array.dtype.name,
+            shape=array.shape,
+            values=array.ravel(),  # type: ignore[arg-type]
+            **storage.spec_keys(example.storage.get(name, storage.CONTIGUOUS), array.shape),
+        )
+        for name, array in example.data.items()
+    )
+    is_added_to = call is not None and call.reads_output
+    outputs = tuple(
+        _output(shape, example.storage.get(OUT, storage.CONTIGUOUS), is_added_to)
+        for shape in (result_shapes if is_added_to or OUT in example.storage else ())
+    )
+    declared = subject.op.args
+    args = {
+        name: value
+        for name, value in example.sketch.args.items()
+        if name not in declared or repr(value) != repr(declared[name].default)
+    }
+    return replace(
+        subject.case,
+        inputs=inputs,
+        outputs=outputs,
+        args=args,
+        repeat=example.recipe.repeat,
+        deterministic=example.recipe.repeat > 1 and _is_blind_to_order(example),
+        seed=0 if is_added_to else None,
+    )
+
+
+def after(earlier: Sequence[Case], case: Case) -> Case:
+    """One case that makes the `earlier` calls first, and judges only the last."""
+
+    def step(one: Case, expect: Any) -> OpStep:
+        keys = {name: getattr(one, name) for name in Invocation.__struct_fields__}
+        return OpStep(**keys | {"expect": expect})
+
+    steps = (*(step(one, ()) for one in earlier), step(case, "reference"))
+    seed = 0 if any(one.seed is not None for one in (*earlier, case)) else None
+    return Case(name=case.name, suite=case.suite, steps=steps, timeout=case.timeout, seed=seed)
+
+
+def values_of(spec: ArraySpec) -> Array | None:
+    """The array that a spec from `case_of` still carries."""
+    carried: Any = spec.values
+    return carried.reshape(spec.shape) if isinstance(carried, np.ndarray) else None
+
+
+def written_exactly(spec: ArraySpec, most_values: int = _SHORT) -> ArraySpec | None:
+    """The same array in a line or a few, if it can be put so."""
+    array = values_of(spec)
+    assert array is not None
+    if array.size > 4 and (counting := _counting(array)):
+        return replace(spec, values=None, arange=counting)
+    if array.size > _SHORT // 3:
+        bits = array.view(f"u{array.itemsize}")
+        distinct, counts = np.unique(bits, return_counts=True)
+        background = distinct[counts.argmax()]
+        if (patches := _patches(array, bits != background)) is not None:
+            fill = _number(background.view(array.dtype))
+            return replace(spec, values=None, fill=fill, patch=patches)
+    if array.size <= most_values:
+        plain = spec_of(array)
+        return replace(spec, values=plain.values, fill=plain.fill)
+    return None
+
+
+def lookalikes(spec: ArraySpec) -> Iterator[ArraySpec]:
+    """Random arrays that are short to write and may fail just as well."""
+    array = values_of(spec)
+    assert array is not None
+    is_float = dtypes.is_float(array.dtype)
+    finite = np.isfinite(array) if is_float else np.ones(array.shape, bool)
+    patches = _patches(array, ~finite)
+    if patches is None or not finite.any() or array.dtype == dtypes.BOOL:
+        return
+    low, high = _number(array[finite].min()), _number(array[finite].max())
+    sources: list[Any] = [Range(low=low, high=high, step=None if is_float else 1)]
+    if is_float and high - low < 2**20 and np.array_equal(array[finite], np.rint(array[finite])):
+        sources.insert(0, Range(low=low, high=high, step=1))
+    for source in sources if low < high else ():
+        yield replace(spec, values=None, random=source, patch=patches)
+
+
+def _is_blind_to_order(example: Example) -> bool:
+    """Whether no order of summation could change a bit of the result."""
+    if example.sketch.subject.op.elementwise:
+        return True
+    return example.call is not None and all((one == 1).all() for one in example.data.values())
+
+
+def _output(shape: Shape | None, way: str, is_added_to: bool) -> ArraySpec:
+    if shape is None:
+        return ArraySpec()
+    keys = storage.spec_keys(storage.effective(way, shape), shape)
+    return ArraySpec(shape=shape, random=Range(1, 5, 1) if is_added_to else None, **keys)
+
+
+def _counting(array: Array) -> Arange | None:
+    if array.dtype == dtypes.BOOL:
+        return None
+    wide = array.ravel().astype(np.float64)
+    for sign in (1, -1):
+        if np.array_equal(wide, sign * np.arange(1, array.size + 1)):
+            return Arange(start=sign, step=sign)
+    return None
+
+
+def _patches(array: Array, marked: Array) -> tuple[Patch, ...] | None:
+    """Runs of one value along the longest axis that cover what is `marked`, if a few do."""
+    axis = int(np.argmax(array.shape))
+    rows, marks = (np.moveaxis(one, axis, -1) for one in (array, marked))
+    bits = rows.view(f"u{array.itemsize}")
+    edge = np.ones((*rows.shape[:-1], 1), bool)
+    changes = bits[..., 1:] != bits[..., :-1]
+    starts = np.argwhere(marks & np.concatenate([edge, changes], -1))
+    ends = np.argwhere(marks & np.concatenate([changes, edge], -1))
+    if len(starts) > _MOST_PATCHES:
+        return None
+    patches = []
+    for (*row, first), (*_, last) in zip(starts.tolist(), ends.tolist(), strict=True):
+        along = first if first == last else Span(first, last + 1)
+        at = (*row[:axis], along, *row[axis:])
+        patches.append(Patch(at=at, fill=_number(rows[(*row, first)])))
+    return tuple(patches)
+
+
+def _number(value: Any) -> Any:
+    return (spec_of(np.asarray(value)).values or ())[0]

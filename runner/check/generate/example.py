@@ -1,0 +1,284 @@
+"""A recipe names the hazards of one call. An example is that call with its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array, DType, Shape
+from nd4py.core.declare import Drawn
+from nd4py.core.declare.call import Call, bind
+from nd4py.core.errors import OpError
+from nd4py.runner.check.generate.picker import Improvise, Question, RecipePicker
+from nd4py.runner.check.hazards import storage
+from nd4py.runner.check.hazards.painting import confine, paint
+from nd4py.runner.check.hazards.values import ORDINARY, hazards_for
+from nd4py.runner.check.subject import Subject
+
+OUT = "out"
+EVERY = "*"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dtype: DType
+    answers: Mapping[str, Any] = field(default_factory=dict)
+    values: Mapping[str, str] = field(default_factory=dict)
+    """A hazard for each input's name, or for `EVERY` input. The others are ordinary."""
+    storage: Mapping[str, str] = field(default_factory=dict)
+    """Likewise, with `OUT` for the outputs. The others are in C order."""
+    seed: int = 0
+    repeat: int = 1
+
+    @property
+    def key(self) -> str:
+        """The same for calls that differ only in their random draws."""
+        parts = (sorted(part.items()) for part in (self.answers, self.values, self.storage))
+        return repr((self.dtype.name, *parts))
+
+    def answering(self, answers: Mapping[str, Any]) -> "Recipe":
+        return replace(self, answers={**self.answers, **answers})
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The shapes and arguments that a recipe leads to. It is cheap, as it has no data."""
+
+    subject: Subject
+    recipe: Recipe
+    """With an answer for every question, and no other."""
+    questions: Mapping[str, Question]
+    inputs: Mapping[str, Drawn]
+    args: Mapping[str, Any]
+
+    @property
+    def sizes(self) -> list[Question]:
+        return [question for question in self.questions.values() if question.is_size]
+
+    @property
+    def choices(self) -> list[Question]:
+        return [question for question in self.questions.values() if not question.is_size]
+
+    @property
+    def elements(self) -> int:
+        return sum(prod(drawn.shape) for drawn in self.inputs.values())
+
+    @property
+    def longest(self) -> str | None:
+        """The name of the largest size."""
+        names = (size.name for size in self.sizes)
+        return max(names, key=self.recipe.answers.__getitem__, default=None)
+
+    @property
+    def paintable(self) -> list[str]:
+        """The inputs whose values are free."""
+        return [name for name, drawn in self.inputs.items() if not drawn.make]
+
+    @property
+    def arrays(self) -> list[str]:
+        """The arrays whose storage is free."""
+        subject = self.subject
+        has_out = subject.signature.has_out and not (subject.case.inplace or subject.op.mutates)
+        return [*self.inputs, *[OUT] * has_out]
+
+
+@dataclass(frozen=True)
+class Example:
+    sketch: Sketch
+    data: Mapping[str, Array]
+    storage: Mapping[str, str]
+    """Of each array that is not in C order."""
+    call: Call | None
+    """`None` where the op is the user's own."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.sketch.recipe
+
+    @property
+    def result_shapes(self) -> list[Shape | None]:
+        """`None` for a shape that depends on the values."""
+        likes = self.call.results if self.call else []
+        return [None if callable(like.shape) else like.shape for like in likes]
+
+    @property
+    def elements(self) -> int:
+        return self.sketch.elements + sum(prod(shape or ()) for shape in self.result_shapes)
+
+    @property
+    def work(self) -> float:
+        return 1 + self.elements + (self.call.flop_count() if self.call else 0)
+
+    @property
+    def has_nan(self) -> bool:
+        return any(np.isnan(array).any() for array in self._floats)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(array).all() for array in self._floats)
+
+    @property
+    def _floats(self) -> list[Array]:
+        return [array for array in self.data.values() if dtypes.is_float(array.dtype)]
+
+    def values_of(self, name: str) -> str:
+        """The hazard that the input started from."""
+        return _value_hazard(self.sketch, name)
+
+    def having(self, data: Mapping[str, Array]) -> "Example | None":
+        return assemble(self.sketch, {**self.data, **data})
+
+    def changed(self, **fields: Any) -> "Example | None":
+        """The same data under a recipe that differs in storage or repeats."""
+        return assemble(replace(self.sketch, recipe=replace(self.recipe, **fields)), self.data)
+
+    def repainted(self, recipe: Recipe) -> "Example | None":
+        """New data, from a recipe with the same answers."""
+        return fill(replace(self.sketch, recipe=recipe))
+
+    def retyped(self, dtype: DType) -> "Example | None":
+        draft = sketch(self.sketch.subject, replace(self.recipe, dtype=dtype))
+        if draft is None or draft.inputs.keys() != self.data.keys():
+            return None
+        kinds = {name: np.dtype(drawn.dtype) for name, drawn in draft.inputs.items()}
+        return assemble(
+            draft, {name: dtypes.convert(self.data[name], kinds[name]) for name in kinds}
+        )
+
+    def answering(
+        self, answers: Mapping[str, Any], around: tuple[int, ...] | None = None, end: bool = False
+    ) -> "Example | None":
+        """The same data, as far as it goes, under other answers.
+
+        A shorter axis keeps its start, its `end`, or the part `around` an index. A longer one
+        repeats.
+        """
+        draft = sketch(self.sketch.subject, self.recipe.answering(answers))
+        if draft is None or draft.elements > MOST_ELEMENTS:
+            return None
+        data = {}
+        for name, drawn in draft.inputs.items():
+            old = self.data.get(name)
+            if old is None or drawn.make or old.dtype != drawn.dtype or old.size == 0:
+                data[name] = _painted(draft, name)
+            else:
+                fitted = _fitted(old, drawn.shape, around, end)
+                data[name] = confine(fitted, drawn, np.random.default_rng(self.recipe.seed))
+        return assemble(draft, data)
+
+
+MOST_ELEMENTS = 2**23
+"""No call of a hunt is grown beyond this many elements."""
+
+
+def sketch(subject: Subject, recipe: Recipe, improvise: Improvise | None = None) -> Sketch | None:
+    pick = RecipePicker(subject, recipe.dtype, recipe.answers, improvise)
+    drawn = pick.draw_inputs()
+    if drawn is None:
+        return None
+    inputs = {one.name: one for one in drawn}
+    return Sketch(subject, replace(recipe, answers=pick.answers), pick.questions, inputs, pick.args)
+
+
+def build(subject: Subject, recipe: Recipe) -> Example | None:
+    """`None` if the recipe makes no valid call."""
+    draft = sketch(subject, recipe)
+    return fill(draft) if draft else None
+
+
+def fill(draft: Sketch) -> Example | None:
+    return assemble(draft, {name: _painted(draft, name) for name in draft.inputs})
+
+
+def assemble(draft: Sketch, data: Mapping[str, Array]) -> Example | None:
+    stored = {name: _storage(draft, name) for name in draft.arrays}
+    data = {name: storage.storable(array, stored[name]) for name, array in data.items()}
+    call = None
+    if draft.subject.case.op:
+        try:
+            call = bind(draft.subject.op, list(data.values()), draft.args)
+        except OpError:
+            return None
+        if not _fits_in_place(call, draft.subject.case.inplace):
+            return None
+        if call.reads_output and OUT not in stored:
+            return None
+        if OUT in stored and not any(
+            storage.effective(stored[OUT], like.shape) != storage.CONTIGUOUS
+            for like in call.results
+            if not callable(like.shape)
+        ):
+            del stored[OUT]
+    stored = {name: way for name, way in stored.items() if way != storage.CONTIGUOUS}
+    return Example(draft, data, stored, call)
+
+
+def _fits_in_place(call: Call, positions: tuple[int, ...]) -> bool:
+    arrays = call.arrays
+    return all(
+        position < len(arrays) and (arrays[position].shape, arrays[position].dtype) == like[:2]
+        for position, like in zip(positions, call.results, strict=False)
+    )
+
+
+def _storage(draft: Sketch, name: str) -> str:
+    chosen = draft.recipe.storage
+    way = chosen.get(name, chosen.get(EVERY, storage.CONTIGUOUS))
+    if name == OUT:
+        return storage.CONTIGUOUS if way in storage.BROADCAST_AXIS else way
+    subject, drawn = draft.subject, draft.inputs[name]
+    is_written = list(draft.inputs).index(name) in (*subject.case.inplace, *subject.op.mutates)
+    if way in storage.BROADCAST_AXIS and (is_written or drawn.make):
+        return storage.CONTIGUOUS
+    return storage.effective(way, drawn.shape)
+
+
+def _value_hazard(draft: Sketch, name: str) -> str:
+    chosen, drawn = draft.recipe.values, draft.inputs[name]
+    hazard = chosen.get(name, chosen.get(EVERY, ORDINARY))
+    known = hazards_for(np.dtype(drawn.dtype), draft.subject.limits.finite)
+    return hazard if hazard in known and not drawn.make else ORDINARY
+
+
+def _painted(draft: Sketch, name: str) -> Array:
+    rng = np.random.default_rng([draft.recipe.seed, list(draft.inputs).index(name)])
+    return paint(
+        _value_hazard(draft, name),
+        draft.inputs[name],
+        rng,
+        draft.args,
+        axis=_row_axis(draft, name),
+        elementwise=draft.subject.op.elementwise,
+        finite=draft.subject.limits.finite,
+    )
+
+
+def _row_axis(draft: Sketch, name: str) -> int | None:
+    """The axis that the op works along, if it says. Otherwise the longest."""
+    shape = draft.inputs[name].shape
+    if not shape:
+        return None
+    axis = draft.args.get("axis", ())
+    is_like_first = shape == next(iter(draft.inputs.values())).shape
+    if is_like_first and (axis is None or (type(axis) is int and -len(shape) <= axis < len(shape))):
+        return axis
+    return max(range(len(shape)), key=lambda index: (shape[index], index))
+
+
+def _fitted(array: Array, shape: Shape, around: tuple[int, ...] | None, end: bool) -> Array:
+    """Axes are matched from the last. Those that `shape` lacks are cut to one position."""
+    if array.size == prod(shape):
+        return array.reshape(shape)
+    array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
+    wanted = (1,) * (array.ndim - len(shape)) + shape
+    for axis in range(-array.ndim, 0):
+        have, size = array.shape[axis], wanted[axis]
+        start = max(have - size, 0) if end else 0
+        if around is not None and -axis <= len(around):
+            start = max(0, min(around[axis] - size // 2, have - size))
+        if size != have:
+            array = array.take(np.arange(start, start + size), axis, mode="wrap")
+    return array.reshape(shape)

@@ -1,0 +1,118 @@
+"""The least that a pass rests on: each hazard once, and each axis across tile edges and at length.
+
+It has few shapes, as each may cost a compilation, and the hazards of values all share one.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from nd4py.runner.check.generate.example import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill, sketch
+from nd4py.runner.check.generate.picker import Question
+from nd4py.runner.check.generate.shapes import stretched
+from nd4py.runner.check.generate.strategies import Plan
+from nd4py.runner.check.hazards import values
+
+# Just short of a tile, whole tiles, and whole tiles of up to 1,024 with a tail.
+EDGES, LENGTH = (31, 128), 1061
+# Past a tile in cache, and past a 16-bit index.
+_FURTHER = (4133, 2**16 + 1)
+_PAST_A_TILE = 129
+_FEW_ROWS = 3
+# These show a lost term, a lost block, and a wrong way to merge blocks.
+_AT_LENGTH = (values.SUMMABLE, values.SPIKES, values.RISING, "a masked run at the start")
+# Any kernel has to make these calls, so they are kept within a few megabytes or ordinary calls.
+_MODEST_ELEMENTS, _MODEST_WORK, _MODEST_HOMES = 2**19, 2**26, 64
+
+
+@dataclass(frozen=True)
+class Item:
+    recipe: Recipe
+    varies: Literal["values", "sizes", "other"]
+    """A kernel may well refuse the others: a layout, an option, an empty axis, a vast one."""
+    is_required: bool = True
+    """The others are made only if they are quick enough."""
+
+    def attempts(self, plan: Plan) -> list[Recipe]:
+        """Ordinary values may be refused or unspecified, as negative ones are for a logarithm."""
+        hazards = ("all positive", values.ONES) if self.varies == "sizes" else ()
+        others = [hazard for hazard in hazards if hazard in plan.value_hazards]
+        return [self.recipe, *(replace(self.recipe, values={EVERY: one}) for one in others)]
+
+
+def first_round(plan: Plan) -> list[Item]:
+    return sorted(_items(plan), key=lambda item: not item.is_required)
+
+
+def _items(plan: Plan) -> Iterator[Item]:
+    home = plan.home
+    yield Item(home.recipe, "sizes")
+    for hazard in plan.value_hazards:
+        yield Item(replace(plan.roomy, values={_bearer(home, hazard): hazard}), "values")
+    for size in home.sizes:
+        yield from _along(plan, size)
+    if len(home.sizes) > 1:
+        yield Item(_modest(home, partial(_all_sides, home), _PAST_A_TILE), "sizes")
+    for recipe in plan.each_storage():
+        yield Item(recipe, "other")
+    seen = {size.name for size in home.sizes}
+    for variant in plan.variants:
+        yield Item(variant.recipe, "other")
+        for size in (size for size in variant.sizes if size.name not in seen):
+            seen.add(size.name)
+            yield Item(_long(variant, size, _PAST_A_TILE), "other")
+
+
+def _bearer(home: Sketch, hazard: str) -> str:
+    """The first input that can carry it, or all where they are alike."""
+    if len(home.paintable) > 1 and (home.subject.op.elementwise or hazard == values.SUMMABLE):
+        return EVERY
+    kinds = {name: np.dtype(home.inputs[name].dtype) for name in home.paintable}
+    return next(name for name, dtype in kinds.items() if hazard in values.hazards_for(dtype))
+
+
+def _along(plan: Plan, size: Question) -> Iterator[Item]:
+    home = plan.home
+    for length in (0, 1):
+        yield Item(home.recipe.answering({size.name: length}), "other")
+    for length in EDGES:
+        yield Item(_long(home, size, length), "sizes")
+    long = _long(home, size, LENGTH)
+    yield Item(long, "sizes")
+    for hazard in _AT_LENGTH:
+        if hazard in plan.value_hazards:
+            hazards = {_bearer(home, hazard): hazard}
+            yield Item(replace(long, values=hazards), "values", is_required=False)
+    for length in _FURTHER:
+        further = _long(home, size, length)
+        for hazards in ({}, {EVERY: values.SUMMABLE}):
+            yield Item(replace(further, values=hazards), "other", is_required=False)
+
+
+def _long(base: Sketch, size: Question, length: int) -> Recipe:
+    return _modest(base, partial(stretched, base, size, rows=_FEW_ROWS), length)
+
+
+def _all_sides(home: Sketch, side: int) -> Recipe:
+    return home.recipe.answering({size.name: side + turn for turn, size in enumerate(home.sizes)})
+
+
+def _modest(base: Sketch, recipe_at: Callable[[int], Recipe], length: int) -> Recipe:
+    """At `length`, or at the longest odd half of it where the call is not vast."""
+    most = max(_MODEST_ELEMENTS, min(_MODEST_HOMES * base.elements, MOST_ELEMENTS // 4))
+    most_work = max(_MODEST_WORK, _MODEST_HOMES * _work(base))
+    while length > 1:
+        draft = sketch(base.subject, recipe := recipe_at(length))
+        is_small = draft and draft.elements <= max(most, base.elements * 3 // 2)
+        if draft and is_small and _work(draft) <= most_work:
+            return recipe
+        length = length // 2 | 1
+    return base.recipe
+
+
+def _work(draft: Sketch) -> float:
+    example = fill(draft)
+    return example.work if example else 0.0

@@ -1,0 +1,209 @@
+"""Spends a budget on one subject, and gathers the faults that it finds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nd4py.runner.check.cost_model import Allowance, nominal_seconds
+from nd4py.runner.check.executor import Executor, Outcome
+from nd4py.runner.check.generate.example import Recipe, Sketch, fill, sketch
+from nd4py.runner.check.generate.shapes import find_home
+from nd4py.runner.check.generate.strategies import Plan, in_turn
+from nd4py.runner.check.search.caller import Caller, Ended
+from nd4py.runner.check.search.groundwork import Groundwork
+from nd4py.runner.check.shrink.faults import FLAKY_REPEATS
+from nd4py.runner.errors import UsageError
+from nd4py.runner.results import Coverage
+
+# Shares of the budget.
+_FOR_HAZARDS_ALONE = 0.3
+_FOR_ONE_CALL = 0.05
+_AFTER_A_FAULT = 0.03
+_FOR_REPEATS = 0.02
+_SHORT_CALL = 0.05
+_FEWEST_REPEATS = 3
+_MOST_IDLE_DRAWS = 2000
+# So many calls in a row that are not judged show that the kernel wants others.
+_MOST_UNJUDGED = 20
+# How a repeat that is within the bound, but differs from the first, is reported.
+_OTHER_BITS = ", and was "
+
+# Each with its weight, and the share of the budget that one of its calls may take.
+_ALONE = (Plan.alone, 3, 0.01)
+_MIXTURES = (Plan.mixtures, 0.8, 0.01)
+_STREAMS = (
+    (Plan.long_axes, 1.3, _FOR_ONE_CALL),
+    (Plan.pairs, 1.2, 0.02),
+    (Plan.options, 1, 0.02),
+    (Plan.tiles, 0.7, _FOR_ONE_CALL),
+    (Plan.small_mixtures, 1.3, 0.01),
+    (Plan.tiled_mixtures, 1.2, 0.01),
+    _MIXTURES,
+)
+
+
+@dataclass(eq=False)
+class _Stream:
+    drafts: Iterator[Sketch | None]
+    weight: float
+    share: float
+    is_alone: bool = False
+    seconds: float = 0.0
+
+
+class Search:
+    def __init__(
+        self, executor: Executor, seed: int, budget: float, stop_at_first: bool = False
+    ) -> None:
+        self.executor, self._budget = executor, budget
+        homes = [find_home(executor.subject, dtype, seed) for dtype in executor.subject.dtypes]
+        self._plans = [Plan(executor.subject, home, seed) for home in homes if home]
+        if len(self._plans) < len(homes):
+            raise UsageError(executor.subject.why_no_call())
+        self._caller = Caller(executor, budget, stop_at_first)
+        self._caller.ordinary_elements = self._plans[0].home.elements
+        self.ledger, self.faults = self._caller.ledger, self._caller.faults
+        self._groundwork = Groundwork(self._caller, seed)
+        self._streams: list[_Stream] = []
+        self._put_off: list[Sketch] = []
+        self._most_calls = executor.subject.limits.calls
+
+    @property
+    def doubt(self) -> str | None:
+        """Why finding no fault would not be a pass."""
+        return None if self._caller.has_enough else self._groundwork.doubt
+
+    @property
+    def unjudged(self) -> Outcome | None:
+        return self._caller.unjudged
+
+    @property
+    def is_mostly_unjudged(self) -> bool:
+        return self.ledger.unjudged > self.ledger.calls
+
+    def run(self) -> None:
+        """Hazards alone come first, then what the first round lacks, and then all the streams."""
+        self._caller.clock = Allowance(self.executor.now, self._budget)
+        self._streams = [_stream(self._plans, *_ALONE)]
+        with suppress(Ended):
+            self._begin()
+            planned = self._plans
+            self._plans = planned if self.faults else self._groundwork.lay(planned)
+            self._streams += [_stream(self._plans, *entry) for entry in _STREAMS]
+            if learnt := [plan for plan in self._plans if plan not in planned]:
+                # What was learnt from a few calls may be too narrow, so the old plans get a share.
+                self._streams += [_stream(learnt, *_ALONE), _stream(planned, *_MIXTURES)]
+            if self._plans:
+                self._share_the_rest()
+        if not self.faults and not self.doubt and self.ledger.calls:
+            self._repeat_one_call()
+        if (lone := self._caller.stalls.lone) and lone.failure and not self.faults:
+            warning = f"{lone.failure.message} once, and never when that call was repeated"
+            self.executor.warnings[warning] = None
+
+    def coverage(self) -> Coverage:
+        if self.faults:
+            stopped = "the rest of the search, which ends soon after a fault"
+            return self.ledger.coverage([], [stopped])
+        unfinished = self._has_hazards_alone or bool(self._put_off)
+        return self.ledger.coverage(self._plans, ["some hazards, even alone"] * unfinished)
+
+    @property
+    def _has_a_bug(self) -> bool:
+        """The refusal of an odd shape must not end the search for wrong values."""
+        return not all(fault.is_refusal for fault in self.faults)
+
+    @property
+    def _has_hazards_alone(self) -> bool:
+        return any(stream.is_alone for stream in self._streams)
+
+    def _begin(self) -> None:
+        """A search that ends by its count of calls may give the hazards alone all of its budget."""
+        seconds = self._budget * (_FOR_HAZARDS_ALONE if self._most_calls is None else 1)
+        while self._has_hazards_alone and self._caller.clock.used < seconds:
+            if (
+                self.executor.forms.compiles_each
+                or self._caller.unjudged_in_a_row >= _MOST_UNJUDGED
+            ):
+                return
+            if outcome := self._draw_from(self._streams[0]):
+                self._groundwork.note(outcome)
+
+    def _share_the_rest(self) -> None:
+        """The streams share the time by their weights."""
+        clock, idle_draws = self._caller.clock, 0
+        while self._streams and not clock.is_spent and idle_draws <= _MOST_IDLE_DRAWS:
+            spent = sum(stream.seconds for stream in self._streams if not stream.is_alone)
+            is_early = self._has_hazards_alone and not self.executor.forms.compiles_each
+            if self._has_a_bug and not is_early and spent > _AFTER_A_FAULT * self._budget:
+                return
+            stream = min(self._streams, key=lambda one: one.seconds / one.weight)
+            before = clock.used
+            outcome = self._draw_from(stream)
+            stream.seconds += self._charge(outcome, clock.used - before)
+            idle_draws = 0 if outcome and outcome.is_judged else idle_draws + 1
+
+    def _charge(self, outcome: Outcome | None, seconds: float) -> float:
+        """A search that ends by its count of calls takes no turns by the clock, so it repeats."""
+        if self._most_calls is None:
+            return seconds
+        made = outcome and outcome.example
+        return nominal_seconds(made.elements, made.work) if made else nominal_seconds(0, 0)
+
+    def _draw_from(self, stream: _Stream) -> Outcome | None:
+        try:
+            draft = next(stream.drafts)
+        except StopIteration:
+            self._streams.remove(stream)
+            if stream.is_alone:
+                self._streams.append(_Stream(_emptying(self._put_off), 2, _FOR_ONE_CALL))
+            return None
+        if draft is None:
+            return None
+        caller, seconds = self._caller, max(stream.share * self._budget, _SHORT_CALL)
+        example = fill(draft) if (fits := caller.fits(draft, None, seconds)) else None
+        if not fits or (example and not caller.fits(draft, example, seconds)):
+            self._put_off += [draft] * stream.is_alone
+            self.ledger.too_slow += not stream.is_alone
+            return None
+        example = example and caller.affordable(example, seconds)
+        return caller.account_for(self.executor.run(example)) if example else None
+
+    def _repeat_one_call(self) -> None:
+        """Atomic additions are sound, but their user may want to know."""
+        home = fill(self._plans[0].home)
+        assert home is not None
+        # Two orders of one sum often round alike, so a few repeats may agree by chance.
+        affordable = (
+            _FOR_REPEATS * self._budget / (self.executor.predict(home.sketch, home.work) or 1)
+        )
+        home = (
+            home.changed(repeat=min(max(int(affordable), _FEWEST_REPEATS), FLAKY_REPEATS)) or home
+        )
+        timeout = self.executor.timeout_for(home)
+        case = replace(self.executor.case_of(home), deterministic=True, timeout=timeout)
+        outcome = self.executor.run_case(case, home)
+        if outcome.failure and _OTHER_BITS in outcome.failure.message:
+            self.executor.warnings[
+                "the results differ between repeats, though within the bound"
+            ] = None
+        elif outcome.failure:
+            with suppress(Ended):
+                self._caller.account_for(outcome)
+
+
+def _stream(
+    plans: Sequence[Plan], recipes: Callable[[Plan], Iterator[Recipe]], weight: float, share: float
+) -> _Stream:
+    def asked(plan: Plan) -> Iterator[tuple[Plan, Recipe]]:
+        return ((plan, recipe) for recipe in recipes(plan))
+
+    drafts = (sketch(plan.subject, recipe) for plan, recipe in in_turn(*map(asked, plans)))
+    return _Stream(drafts, weight, share, is_alone=recipes is Plan.alone)
+
+
+def _emptying(drafts: list[Sketch]) -> Iterator[Sketch]:
+    while drafts:
+        yield drafts.pop(0)

@@ -1,0 +1,1 @@
+"""From a failing call to a finding: shrinks it, explains it, and makes it a case."""

@@ -1,0 +1,1 @@
+"""The steps of a case: calls, checks, variables and the training of a network."""

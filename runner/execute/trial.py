@@ -1,0 +1,309 @@
+"""One call, set up among guards and poison, made, and judged.
+
+    trial = Trial(case, CaseContext(case, settings))
+    trial.run()  # raises Failed, Unsupported or CaseError
+
+To time a call, use `invoke` and `reset`, and give what `invoke` returned to `judge`.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array, DType
+from nd4py.core.declare import find_op
+from nd4py.core.declare.call import Call, check_args
+from nd4py.core.errors import OpError
+from nd4py.runner.arrays.buffer import Buffer
+from nd4py.runner.arrays.heap import poisoned_heap
+from nd4py.runner.arrays.poison import bits_of
+from nd4py.runner.errors import CaseError, Failed, failed
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.execute.judging import judge_outputs
+from nd4py.runner.execute.outputs import adopt_supplied, make_outputs, shared_outputs
+from nd4py.runner.execute.reference import sample_reference
+from nd4py.runner.judge.evidence import Sight
+from nd4py.runner.judge.guards import Watched
+from nd4py.runner.judge.oracle import Oracle
+from nd4py.runner.judge.refusals import as_failure, judge_exception
+from nd4py.runner.targets.binding import bind_invocation, describe_call
+from nd4py.runner.targets.contender import Contender, Request
+from nd4py.runner.targets.fast_path import fast_call
+from nd4py.runner.targets.user.kernel import UserKernel
+from nd4py.runner.workers.watchdog import clock
+from nd4py.suites.model.case import Invocation
+
+_ON_THE_FAST_PATH = ", on the fast path that a repeated call takes"
+
+
+class Trial:
+    def __init__(
+        self,
+        invocation: Invocation,
+        context: CaseContext,
+        contender: Contender | None = None,
+        inputs: Sequence[Buffer | None] | None = None,
+    ) -> None:
+        """`contender` and `inputs` take the place of the invocation's own."""
+        self.invocation, self.context = invocation, context
+        self.contender = contender or context.contender(invocation)
+        self._watched: dict[Buffer, Watched] = {}
+        buffers = context.inputs(invocation) if inputs is None else inputs
+        self.inputs = self._watch("input", buffers, invocation.inputs)
+        self._refusal: OpError | None = None
+        self.call = self._bind()
+        """Bound to the copies of the inputs that were taken beforehand."""
+        self.args = self._arguments()
+        keys = [entry.key if entry else "none" for entry in self.inputs]
+        is_ours = getattr(self.contender, "has_engine", False)
+        reference = None
+        if invocation.reference is not None:
+            reference = partial(sample_reference, invocation, context, self.args)
+        self.oracle = Oracle(invocation, self.call, _before(self.inputs), keys, is_ours, reference)
+        if isinstance(self.contender, UserKernel):
+            context.warn(*self.contender.signature.warnings(buffers))
+        self._shared = shared_outputs(invocation, self.call, buffers)
+        outputs: list[Buffer | None] = []
+        if self._refusal is None:
+            outputs = make_outputs(
+                invocation, context, self.contender, self.call, self.oracle, self._shared
+            )
+        if self.call is not None and isinstance(self.contender, UserKernel):
+            adopt_supplied(invocation, self.call, outputs)
+        self.outputs = self._watch("output", outputs, invocation.outputs)
+        self.oracle.outputs = _before(self.outputs)
+        self.results: list[Array] = []
+        self.sights: list[Sight] = []
+        """The evidence of each result, once it has passed against a reference."""
+
+    @property
+    def watched(self) -> list[Watched]:
+        return list(self._watched.values())
+
+    @cached_property
+    def writable(self) -> list[Watched]:
+        """The buffers that the call may change."""
+        mutated = self.call.op.mutates if self.call else ()
+        inputs = [entry for position, entry in enumerate(self.inputs) if position in mutated]
+        return [entry for entry in (*self.outputs, *inputs) if entry is not None]
+
+    @cached_property
+    def invoke(self) -> Callable[[], Any]:
+        """The bare call."""
+        if self._refusal is not None:
+            raise self._refusal
+        memory = self.contender.memory
+        live = {id(entry.before): entry.buffer.within(memory) for entry in self.watched}
+        inputs, outputs = (
+            [live[id(entry.before)] if entry else None for entry in entries]
+            for entries in (self.inputs, self.outputs)
+        )
+        call = self.call and replace(
+            self.call, inputs=self.call.map_inputs(lambda array, _: live.get(id(array), array))
+        )
+        with self.context.in_state_of(self.contender):
+            return self.contender.prepare(Request(call, inputs, outputs, self.args))
+
+    def reset(self) -> None:
+        """Puts back what the call may have changed, the poison included."""
+        for entry in self.writable:
+            entry.restore()
+
+    def run(self) -> list[Array]:
+        """Makes the call and judges it. A call that is rightly refused has no results."""
+        returned = None
+        try:
+            try:
+                with self._clocked():
+                    invoke = self.invoke
+                    with self.context.in_state_of(self.contender), self._own_allocations():
+                        returned = invoke()
+                    self.contender.memory.synchronize()
+            except (CaseError, Failed):
+                raise
+            except BaseException as error:
+                return self._judge_exception(error)
+            if self.invocation.raises:
+                raise failed("not-raised", "the call should have been refused, and was not")
+            self.judge(returned)
+            if self.contender is self.context.target and self.contender.name == "cpu":
+                self._run_fast_path()
+            return self.results
+        except Failed as problem:
+            problem.failure.call = self.description
+            if isinstance(self.contender, UserKernel):
+                given = self.invocation.args or {}
+                self.context.warn(*self.contender.advice(problem.failure, given, returned))
+            if problem.failure.kind == "crash" or (
+                problem.failure.kind == "overrun" and not all(e.is_contained for e in self.watched)
+            ):
+                clock.retire()
+            raise
+
+    def judge(self, returned: Any) -> list[Array]:
+        """The results of the call that returned this, if they and all its buffers are right."""
+        self._judge_buffers()
+        self.results = self.context.results = self._collect(returned)
+        self.sights = judge_outputs(
+            self.invocation, self.context, self.oracle, self.results, self.outputs, self.watched
+        )
+        return self.results
+
+    @property
+    def description(self) -> str:
+        inputs = [entry.buffer.description if entry else "None" for entry in self.inputs]
+        given = [entry for entry in self.outputs[: len(self.invocation.outputs)] if entry]
+        inputs += [f"out={entry.buffer.description}" for entry in given]
+        return describe_call(self.invocation.op or self.contender.name, inputs, self.args)
+
+    def _judge_buffers(self) -> None:
+        clock.suspect_kernel()
+        for entry in self.watched:
+            entry.buffer.pull()
+        for entry in self.writable:
+            entry.buffer.key, entry.buffer.is_blank = None, False
+            entry.require_intact_surroundings()
+        for entry in self.watched:
+            if entry not in self.writable:
+                entry.require_unchanged()
+
+    def _run_fast_path(self) -> None:
+        """Makes the call again as the library does from the third time on."""
+        assert self.call is not None
+        inputs, outputs = (
+            [entry.buffer if entry else None for entry in entries]
+            for entries in (self.inputs, self.outputs)
+        )
+        try:
+            with self._clocked(), self.context.in_state_of(self.contender):
+                if (fast := fast_call(self.call, self.invocation, inputs, outputs)) is None:
+                    return
+                judged = [result.copy() for result in self.results]
+                self.reset()
+                if not fast():
+                    self.invoke()
+        except Exception as error:
+            raise as_failure(error, _ON_THE_FAST_PATH) from None
+        try:
+            if all(map(np.array_equal, map(bits_of, judged), map(bits_of, self.results))):
+                self._judge_buffers()
+            else:
+                self.judge(None)
+        except Failed as problem:
+            problem.failure.message += _ON_THE_FAST_PATH
+            raise
+
+    def _clocked(self) -> AbstractContextManager[None]:
+        buffers = [entry.buffer for entry in self.watched]
+        arrays = tuple((one.array.dtype, one.array.shape, one.array.strides) for one in buffers)
+        named = self.invocation.kernel, self.invocation.op, self.contender.name
+        form = named, arrays, repr(self.args)
+        return self.context.clocked(sum(one.cells.nbytes for one in buffers), form)
+
+    def _own_allocations(self) -> AbstractContextManager[None]:
+        if not isinstance(self.contender, UserKernel):
+            return nullcontext()
+        sizes = {
+            prod(like.shape) * like.dtype.itemsize
+            for like in (self.call.results if self.call else ())
+            if not callable(like.shape)
+        }
+        return poisoned_heap(sizes or {entry.before.nbytes for entry in self.watched})
+
+    def _watch(
+        self, role: str, buffers: Sequence[Buffer | None], entries: Sequence[Any]
+    ) -> list[Watched | None]:
+        for position, buffer in enumerate(buffers):
+            if buffer is not None and buffer not in self._watched:
+                name = entries[position] if position < len(entries) else None
+                label = name if isinstance(name, str) else f"{role} {position}"
+                self._watched[buffer] = Watched(label, buffer)
+        return [self._watched[buffer] if buffer else None for buffer in buffers]
+
+    def _bind(self) -> Call | None:
+        if self.invocation.op is None:
+            return None
+        try:
+            op = find_op(self.invocation.op)
+            return bind_invocation(op, self.invocation, _before(self.inputs))
+        except OpError as refusal:
+            if not isinstance(self.contender, UserKernel):
+                self._refusal = refusal
+            elif not self.invocation.raises:
+                raise CaseError(str(refusal)) from None
+            return None
+
+    def _arguments(self) -> dict[str, Any]:
+        given = self.invocation.args or {}
+        if self.call is not None or self.invocation.op is None or self._refusal is not None:
+            return self.call.args if self.call else given
+        op = find_op(self.invocation.op)
+        try:
+            return check_args(op, given)
+        except OpError:  # it is for the user's kernel to refuse them
+            return {**{name: declared.default for name, declared in op.args.items()}, **given}
+
+    def _judge_exception(self, error: BaseException) -> list[Array]:
+        try:
+            self.contender.memory.synchronize()
+        except Exception as fault:  # on a device, the exception may hide a fault or stem from one
+            raise as_failure(fault) from None
+        judge_exception(error, self.invocation, self.contender, self.oracle)
+        is_ours = not isinstance(self.contender, UserKernel)
+        for entry in self.watched:
+            entry.buffer.pull()
+            if is_ours or entry not in self.writable:
+                entry.require_unchanged("was changed by a call that was refused")
+            entry.require_intact_surroundings()
+        return []
+
+    def _collect(self, returned: Any) -> list[Array]:
+        """Each result is read from its buffer where the contender was to write there."""
+        homes = [entry and entry.buffer.array for entry in self.outputs]
+        writes = self.contender.writes_outputs
+        own = [
+            index
+            for index, home in enumerate(homes)
+            if home is None or not (writes or index in self._shared)
+        ]
+        if homes and not own:
+            return homes  # type: ignore[return-value]
+        with self.context.in_state_of(self.contender):  # a lazy result computes when it is read
+            made = list(self.contender.collect(returned))
+        if not homes or len(made) == len(homes):
+            own = own if self.invocation.inplace or writes else list(range(len(made)))
+            own = own or list(range(len(made)))
+            made = [made[index] for index in own]
+        if len(made) != len(own) or not made:
+            hint = "; to write a buffer, call its parameter `out` or say `inplace`" * (not made)
+            count = f"{len(made) or 'no'} result{'s' * (len(made) != 1)}"
+            raise failed("shape", f"returned {count}, wanted {len(own) or 1}{hint}")
+        results: list[Any] = homes or [None] * len(made)
+        for index, value in zip(own, made, strict=True):
+            results[index] = self._typed(value, index)
+        return results
+
+    def _typed(self, value: Any, index: int) -> Array:
+        """Gives their dtype to a Python number and to the bits of a half type."""
+        if isinstance(value, np.ndarray) and self.invocation.pass_as != "bits":
+            return value
+        dtype: DType = self.oracle.float_dtype
+        if self.call is not None and index < len(self.call.results):
+            dtype = self.call.results[index].dtype
+        if isinstance(value, np.ndarray):
+            is_bits = value.dtype == dtypes.UINT16 and dtype in dtypes.HALVES
+            return value.view(dtype) if is_bits else value
+        if isinstance(value, float):
+            return dtypes.convert(value, dtype) if dtypes.is_float(dtype) else np.asarray(value)
+        fits = dtype.kind in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+        return np.array(value, dtype if fits else None)
+
+
+def _before(entries: Sequence[Watched | None]) -> list[Array | None]:
+    return [entry.before if entry else None for entry in entries]

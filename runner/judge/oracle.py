@@ -1,0 +1,284 @@
+"""What a call should give: by its op's reference, or by the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array, DType, Shape
+from nd4py.core.declare.call import Call
+from nd4py.core.oracle.expectation import Expected, as_result, expect, rounding_of
+from nd4py.core.oracle.noise.samplers import OpSampler, Sampler, UserSampler
+from nd4py.core.oracle.reference import evaluate
+from nd4py.core.oracle.rounding import Rounding, finite_size, half_step, rounding_for
+from nd4py.runner.errors import CaseError
+from nd4py.runner.judge.compare import Wanted, wrong_elements
+from nd4py.runner.judge.evidence import Sight
+from nd4py.runner.memo import Memo
+from nd4py.suites.model.arrays import ArraySpec
+from nd4py.suites.model.case import Invocation
+from nd4py.suites.model.spec import Allow
+
+# Two formulas for one op agree in float64 this many times better than a narrower kernel must.
+_SAME_FORMULA = 1024
+
+
+@dataclass(slots=True)
+class Due:
+    """What one output should be."""
+
+    dtype: DType
+    wanted: Wanted
+    allowance: Array | float = 0.0
+    """What the kernel declares that it loses. It is part of the bound already."""
+    is_bounded: bool = True
+    """A user's reference has no bound, so only its noise says how far off a result may be."""
+    sight: Sight | None = None
+    """What the bound can see. It is kept for the next point with the same reference."""
+
+
+_known = Memo(160 << 20, lambda dues: sum(due.wanted.values.size * 20 for due in dues))
+
+
+class Oracle:
+    """Every array that it is given is a copy from before the call. It works only when asked."""
+
+    def __init__(
+        self,
+        invocation: Invocation,
+        call: Call | None,
+        inputs: Sequence[Array | None],
+        keys: Sequence[Hashable | None] = (None,),
+        is_ours: bool = False,
+        reference: Callable[[Sequence[Array | None], Rounding], UserSampler] | None = None,
+    ) -> None:
+        """`keys` stand for the values of the inputs. `is_ours` says that the kernel is nd4py's."""
+        self.is_ours = is_ours
+        self._invocation, self._call, self._reference = invocation, call, reference
+        self._inputs, self._keys = inputs, tuple(keys)
+        self._precision = invocation.precision or ("strict" if is_ours else None)
+        self._allow = invocation.allow or Allow()
+        self._nearest: list[Expected] | None = None
+        self.outputs: Sequence[Array | None] = ()
+        """For an op that adds onto them."""
+
+    @cached_property
+    def dues(self) -> list[Due]:
+        if self._nearest is not None:
+            return list(map(self._due, self._nearest))
+        if not self._is_op:
+            return self._by_user()
+        return _known.get(self._key(), self._by_op)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        if not all(due.is_bounded for due in self.dues):
+            return self._users
+        assert self._call is not None
+        rounding = rounding_of(self._call, self._precision, self._allow.ftz)
+        return OpSampler(self._call, self.outputs, rounding)
+
+    def meet(self, results: Sequence[Array]) -> None:
+        """Where several answers are valid, makes `dues` the one that is nearest to `results`."""
+        call = self._call
+        if call is None or len(results) != len(call.results) or not self._is_op:
+            return
+        for index, (got, like) in enumerate(zip(results, call.results, strict=True)):
+            if got.dtype in like.other_dtypes and got.dtype != like.dtype and not self.is_ours:
+                others = (like.dtype, *like.other_dtypes)
+                call.results[index] = like._replace(dtype=got.dtype, other_dtypes=others)
+                self._forget("dues", "sampler", "_bounded")
+        shapes = [got.shape for got in results]
+        is_typed = [got.dtype for got in results] == [like.dtype for like in call.results]
+        if call.op.nearest and is_typed and shapes == list(map(tuple, call.result_shapes())):
+            nearest = call.op.nearest(call, results, self._expect)
+            if nearest is not self._nearest:
+                self._nearest = nearest
+                self._forget("dues")
+
+    def with_flushed_inputs(self) -> Oracle | None:
+        """For a kernel that takes subnormal inputs for zero, if it says so and there are any."""
+        if not self._allow.ftz:
+            return None
+        flushed = {id(array): _flushed(array) for array in self._inputs if array is not None}
+        inputs = [flushed.get(id(array)) for array in self._inputs]
+        if all(new is old for new, old in zip(inputs, self._inputs, strict=True)):
+            return None
+        call = self._call and replace(
+            self._call, inputs=self._call.map_inputs(lambda one, _: flushed.get(id(one), one))
+        )
+        oracle = Oracle(self._invocation, call, inputs, (None,), self.is_ours, self._reference)
+        oracle.outputs = self.outputs
+        return oracle
+
+    def waiving(self, index: int) -> Wanted:
+        """The same as in `dues`, but sure to know the elements that are never held against one."""
+        wanted = self.dues[index].wanted
+        if wanted.tolerance is None or self._call is None or not self._is_op:
+            return wanted
+        return Wanted(wanted.values, self._expected[index].bound, wanted.tolerance)
+
+    def shape_of(self, index: int, otherwise: Shape) -> Shape:
+        if self._reference is not None:
+            shapes = [np.shape(due.wanted.values) for due in self.dues]
+        else:
+            shapes = self._call.result_shapes() if self._call and self._invocation.kernel else []
+        return tuple(shapes[index]) if index < len(shapes) else otherwise
+
+    @property
+    def corners(self) -> tuple[str, ...]:
+        """The corners that the call touches on which libraries disagree."""
+        if self._call is None or not self._call.op.unspecified:
+            return ()
+        return tuple(corner for one in self._bounded for corner in one.corners)
+
+    @property
+    def overflows(self) -> bool:
+        """Whether a sound method may meet an infinity or a zero that exact arithmetic would not."""
+        bounds = [one.bound for one in self._bounded] if self._call else []
+        return any(bound is not None and np.isinf(bound).any() for bound in bounds)
+
+    @property
+    def float_dtype(self) -> DType:
+        """That of the first float input."""
+        return next(iter(self._float_dtypes), dtypes.FLOAT64)
+
+    @property
+    def _float_dtypes(self) -> list[DType]:
+        given = (array.dtype for array in self._inputs if array is not None)
+        return list(filter(dtypes.is_float, given))
+
+    @property
+    def _expect(self) -> Callable[[Call], list[Expected]]:
+        return partial(
+            expect, outputs=self.outputs, precision=self._precision, flushes=self._allow.ftz
+        )
+
+    @cached_property
+    def _bounded(self) -> list[Expected]:
+        assert self._call is not None
+        return self._expect(self._call)
+
+    @property
+    def _expected(self) -> list[Expected]:
+        return self._nearest or self._bounded
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)
+
+    def _key(self) -> Hashable | None:
+        call = self._call
+        if call is None or call.reads_output or None in self._keys:
+            return None
+        results = tuple(like.dtype for like in call.results)
+        given = self._keys, tuple(array is None for array in call.inputs), repr(call.args)
+        rounding = rounding_of(call, self._precision, self._allow.ftz)
+        return (
+            call.op,
+            given,
+            call.dtype,
+            results,
+            rounding,
+            self._allow,
+            self._invocation.tolerance,
+        )
+
+    def _due(self, expected: Expected, is_bounded: bool = True) -> Due:
+        # In C order, it is flattened for free each time that it is used.
+        value, tolerance = np.asarray(expected.value, order="C"), self._invocation.tolerance
+        allowance, bound = _allowance(self._allow, value, expected.dtype), expected.bound
+        if np.any(allowance):
+            bound = np.asarray(allowance if bound is None else bound + allowance)
+        return Due(expected.dtype, Wanted(value, bound, tolerance), allowance, is_bounded)
+
+    def _by_op(self) -> list[Due]:
+        call = self._call
+        if call is None:
+            raise CaseError("nothing says what to expect: give `op`, `reference` or `expect`")
+        if self._invocation.tolerance is None:
+            return list(map(self._due, self._bounded))
+        # The bound costs many times the reference, and is needed only to excuse a mismatch.
+        return [
+            self._due(Expected(as_result(value, like.dtype), like.dtype, None))
+            for value, like in zip(evaluate(call, self.outputs), call.results, strict=True)
+        ]
+
+    @cached_property
+    def _users(self) -> UserSampler:
+        assert self._reference is not None
+        floats = frozenset(self._float_dtypes)
+        results = frozenset(filter(dtypes.is_float, self._stated_dtypes.values()))
+        results = results or frozenset([self._promoted])
+        narrowest = min({self._promoted} | results, key=lambda dtype: dtype.itemsize)
+        rounding = rounding_for(narrowest, self._precision, floats, results, self._allow.ftz)
+        return self._reference(self._inputs, rounding)
+
+    @property
+    def _promoted(self) -> DType:
+        """The dtype of a float result of the user's reference, unless the case states one."""
+        return reduce(dtypes.promote, self._float_dtypes or [dtypes.FLOAT64])
+
+    @property
+    def _stated_dtypes(self) -> dict[int, DType]:
+        return {
+            index: dtypes.as_dtype(spec.dtype)
+            for index, spec in enumerate(self._invocation.outputs)
+            if isinstance(spec, ArraySpec) and spec.dtype
+        }
+
+    @cached_property
+    def _is_op(self) -> bool:
+        """Whether the op says what is due: the user's reference, if there is one, computes it."""
+        if self._reference is None:
+            return True
+        call, values = self._call, self._users.values
+        if call is None or [one.shape for one in values] != list(map(tuple, call.result_shapes())):
+            return False
+        pairs = zip(values, call.results, strict=True)
+        results = [dtypes.convert(value, like.dtype) for value, like in pairs]
+        chosen = call.op.nearest and call.op.nearest(call, results, self._expect)
+        return all(map(_agrees, values, self._bounded, chosen or self._bounded))
+
+    def _by_user(self) -> list[Due]:
+        values, stated = self._users.values, self._stated_dtypes
+        bound = None if self._users.is_defined else np.array(np.inf)
+        guessed = (self._promoted if one.dtype.kind == "f" else one.dtype for one in values)
+        is_bounded = bound is not None or self._invocation.tolerance is not None
+        return [
+            self._due(Expected(value, stated.get(index, dtype), bound), is_bounded)
+            for index, (value, dtype) in enumerate(zip(values, guessed, strict=True))
+        ]
+
+
+def _allowance(allow: Allow, value: Array, dtype: DType) -> Array | float:
+    """An integer gets only the absolute part: a relative one would pass any index."""
+    if not dtypes.is_float(dtype) or allow == Allow():
+        return allow.atol
+    size = finite_size(value)
+    smallest = float(dtypes.finfo(dtype).smallest_normal)
+    flushed = np.where(allow.ftz & (size < 2 * smallest), smallest, 0.0)
+    return allow.atol + allow.rtol * size + allow.ulps * 2 * half_step(size, dtype) + flushed
+
+
+def _flushed(array: Array) -> Array:
+    """The array itself, if it has no subnormal."""
+    if not dtypes.is_float(array.dtype):
+        return array
+    size = finite_size(array)
+    is_subnormal = (size > 0) & (size < float(dtypes.finfo(array.dtype).smallest_normal))
+    if not is_subnormal.any():
+        return array
+    return np.where(is_subnormal, array * array.dtype.type(0), array)
+
+
+def _agrees(theirs: Array, own: Expected, chosen: Expected) -> bool:
+    """A formula that only comes near the op, as with another epsilon, is judged as itself."""
+    bound = chosen.bound
+    if bound is not None and own.dtype != dtypes.FLOAT64:
+        bound = np.where(own.value == chosen.value, bound / _SAME_FORMULA, bound)
+    return wrong_elements(theirs, Wanted(chosen.value, bound)) is None

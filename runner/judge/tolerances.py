@@ -1,0 +1,129 @@
+"""The tolerances: each says which elements of a block are wrong, and by how much."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array, DType
+from nd4py.runner.arrays.poison import bits_of
+from nd4py.suites.model.spec import Margin, Tolerance
+
+# For written values: the digits that people write down, and a few roundings of the dtype.
+_DEFAULT_RTOL = {
+    dtypes.FLOAT64: 1e-7,
+    dtypes.FLOAT32: 1e-5,
+    dtypes.FLOAT16: 2e-3,
+    dtypes.BFLOAT16: 1.6e-2,
+}
+
+
+class Measure(NamedTuple):
+    wrong: Array
+    error: Array
+    """Not finite where no distance can be given."""
+    allowed: Any
+
+
+def default_tolerance(dtype: DType, wanted: Array) -> Tolerance:
+    """The absolute part shrinks with the values, so that zeros never pass for small ones."""
+    if not dtypes.is_float(dtype):
+        return "exact"
+    rtol = _DEFAULT_RTOL[dtype]
+    return Margin(rtol=rtol, atol=rtol / 10 * (_largest_up_to_one(wanted) or 1.0))
+
+
+def _largest_up_to_one(values: Array) -> float:
+    """Of the finite magnitudes. It reads in blocks, and most often only the first."""
+    distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+    flags: Any = "buffered", "external_loop", "zerosize_ok"
+    largest = 0.0
+    for block in np.nditer(distinct, flags, buffersize=1 << 15):
+        sizes = np.abs(np.asarray(block, np.float64))
+        largest = max(largest, float(sizes.max(initial=0, where=np.isfinite(sizes))))
+        if largest >= 1:
+            return 1.0
+    return largest
+
+
+def relative_margin(tolerance: Tolerance, dtype: DType) -> tuple[float, float]:
+    """About what `tolerance` allows: a share of the value, and an absolute error beside it."""
+    if not isinstance(tolerance, Margin):
+        return 0.0, 0.0
+    absolute = tolerance.atol or 0.0
+    if not dtypes.is_float(dtype):
+        return 0.0, absolute
+    if tolerance.ulps is not None:
+        return tolerance.ulps * float(dtypes.finfo(dtype).eps), 0.0
+    return tolerance.eps or tolerance.rtol or 0.0, tolerance.eps or absolute
+
+
+def counts_ulps(tolerance: Tolerance | None) -> bool:
+    return isinstance(tolerance, Margin) and tolerance.ulps is not None
+
+
+def rejects_nan(tolerance: Tolerance | None) -> bool:
+    """By ND4J's rule a NaN matches nothing, not even a NaN."""
+    return isinstance(tolerance, Margin) and tolerance.eps is not None
+
+
+def measure(
+    got: Array, wanted: Array, rounded: Array, bound: Array | None, tolerance: Tolerance | None
+) -> Measure:
+    """`rounded` is `wanted` in the dtype of `got`. A tolerance takes the place of `bound`."""
+    margin = tolerance if isinstance(tolerance, Margin) else Margin()
+    if not dtypes.is_float(got.dtype):
+        result = _of_integers(got, wanted, bound if tolerance is None else margin.atol)
+    elif margin.ulps is not None:
+        result = _in_ulps(got, rounded, margin.ulps)
+    else:
+        result = _of_floats(got, wanted, rounded, bound if tolerance is None else None, margin)
+    return result if bound is None else result._replace(wrong=result.wrong & (bound != np.inf))
+
+
+def _of_floats(
+    got: Array, wanted: Array, rounded: Array, bound: Array | None, margin: Margin
+) -> Measure:
+    wide, wanted = got.astype(np.float64), wanted.astype(np.float64, copy=False)
+    error = np.abs(wide - wanted)
+    allowed: Any = 0.0 if bound is None else bound
+    if margin.eps is not None:
+        allowed = margin.eps * np.maximum(np.maximum(np.abs(wide), np.abs(wanted)), 1)
+    elif margin.rtol or margin.atol:
+        allowed = (margin.atol or 0) + (margin.rtol or 0) * np.abs(wanted)
+    wrong = ~((error <= allowed) & (error < np.inf))
+    if wrong.any():
+        wrong &= got != rounded
+        if margin.eps is None:
+            wrong &= ~(np.isnan(wide) & np.isnan(wanted))
+        if bound is not None:  # a value within the bound may round to infinity
+            farthest = dtypes.convert(wanted + np.copysign(bound, wide), got.dtype)
+            wrong &= ~(np.isinf(wide) & (got == farthest))
+    return Measure(wrong, error, allowed)
+
+
+def _in_ulps(got: Array, rounded: Array, ulps: int) -> Measure:
+    """Across zero only the two zeros match, an infinity only itself, and a NaN any NaN."""
+    ours, theirs = bits_of(got), bits_of(rounded)
+    sign = ours.dtype.type(1 << (8 * got.itemsize - 1))
+    infinity = bits_of(np.array(np.inf, got.dtype))
+    our_size, their_size = ours & ~sign, theirs & ~sign
+    larger, smaller = np.maximum(our_size, their_size), np.minimum(our_size, their_size)
+    distance = larger - smaller
+    has_distance = ((ours ^ theirs) < sign) & (larger < infinity)
+    right = has_distance & (distance <= ulps)
+    if right.all():
+        return Measure(~right, distance, ulps)
+    right |= (ours == theirs) | (larger == 0) | (smaller > infinity)
+    return Measure(~right, np.where(has_distance, distance, np.inf), ulps)
+
+
+def _of_integers(got: Array, wanted: Array, allowed: Any) -> Measure:
+    """Exact beyond 2**53. Only an absolute margin applies: a relative one would pass any index."""
+    allowed = 0.0 if allowed is None else allowed
+    error = np.abs(got.astype(np.float64) - wanted.astype(np.float64))
+    if got.itemsize == 8:
+        large = (np.abs(got.astype(np.float64)) >= 2.0**53) & np.isfinite(error)
+        pairs = zip(got[large].tolist(), wanted[large].tolist(), strict=True)
+        error[large] = [abs(ours - int(theirs)) for ours, theirs in pairs]
+    return Measure(~(error <= allowed), error, allowed)

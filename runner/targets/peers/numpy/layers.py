@@ -1,0 +1,103 @@
+"""The layers of a transformer, and the ops that pick by index or by rank, in NumPy."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from nd4py.core.arrays.types import Array
+from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks
+
+_SCORES_AT_ONCE = 1 << 18
+
+
+def _attention(
+    q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float | None
+) -> Array:
+    """A run of one head's queries at a time, so that their scores stay in the cache."""
+    batch, heads, queries, width = q.shape
+    keys, group = k.shape[2], heads // max(k.shape[1], 1)
+    factor = 1 / math.sqrt(width or 1) if scale is None else scale
+    full = None if mask is None else np.broadcast_to(mask, (batch, heads, queries, keys))
+    y = np.empty((batch, heads, queries, v.shape[3]), q.dtype)
+    step = max(_SCORES_AT_ONCE // max(keys, 1), 64)
+    for item, head, block in np.ndindex(batch, heads, -(-queries // step)):
+        first, last = block * step, min((block + 1) * step, queries)
+        seen = slice(last if causal else keys)
+        scores = (q[item, head, first:last] * factor) @ k[item, head // group, seen].T
+        if full is not None:
+            part = full[item, head, first:last, seen]
+            scores += np.where(part, 0, scores.dtype.type(-np.inf)) if part.dtype == bool else part
+        if causal:
+            ahead = scores[:, first:]
+            np.copyto(ahead, -np.inf, where=~np.tri(*ahead.shape, dtype=np.bool_))
+        scores -= scores.max(1, keepdims=True, initial=-np.inf)
+        np.exp(scores, out=scores)
+        mixed = scores @ v[item, head // group, seen]
+        np.divide(mixed, scores.sum(1, keepdims=True), out=y[item, head, first:last])
+    return y
+
+
+def _rope(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
+    half = x.shape[-1] // 2
+    parts = (
+        (np.s_[..., ::2], np.s_[..., 1::2])
+        if interleaved
+        else (np.s_[..., :half], np.s_[..., half:])
+    )
+    y = np.empty(x.shape, x.dtype)
+    first, second = (x[part] for part in parts)
+    np.subtract(first * cos, second * sin, out=y[parts[0]])
+    np.add(second * cos, first * sin, out=y[parts[1]])
+    return y
+
+
+def _cross_entropy(logits: Array, target: Array, ignore_index: int, reduction: str) -> Array:
+    axis, counts = min(logits.ndim - 1, 1), target != ignore_index
+    shifted = logits - logits.max(axis, keepdims=True, initial=-np.inf)
+    picked = np.take_along_axis(shifted, np.expand_dims(target * counts, axis), axis).squeeze(axis)
+    terms = np.where(counts, np.log(np.exp(shifted, out=shifted).sum(axis)) - picked, 0)
+    if reduction == "none":
+        return terms
+    return terms.sum() / logits.dtype.type(counts.sum() if reduction == "mean" else 1)
+
+
+def _top_k(x: Array, k: int, axis: int, largest: bool) -> Thunk:
+    """Among equal values the choice is the partition's, so ties are not supported."""
+    lacks(x.dtype.kind != "f" or not k, "partition that keeps equal values in order")
+
+    def top() -> list[Array]:
+        keys = -x if largest else x
+        best = np.argpartition(keys, k - 1, axis).take(np.arange(k), axis)
+        order = np.take_along_axis(keys, best, axis).argsort(axis)
+        positions = np.take_along_axis(best, order, axis)
+        return [np.take_along_axis(x, positions, axis), positions]
+
+    return top
+
+
+def _scatter(fold: np.ufunc, x: Array, indices: Array, updates: Array) -> Thunk:
+    lacks(updates.shape != indices.shape + x.shape[1:], "scatter of updates in another shape")
+
+    def scattered() -> Array:
+        y = x.copy()
+        fold.at(y, indices, updates)
+        return y
+
+    return scattered
+
+
+ARITHMETIC: Recipes = {
+    "attention": _attention,
+    "rope": _rope,
+    "cross_entropy": _cross_entropy,
+    "scatter_add": Staged(partial(_scatter, np.add)),
+}
+
+MOVES: Recipes = {
+    "embedding": lambda table, indices: table.take(indices, 0),
+    "gather": lambda x, indices, axis: x.take(indices, axis),
+    "sort": lambda x, axis: np.sort(x, axis),
+    "argsort": lambda x, axis, stable: x.argsort(axis, stable=stable),
+    "top_k": Staged(_top_k),
+}

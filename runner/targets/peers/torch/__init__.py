@@ -1,0 +1,82 @@
+"""Eager PyTorch as a peer, on the host or on a GPU."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array, DType
+from nd4py.core.declare import Op, find_op
+from nd4py.core.declare.call import Call
+from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
+from nd4py.runner.targets.peers.torch import coding, formulas, layers, windows
+
+RECIPES: Recipes = {**formulas.RECIPES, **layers.RECIPES, **windows.RECIPES, **coding.RECIPES}
+# These differ from autograd's in their inputs or their outputs. At a negative base, `pow_bp` gives
+# the exponent a gradient of 0 and PyTorch gives it NaN.
+_OTHER_GRADIENTS = ("pow_bp", "concat_bp", "rope_bp")
+
+# cuDNN would round float32 operands to TF32, which is another problem than the one set.
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
+# Likewise, cuBLAS would add up the parts of a long product in the half type.
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+
+def probe() -> str:
+    return str(torch.__version__)
+
+
+def has(op: Op) -> bool:
+    return op.name in RECIPES or (op.gradient_of in RECIPES and op.name not in _OTHER_GRADIENTS)
+
+
+def prepare(call: Call, out: Any) -> Thunk:
+    lacks(call.results[0].dtype == dtypes.UINT64, "results in uint64")
+    inputs = call.map_inputs(_tensor)
+    for index in call.op.mutates:
+        lacks(_needs_copy(call.inputs[index]), "negative strides")
+    if call.op.name not in RECIPES:
+        return _backward(call, inputs)
+    if out is not None:
+        out = inputs[0] if out is call.inputs[0] else _tensor(out, out.dtype)
+    return stage(RECIPES[call.op.name], call.op, inputs, call.args, out)
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy(force=True).view(dtypes.BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def _backward(call: Call, inputs: list[Any]) -> Thunk:
+    """Autograd's pass alone: the forward pass, which saves what it needs, comes beforehand."""
+    *operands, grad = inputs
+    forward = find_op(str(call.op.gradient_of))
+    given = [each for each in operands if each is not None and each.is_floating_point()]
+    leaves = [each.requires_grad_() for each in given[: len(call.results)]]
+    lacks(len(leaves) != len(call.results), "gradient of integers")
+    args = {name: call.args.get(name, arg.default) for name, arg in forward.args.items()}
+    result = stage(RECIPES[forward.name], forward, operands, args, None)()
+    grad = grad.reshape(result.shape) if grad.numel() == result.numel() else grad.expand_as(result)
+    return partial(torch.autograd.grad, result, leaves, grad, retain_graph=True)
+
+
+def _needs_copy(array: Any) -> bool:
+    return min(array.strides, default=0) < 0
+
+
+def _tensor(array: Any, dtype: DType) -> Tensor:
+    lacks(dtype.kind == "u" and dtype.itemsize > 1, f"arithmetic in {dtype}")
+    if not isinstance(array, np.ndarray):
+        from nd4py.core.backends.cuda.interop import as_torch
+
+        return as_torch(array).to(getattr(torch, dtype.name))
+    array = array.astype(dtype, copy=_needs_copy(array) or not array.flags.writeable)
+    if dtype == dtypes.BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

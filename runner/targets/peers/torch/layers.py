@@ -1,0 +1,71 @@
+"""The layers of a transformer, and the ops that pick by index or by rank, in PyTorch."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks
+
+
+def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: Any) -> Thunk:
+    lacks(causal and mask is not None, "mask beside `causal`")
+    lacks(causal and scale is not None and scale <= 0, "causal attention with such a scale")
+    if mask is not None:
+        mask = torch.atleast_2d(mask if mask.dtype == torch.bool else mask.to(q.dtype))
+    options = {"is_causal": causal, "scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
+    return partial(functional.scaled_dot_product_attention, q, k, v, mask, **options)
+
+
+def _rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Thunk:
+    """The tables are a model's constants, so they are put in their best form beforehand."""
+    cos, sin = torch.broadcast_tensors(cos.to(x.dtype), sin.to(x.dtype))
+    half = x.shape[-1] // 2
+    if interleaved and x.dtype.itemsize > 2 and x.is_contiguous() and not x.storage_offset() % 2:
+        turns, pairs = torch.complex(cos, sin), x.unflatten(-1, (half, 2))
+        return lambda: torch.view_as_real(torch.view_as_complex(pairs) * turns).flatten(-2)
+    axis = -1 if interleaved else -2
+    first, second = x.unflatten(-1, (half, 2) if interleaved else (2, half)).unbind(axis)
+
+    def rotated() -> Tensor:
+        turned = (first * cos).addcmul_(second, sin, value=-1), (second * cos).addcmul_(first, sin)
+        return torch.stack(turned, axis).flatten(-2)
+
+    return rotated
+
+
+def _cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, reduction: str) -> Thunk:
+    options: Any = {"ignore_index": ignore_index, "reduction": reduction}
+    return partial(functional.cross_entropy, logits, target.long(), **options)
+
+
+def _embedding(table: Tensor, indices: Tensor) -> Thunk:
+    lacks(table.ndim != 2 or bool((indices < 0).any()), "such an embedding")
+    return partial(functional.embedding, indices.long(), table)
+
+
+def _top_k(x: Tensor, k: int, axis: int, largest: bool) -> Thunk:
+    lacks(not x.is_floating_point(), "selection that keeps equal values in order")
+    return partial(torch.topk, x, k, axis, largest)
+
+
+def _scatter_add(x: Tensor, indices: Tensor, updates: Tensor) -> Thunk:
+    fits = indices.ndim == 1 and updates.shape == indices.shape + x.shape[1:]
+    lacks(not fits or bool((indices < 0).any()), "such a scatter")
+    return partial(torch.index_add, x, 0, indices.long(), updates)
+
+
+RECIPES: Recipes = {
+    "attention": Staged(_attention),
+    "rope": Staged(_rope),
+    "cross_entropy": Staged(_cross_entropy),
+    "embedding": Staged(_embedding),
+    "top_k": Staged(_top_k),
+    "sort": lambda x, axis, descending: torch.sort(x, axis, descending).values,
+    "argsort": lambda x, axis, descending, stable: x.argsort(
+        dim=axis, descending=descending, stable=stable
+    ),
+    "scatter_add": Staged(_scatter_add),
+}

@@ -1,0 +1,117 @@
+"""A user's kernel as a contender."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array
+from nd4py.core.errors import Unsupported
+from nd4py.runner.arrays.memory import Memory
+from nd4py.runner.errors import CaseError, failed
+from nd4py.runner.results import Failure
+from nd4py.runner.targets.contender import Contender, Request
+from nd4py.runner.targets.user.signature import Signature
+
+
+class UserKernel(Contender):
+    refusals = (ValueError, TypeError)
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        signature: Signature,
+        pass_as: str,
+        memory: Memory,
+    ) -> None:
+        self.name, self.signature, self.memory = name, signature, memory
+        self.writes_outputs = signature.has_out
+        self._function, self._pass_as = function, pass_as
+
+    def prepare(self, request: Request) -> Callable[[], Any]:
+        arrays = {id(array): array for array in (*request.inputs, *request.outputs)}
+        passed = {key: self._passed(array) for key, array in arrays.items()}
+        inputs = [passed[id(array)] for array in request.inputs]
+        outs = [passed[id(array)] for array in request.outputs]
+        out = tuple(outs) if len(outs) > 1 else next(iter(outs), None)
+        positional, keywords = self.signature.arrange(inputs, out, request.args)
+        if request.call is None and self.signature.takes_any_keyword:
+            named = self.signature.arguments.values()
+            keywords.update({key: request.args[key] for key in request.args if key not in named})
+        return partial(self._function, *positional, **keywords)
+
+    def collect(self, returned: Any) -> Sequence[Any]:
+        """Python's own numbers are left as they are, for they have no dtype to be judged by."""
+        if returned is None:
+            return []
+        is_arrays = isinstance(returned, list) and any(hasattr(one, "shape") for one in returned)
+        several = isinstance(returned, tuple) or is_arrays
+        return [self._fetched(one) for one in (returned if several else [returned])]
+
+    def advice(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:
+        """Where a failure may stem from the way in which the kernel is called."""
+        is_untouched = failure.kind == "unwritten" and failure.wrong == failure.total
+        if is_untouched and self.writes_outputs and returned is not None:
+            return [f"{self.name} has a parameter `out`, so what it returns is not looked at"]
+        withheld = [f"{key}={args[key]!r}" for key in args if self.signature.withholds(key)]
+        if withheld and failure.kind in ("mismatch", "shape"):
+            return [f"{self.name} names no parameter for {', '.join(withheld)}, and so got none"]
+        return []
+
+    def _passed(self, array: Any) -> Any:
+        if array is None or not self.memory.is_host:
+            return array
+        if self._pass_as == "torch":
+            return _as_tensor(array)
+        is_bits = self._pass_as == "bits" and array.dtype in dtypes.HALVES
+        return array.view(np.uint16 if is_bits else array.dtype)
+
+    def _fetched(self, value: Any) -> Any:
+        if type(value) in (bool, int, float):
+            return value
+        torch = sys.modules.get("torch")
+        try:
+            if torch is not None and isinstance(value, torch.Tensor):
+                array = _from_tensor(value, torch)
+            else:
+                array = self.memory.download(value)
+        except (TypeError, ValueError) as error:
+            raise failed("dtype", f"{self.name} returned no array: {error}") from None
+        if array.dtype not in dtypes.CODES:
+            what = f"an array of {array.dtype}" if value is array else type(value).__name__
+            raise failed("dtype", f"{self.name} returned {what}, wanted an array of real numbers")
+        return array
+
+
+def as_numpy(value: Any) -> Array:
+    """Any array-like of the host, a PyTorch tensor included."""
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(value, torch.Tensor)
+    return _from_tensor(value, torch) if is_tensor else np.asarray(value)
+
+
+def _as_tensor(array: Array) -> Any:
+    import torch
+
+    if any(stride < 0 for stride in array.strides):
+        raise Unsupported("a PyTorch tensor cannot have a negative stride")
+    if array.dtype == dtypes.BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _from_tensor(tensor: Any, torch: Any) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(dtypes.BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def require_torch() -> None:
+    try:
+        import torch  # noqa: F401
+    except ImportError:
+        raise CaseError("`pass_as: torch` needs PyTorch: pip install 'nd4py[peers]'") from None

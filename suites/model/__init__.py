@@ -1,0 +1,1 @@
+"""The records that a suite is read into."""

@@ -1,0 +1,226 @@
+"""A case: one point of one entry of a suite, with its defaults, matrix and `when` applied."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta
+
+from nd4py.suites.model.arrays import ArraySpec, Expectation
+from nd4py.suites.model.network_step import NetworkStep
+from nd4py.suites.model.spec import (
+    Allow,
+    Amount,
+    Count,
+    DTypeName,
+    Function,
+    InputTemplate,
+    OpName,
+    Reason,
+    Seconds,
+    Size,
+    Spec,
+    Tolerance,
+)
+from nd4py.suites.model.variables import VariableStep
+
+
+class Invocation(Spec, kw_only=True):
+    """One call of an op or a kernel, and what it must give."""
+
+    op: OpName | None = None
+    """The op, by any of its names. `nd4py ops` lists them."""
+    kernel: Function | None = None
+    """Your kernel, as FILE.py:FUNC or module:func. Without it, the target's own."""
+    reference: Function | None = None
+    """Your own oracle, as FILE.py:FUNC. `op` is then optional."""
+    inputs: tuple[ArraySpec | str, ...] = ()
+    """One entry for each array: a mapping, a list of values, or the name of an array."""
+    args: dict[str, Any] | None = None
+    """Named arguments. Lists reach a kernel as tuples."""
+    targs: tuple[float, ...] = ()
+    """ND4J's float arguments."""
+    iargs: tuple[int, ...] = ()
+    """ND4J's integer arguments."""
+    bargs: tuple[bool, ...] = ()
+    """ND4J's boolean arguments."""
+    dargs: tuple[DTypeName, ...] = ()
+    """ND4J's dtype arguments."""
+    outputs: tuple[ArraySpec | str, ...] = ()
+    """The buffers to write. Without them, poisoned ones are allocated."""
+    inplace: tuple[Size, ...] = ()
+    """The inputs that are the outputs, in that order."""
+    bind: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    """For a parameter of the kernel, the op's argument or input that fills it."""
+    pass_as: Literal["numpy", "bits", "torch", "cupy", "numba"] = "numpy"
+    """The kind of array that the kernel gets."""
+    precision: Literal["tf32", "float16", "bfloat16", "strict"] | None = None
+    """What the kernel rounds its operands to, or `strict` for one final rounding to a half type."""
+    allow: Allow | None = None
+    """Errors to add to the bound: `{ftz: true, ulps: N, rtol: X, atol: X}`."""
+    expect: Literal["reference"] | tuple[Expectation | None, ...] = "reference"
+    """`reference`, or one entry for each output. `null`, or a shorter list, skips an output."""
+    tolerance: Tolerance | None = None
+    """`exact`, `{ulps}`, `{rtol, atol}` or `{eps}`. Without it, `reference` gets the op's bound."""
+    raises: bool | str = False
+    """The call must be refused: `true`, `unsupported`, or a pattern for the message."""
+    status: int | None = None
+    """With `raises`, the ND4J status that the refusal must carry."""
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the call asks for the named convention, and not ND4J's."""
+        return self.args is not None or self.kernel is not None
+
+
+class OpStep(Invocation, kw_only=True):
+    """Calls an op. It takes `tolerance`, `precision`, `allow` and `pass_as` from its case."""
+
+    expect: Literal["reference"] | tuple[Expectation | None, ...] = ()
+    """`reference`, or one entry for each output. Without it the values are not compared."""
+    save: tuple[str | None, ...] = ()
+    """A name for each output, by which later steps find it. `null` skips one."""
+
+
+class CheckStep(Spec, kw_only=True):
+    """Checks named arrays."""
+
+    check: dict[str, tuple[Expectation, ...]]
+    """For each name an expectation, or a list of them."""
+
+
+class TrainStep(Spec, kw_only=True):
+    """Builds and trains a network."""
+
+    network: NetworkStep
+    """Its layers, its data and what must hold of it."""
+
+
+Step: TypeAlias = OpStep | CheckStep | VariableStep | TrainStep
+
+
+class Domain(Spec, kw_only=True):
+    """The inputs among which to hunt for a failure, as `nd4py check` does."""
+
+    dtype: tuple[DTypeName, ...] = ()
+    """The dtypes to try. Without any, the case's."""
+    input: tuple[InputTemplate, ...] = ()
+    """For each input `[DTYPE:]SHAPE[:LOW..HIGH]`, where a letter is a size to choose."""
+    rank: Annotated[int, Meta(ge=0, le=16)] | None = None
+    """The rank of the first input; of both for matmul."""
+    contiguous: bool = False
+    """Only arrays in C order."""
+    finite: bool = False
+    """No NaN and no infinity."""
+    multiple_of: Count | None = None
+    """Only sizes that this divides."""
+    min_size: Size | None = None
+    """The smallest size to try. 1 leaves out empty arrays."""
+    max_size: Count | None = None
+    """The largest size to try."""
+    grad: Function | None = None
+    """A backward kernel, to check against the op's true gradient."""
+    budget: Seconds | None = None
+    """Seconds to spend, compilation apart."""
+    calls: Count | None = None
+    """Ends the search after this many calls, which are the same on every machine."""
+
+    def problems(self) -> list[tuple[str, str]]:
+        least, most, step = self.min_size or 1, self.max_size, self.multiple_of or 1
+        if most is not None and least > most:
+            return [("min_size", f"min_size {least} is above max_size {most}")]
+        if most is not None and most // step * step < least:
+            lower = f" and min_size {least}" * (least > 1)
+            return [
+                ("multiple_of", f"multiple_of {step} leaves no size with max_size {most}{lower}")
+            ]
+        return []
+
+
+class Agreement(Spec, kw_only=True):
+    """Compares a point of the matrix with the one that has the first value of some axes."""
+
+    across: tuple[str, ...]
+    """Those axes."""
+    arrays: tuple[str, ...] = ()
+    """The named arrays to compare after the last step. Without any, the outputs."""
+    tolerance: Tolerance = "exact"
+    """How far they may differ. They are compared by value, so their dtypes may differ."""
+
+    baseline: "Case | None" = None
+    """Set by loading: the point to compare with, or `None` at that point itself."""
+
+
+class Case(Invocation, kw_only=True):
+    """One test: a single call, a list of `steps`, or a hunt through a `domain`."""
+
+    name: str
+    """With the suite's name and the matrix point, it makes the case's id."""
+    dtype: DTypeName = "float32"
+    """The dtype of inputs that state none."""
+    default_dtype: DTypeName | None = None
+    """The process-wide default dtype while the case runs."""
+    arrays: dict[str, ArraySpec] = {}  # noqa: RUF012
+    """Named arrays, made once and shared by the steps."""
+    steps: tuple[Step, ...] = ()
+    """In place of one call: calls and checks, in order."""
+    domain: Domain | None = None
+    """In place of `inputs`: hunts for ones that break the kernel."""
+    agree: tuple[Agreement, ...] = ()
+    """Comparisons between the points of the matrix."""
+    optimize_data: bool = False
+    """Lets the target reorder the first input to a layout of its choice and bind the others as
+    constants before the call. The expected values stay the same."""
+    repeat: Count = 1
+    """Runs this many times, and each must pass."""
+    deterministic: bool = False
+    """With `repeat`, every run must give the same bits."""
+    skip: Reason | None = None
+    """The reason not to run it."""
+    xfail: Reason | None = None
+    """The reason why it fails. Passing is then a failure."""
+    tags: tuple[str, ...] = ()
+    """Words for --tag and --exclude-tag."""
+    timeout: Seconds | None = None
+    """Seconds that it may take, compilation apart."""
+    seed: Size | None = None
+    """Pins the random inputs, whatever the run's seed and the case's name."""
+    threads: Count | None = None
+    """The threads that `bench` gives each contender."""
+    cold: bool | None = None
+    """`bench` rotates its buffers past the last-level cache."""
+    vs: tuple[str, ...] = ()
+    """The peers or kernels that `bench` times beside it."""
+    fail_slower: Amount | None = None
+    """`bench` fails it if it is shown to take over this many percent more time."""
+
+    # Set by loading, and not keys of the format.
+    suite: str = ""
+    params: dict[str, Any] = {}  # noqa: RUF012
+    """The matrix point, as JSON values."""
+    origin: str = ""
+    """The argument of `nd4py run` that finds it again: a built-in name or a path."""
+    file: str = ""
+    line: int = 0
+    group: str | None = None
+    """Shared by points that are compared with one another, which stay in one shard."""
+    warnings: tuple[str, ...] = ()
+    """What is valid, but is unlikely to do what was meant."""
+
+    @property
+    def id(self) -> str:
+        point = ",".join(f"{key}={label(value)}" for key, value in self.params.items())
+        return f"{self.suite}/{self.name}[{point}]" if point else f"{self.suite}/{self.name}"
+
+    @property
+    def is_named(self) -> bool:
+        return self.domain is not None or super().is_named
+
+
+def label(value: Any) -> str:
+    """A matrix value as it stands in an id."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(label, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{label(entry)}" for key, entry in value.items()) + "}"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return str(value)

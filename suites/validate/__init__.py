@@ -1,0 +1,1 @@
+"""What must hold of a case, and what it leaves unsaid."""

@@ -1,0 +1,141 @@
+"""Fills in what a case leaves unsaid, so that nothing later has to."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.declare import AxisSet, Int, Ints, Op, find_op
+from nd4py.core.declare.positional import spread
+from nd4py.core.errors import OpError
+from nd4py.core.formats.errors import FormatError
+from nd4py.suites.model.arrays import ArraySpec
+from nd4py.suites.model.case import Case, Invocation, OpStep, Step, VariableStep
+from nd4py.suites.validate.array_rules import counted
+from nd4py.suites.validate.stored import stored_entry
+
+_Call = TypeVar("_Call", bound=Invocation)
+
+
+def complete(case: Case, states_dtype: bool) -> Case:
+    """`case` with every input's dtype, resumed counts, and what its steps inherit."""
+    if case.default_dtype and not states_dtype:
+        case = replace(case, dtype=case.default_dtype)
+    if states_dtype and _is_float(case.dtype):
+        case = _with_files_converted(case)
+    uses: dict[str, str] = {}
+    case = _with_input_dtypes(case, case.dtype, uses)
+    if not case.steps and not case.arrays:
+        return case
+    steps = tuple(_complete_step(step, case, uses) for step in case.steps)
+    arrays = [_typed(spec, uses.get(name, case.dtype)) for name, spec in case.arrays.items()]
+    return replace(case, steps=steps, arrays=dict(zip(case.arrays, _resumed(arrays), strict=True)))
+
+
+def _with_files_converted(case: Case) -> Case:
+    """Floats from a file take the dtype that the case states, as along an axis `dtype`."""
+
+    def converted(entry: Any) -> Any:
+        if isinstance(entry, ArraySpec) and entry.file and not entry.dtype:
+            with suppress(FormatError):  # It is reported with the file's line.
+                if _is_float(stored_entry(entry.file, entry.name).dtype):
+                    return replace(entry, dtype=case.dtype)
+        return entry
+
+    def calling(call: Any) -> Any:
+        is_call = isinstance(call, Invocation)
+        return replace(call, inputs=tuple(map(converted, call.inputs))) if is_call else call
+
+    arrays = {name: converted(spec) for name, spec in case.arrays.items()}
+    return replace(calling(case), arrays=arrays, steps=tuple(map(calling, case.steps)))
+
+
+@lru_cache
+def _is_float(name: str) -> bool:
+    return dtypes.is_float(dtypes.as_dtype(name))
+
+
+def _complete_step(step: Step, case: Case, uses: dict[str, str]) -> Step:
+    if isinstance(step, OpStep):
+        return _with_input_dtypes(_inheriting(step, case), case.dtype, uses)
+    if isinstance(step, VariableStep) and step.new and isinstance(step.new.array, ArraySpec):
+        return replace(step, new=replace(step.new, array=_typed(step.new.array, case.dtype)))
+    return step
+
+
+def _inheriting(step: OpStep, case: Case) -> OpStep:
+    return replace(
+        step,
+        tolerance=step.tolerance or case.tolerance,
+        precision=step.precision or case.precision,
+        allow=step.allow or case.allow,
+        pass_as=case.pass_as if step.pass_as == "numpy" and step.kernel else step.pass_as,
+    )
+
+
+def _with_input_dtypes(call: _Call, dtype: str, uses: dict[str, str]) -> _Call:
+    """Also notes in `uses` the dtype that each named array's first use asks for."""
+    inputs: list[ArraySpec | str] = []
+    declared = _declared_dtypes(call.op, len(call.inputs), call.is_named)
+    for entry, own in zip(call.inputs, declared, strict=True):
+        if isinstance(entry, str):
+            uses.setdefault(entry, own or dtype)
+        inputs.append(entry if isinstance(entry, str) else _typed(entry, own or dtype))
+    return replace(call, inputs=tuple(_resumed(inputs)))
+
+
+def _typed(spec: ArraySpec, dtype: str) -> ArraySpec:
+    if spec.dtype or spec.file or spec.copy or spec.initial:
+        return spec
+    return replace(spec, dtype=dtype)
+
+
+@lru_cache(1024)
+def _declared_dtypes(name: str | None, count: int, is_named: bool) -> list[str | None]:
+    """For each input, the dtype that it has whatever the case's: an index's or a mask's."""
+    found: list[str | None] = [None] * count
+    if name is None:
+        return found
+    op = find_op(name)
+    try:
+        dealt = spread(range(count), input_arities(op, is_named))
+    except OpError:
+        return found
+    for key, positions in dealt.items():
+        if positions is not None and (dtype := _own_dtype(op, key)):
+            for position in positions if isinstance(positions, list) else [positions]:
+                found[position] = dtype
+    return found
+
+
+def input_arities(op: Op, is_named: bool) -> dict[str, str]:
+    if op.nd4j and not is_named:
+        return op.nd4j._input_arities(op)
+    return {name: declared.arity for name, declared in op.inputs.items()}
+
+
+def _own_dtype(op: Op, key: str) -> str | None:
+    if key in op.inputs:
+        declared = op.inputs[key]
+        return declared.dtypes[0].name if declared.role in ("index", "mask") else None
+    # ND4J's convention passes some arguments, such as axes, as arrays.
+    is_whole = isinstance(op.args.get(key), Int | Ints | AxisSet)
+    return "int64" if is_whole else None
+
+
+def _resumed(entries: Iterable[Any]) -> list[Any]:
+    resumed = []
+    following = None
+    for entry in entries:
+        if isinstance(entry, ArraySpec) and (count := entry.arange):
+            if count.resume:
+                start = count.start if following is None else following
+                count = replace(count, start=start, resume=False)
+                entry = replace(entry, arange=count)
+            length = min(counted(entry, entry.tile or entry.shape or ()), 2**64)
+            following = count.start + count.step * length
+        resumed.append(entry)
+    return resumed
