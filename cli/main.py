@@ -9,6 +9,8 @@ import sys
 import time
 from types import FrameType
 
+from nd4py.cli import USE_WSL
+
 _INTERRUPTED = 130
 _RETRY_SECONDS = 0.01  # Too short for a person to notice.
 _LONGEST_IMPORT_SECONDS = 5.0  # Past this an import is taken to hang, and is interrupted.
@@ -65,6 +67,9 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        print(USE_WSL, file=sys.stderr)
+        sys.exit(2)
     interrupts = _Interrupts()
     try:
         try:

@@ -4,10 +4,14 @@ from nd4py.core import ops
 ops.softmax(x, axis=1)
 """
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.core.forking import import_late
+
+if sys.platform == "win32":
+    raise ImportError("nd4py does not run on Windows itself: install and run it inside WSL.")
 
 if TYPE_CHECKING:
     from nd4py.core.arrays.dtypes import default_dtype, default_float_dtype, set_default_dtype

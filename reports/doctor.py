@@ -8,8 +8,6 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-_INSTALLERS = ("pip install", "conda install", "apt install")
-
 
 def show_findings(findings: Mapping[str, Any], console: Console) -> None:
     table = Table.grid(padding=(0, 2))
@@ -49,7 +47,7 @@ def _details(name: str, state: Mapping[str, Any]) -> Text:
     if state["available"]:
         return Text(", ".join(_fact(name, *fact) for fact in state["facts"].items()))
     reason, _, command = state["reason"].rpartition(": ")
-    if command.startswith(_INSTALLERS):  # On a line of its own, it can be copied whole.
+    if " install " in command:  # On a line of its own, it can be copied whole.
         return Text.assemble(f"{reason}\n", (command, "cyan"))
     return Text(state["reason"])
 

@@ -38,10 +38,12 @@ def starter(folder: Path, services: list[str], source: str | None = None) -> Sta
         job = _template(f"{service}.yml")
         job = job.replace("@SOURCE@", json.dumps(source) if source else _VARIABLES[service])
         path = ".github/workflows/nd4py.yml" if service == "github" else ".gitlab-ci.yml"
+        stage = "test"
         if service == "gitlab" and _holds_other_jobs(folder / path):
-            path = "nd4py.gitlab-ci.yml"
+            # Their pipeline may have no `test` stage. Each has `.pre`, which never runs alone.
+            path, stage = "nd4py.gitlab-ci.yml", ".pre"
             notes.append(f"Add `include: {path}` to your .gitlab-ci.yml.")
-        files[path] = job.encode()
+        files[path] = job.replace("@STAGE@", stage).encode()
     return Starter(files, notes)
 
 

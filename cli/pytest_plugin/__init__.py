@@ -4,9 +4,13 @@ Every pytest in the environment imports this module, so the rest of nd4py waits 
 """
 
 import json
+import sys
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
+
+from nd4py.cli import USE_WSL
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _FOLDERS = {"cli", "core", "reports", "runner", "suites"}
@@ -33,9 +37,16 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.suffix.lower() not in _SUFFIXES or not _is_suite(file_path, parent):
         return None
+    if sys.platform == "win32":
+        return _SkippedOnWindows.from_parent(parent, path=file_path)
     from nd4py.cli.pytest_plugin.items import SuiteFile
 
     return SuiteFile.from_parent(parent, path=file_path)
+
+
+class _SkippedOnWindows(pytest.File):
+    def collect(self) -> NoReturn:
+        pytest.skip(USE_WSL)
 
 
 def _spare_namesakes(manager: pytest.PytestPluginManager) -> None:
@@ -51,6 +62,8 @@ def _spare_namesakes(manager: pytest.PytestPluginManager) -> None:
 def _is_suite(path: Path, parent: pytest.Collector) -> bool:
     if any(map(path.match, parent.config.getini("nd4py_files"))):
         return True
+    if sys.platform == "win32":  # Our parser cannot be imported there.
+        return False
     # Other plugins keep their tests under these names too, so the content decides.
     if not (path.name.startswith("test_") or parent.session.isinitpath(path)):
         return False

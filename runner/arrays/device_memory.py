@@ -16,6 +16,7 @@ from nd4py.core.backends.cuda.availability import why_unavailable
 from nd4py.core.backends.cuda.device import Device
 from nd4py.core.backends.cuda.engine import open_device
 from nd4py.core.errors import Unsupported
+from nd4py.core.installing import install_command
 from nd4py.runner.arrays.memory import Memory
 from nd4py.runner.errors import CaseError
 from nd4py.runner.workers.watchdog import clock
@@ -81,7 +82,7 @@ def _require_cupy(target: str) -> None:
     if target == "cuda-sim":
         raise Unsupported("CuPy has no simulator: `pass_as: cupy` needs --target cuda")
     if find_spec("cupy") is None:
-        raise CaseError("`pass_as: cupy` needs CuPy: pip install 'cupy-cuda12x[ctk]'")
+        raise CaseError(f"`pass_as: cupy` needs CuPy: {install_command('cupy-cuda12x[ctk]')}")
     with clock.compiling():
         import cupy  # noqa: F401
 

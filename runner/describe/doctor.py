@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nd4py.core.backends.cuda.availability import find_sanitizer
+from nd4py.core.installing import install_command
 from nd4py.core.system import cache_folder
 from nd4py.runner.describe.environment import describe_environment
 from nd4py.runner.errors import Unavailable
@@ -99,7 +100,7 @@ def _dask() -> dict[str, Any]:
     try:
         return _present({"distributed": metadata.version("distributed")})
     except metadata.PackageNotFoundError:
-        return _missing("--scheduler needs it: pip install 'nd4py[dask]'")
+        return _missing(f"--scheduler needs it: {install_command('dask')}")
 
 
 def _sanitizer() -> dict[str, Any]:

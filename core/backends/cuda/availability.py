@@ -3,21 +3,22 @@
 import ctypes
 import os
 import shutil
-import sys
 from importlib.util import find_spec
 
-INSTALL = "pip install 'nd4py[cuda]'"
+from nd4py.core.installing import install_command
+
 _EXTRA = ("numba_cuda", "greenlet")
 _GET_DRIVER = "https://www.nvidia.com/drivers"
 _SIMULATE = "--target cuda-sim needs no GPU"
-_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_DRIVER = "libcuda.so.1"
 _NO_DEVICE = 100
 _OLDEST_DRIVER = 12000
 
 
 def why_unavailable(target: str) -> str | None:
     if not all(map(find_spec, _EXTRA)):
-        return f"the {target} target needs the cuda extra, which is not installed: {INSTALL}"
+        install = install_command("cuda")
+        return f"the {target} target needs the cuda extra, which is not installed: {install}"
     return why_no_gpu() if target == "cuda" else None
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from nd4py.core.installing import install_command
 from nd4py.runner.errors import Unavailable, UsageError
 from nd4py.runner.execute.verdicts import blank_result
 from nd4py.runner.results import Failure, Result
@@ -62,7 +63,7 @@ class _Cluster:
         try:
             import distributed
         except ImportError:
-            raise Unavailable("--scheduler needs Dask: pip install 'nd4py[dask]'") from None
+            raise Unavailable(f"--scheduler needs Dask: {install_command('dask')}") from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", module="distributed")
         self.token, self.cancelled = uuid.uuid4().hex, threading.Event()

@@ -12,6 +12,7 @@ from typing import Any
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.errors import Unsupported
+from nd4py.core.installing import install_command
 from nd4py.core.state.isolation import OwnState
 from nd4py.runner.arrays.memory import HOST, Memory
 from nd4py.runner.errors import Unavailable
@@ -22,14 +23,13 @@ from nd4py.runner.targets.registry import find_target
 from nd4py.runner.targets.target import Target
 from nd4py.runner.workers.watchdog import clock
 
-_EXTRA = "pip install 'nd4py[peers]'"
 LIBRARIES = {
-    "numpy": (("numpy",), "pip install numpy"),
-    "torch": (("torch",), _EXTRA),
-    "onnxruntime": (("onnxruntime", "onnx"), _EXTRA),
-    "cupy": (("cupy",), "pip install 'cupy-cuda12x[ctk]'"),
+    "numpy": (("numpy",), "numpy"),
+    "torch": (("torch",), "peers"),
+    "onnxruntime": (("onnxruntime", "onnx"), "peers"),
+    "cupy": (("cupy",), "cupy-cuda12x[ctk]"),
 }
-"""For each peer, the modules that it needs and the command that installs them."""
+"""For each peer, the modules that it needs and the extra or package that has them."""
 # The settings that a peer changes are our own choice, and no news.
 _STATES = {name: OwnState(is_reported=False) for name in LIBRARIES}
 
@@ -43,14 +43,16 @@ class Peer(Target):
         self.memory, self.state = memory, _STATES[name]
 
     def probe(self) -> dict[str, Any]:
-        modules, install = LIBRARIES[self.name]
+        modules, package = LIBRARIES[self.name]
         for module in modules:
             if importlib.util.find_spec(module) is None:
+                install = install_command(package)
                 raise Unavailable(f"{self.name} needs {module}, which is not installed: {install}")
         facts = {} if self.memory.is_host else find_target("cuda").probe()
         try:
             return {**facts, self.name: self._library.probe()}
         except (ImportError, OSError) as error:
+            install = install_command(package)
             raise Unavailable(f"{self.name} cannot be imported ({error}): {install}") from None
 
     def prepare(self, request: Request) -> Callable[[], Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.errors import Unsupported
+from nd4py.core.installing import install_command
 from nd4py.runner.arrays.memory import Memory
 from nd4py.runner.errors import CaseError, failed
 from nd4py.runner.results import Failure
@@ -114,4 +115,4 @@ def require_torch() -> None:
     try:
         import torch  # noqa: F401
     except ImportError:
-        raise CaseError("`pass_as: torch` needs PyTorch: pip install 'nd4py[peers]'") from None
+        raise CaseError(f"`pass_as: torch` needs PyTorch: {install_command('peers')}") from None

@@ -34,6 +34,16 @@ def test_nothing_is_overwritten(tmp_path):
     assert "nd4py" in yaml.safe_load((tmp_path / "nd4py.gitlab-ci.yml").read_text())
 
 
+@pytest.mark.parametrize("stages", [None, ["build", "deploy"]])
+def test_the_gitlab_job_is_in_a_stage_that_exists_and_runs(tmp_path, stages):
+    if stages:
+        (tmp_path / ".gitlab-ci.yml").write_text(yaml.safe_dump({"stages": stages}))
+    files = starter(tmp_path, ["gitlab"], "x").files
+    job = yaml.safe_load(files["nd4py.gitlab-ci.yml" if stages else ".gitlab-ci.yml"])["nd4py"]
+    # GitLab makes no pipeline of `.pre` and `.post` alone.
+    assert job["stage"] in ([".pre", *stages, ".post"] if stages else ["build", "test", "deploy"])
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 @pytest.mark.parametrize("source", [[], ["--install", "git+https://example.com/a b.git"]])
 def test_the_github_job_passes_actionlint(tmp_path, source):

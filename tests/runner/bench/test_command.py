@@ -150,7 +150,7 @@ def test_a_peer_that_cannot_be_loaded_is_wrong_usage(project, monkeypatch):
     monkeypatch.syspath_prepend(project.folder / "shadow")
     done = project.bench("--op", "exp", "--input", "4", "--vs", "torch")
     assert done.code == 2
-    assert "nd4py[peers]" in done.text
+    assert "pip install" in " ".join(done.text.split()) and "'torch>=" in done.text
 
 
 def test_the_built_in_suite_has_three_sizes_of_every_family():

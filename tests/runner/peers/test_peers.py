@@ -104,7 +104,7 @@ def test_an_argument_that_a_recipe_cannot_follow_leaves_a_gap():
 
 def test_a_missing_library_is_named_with_its_cure(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(Unavailable, match=r"torch, which is not installed.*nd4py\[peers\]"):
+    with pytest.raises(Unavailable, match=r"torch, which is not installed.*pip install .*torch>="):
         Peer("torch").probe()
 
 

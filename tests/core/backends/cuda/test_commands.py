@@ -105,7 +105,7 @@ def test_the_sentence_says_what_is_missing(driver, words, monkeypatch):
 @pytest.mark.parametrize("target", ["cuda", "cuda-sim"])
 def test_without_the_extra_the_sentence_installs_it(target, monkeypatch):
     monkeypatch.setattr(availability, "find_spec", lambda name: None)
-    assert availability.why_unavailable(target).endswith("pip install 'nd4py[cuda]'")
+    assert "numba-cuda[cu12]" in availability.why_unavailable(target).partition("pip install")[2]
 
 
 def test_doctor_describes_the_machine(tmp_path):
