@@ -12,7 +12,7 @@ from nd4py.core.plugins import load_plugins
 from nd4py.suites.errors import Problem, SuiteError
 from nd4py.suites.load.recognition import may_be_suite
 
-BUILTIN_FOLDER = Path(__file__).parent / "builtin"
+BUILTIN_FOLDER = Path(__file__).parents[1] / "builtin"
 DEFAULT_SUITES = ("data-types", "declarable-ops", "nlp", "variables", "layouts")
 SUFFIXES = (".yaml", ".yml", ".json")
 
