@@ -9,7 +9,7 @@ from jsonschema import validate
 
 from nd4py.core.formats.samediff import read_variable
 from nd4py.runner.report_schema import report_schema
-from tests.run.cli import nd4py, run
+from tests.cli.run.cli import nd4py, run
 
 HERE = Path(__file__).parent
 

@@ -12,7 +12,7 @@ import pytest
 
 from nd4py.core import OpError, ops
 from nd4py.core.backends.cpu.runtime import memory, spin_wait, threads
-from tests.core.backends.engines.processes import run
+from tests.core.backends.cpu.processes import run
 
 
 def test_ranges_cover_the_work_on_several_threads():

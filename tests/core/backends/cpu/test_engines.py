@@ -11,7 +11,7 @@ from nd4py.core.backends import folds
 from nd4py.core.backends.cpu.runtime import memory
 from nd4py.core.backends.cpu.runtime.threads import using_threads
 from nd4py.core.backends.engine import load_engine
-from tests.core.backends.engines.arrays import Stored, random_shape, random_values
+from tests.core.backends.cpu.arrays import Stored, random_shape, random_values
 
 engine = load_engine("cpu")
 _SIZES = [1, 50, 3000, *[40_000] * 5, 1_500_000]

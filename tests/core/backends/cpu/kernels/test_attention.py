@@ -7,7 +7,7 @@ from nd4py.core import ops
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.oracle.expectation import expect
-from tests.core.backends.dense.exact import dense, scattered, transposed
+from tests.core.backends.cpu.kernels.exact import dense, scattered, transposed
 
 # Heads, key heads, queries, keys, width and value width.
 _SIZES = {

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.core.backends.engines.processes import output_of, run, start
+from tests.core.backends.cpu.processes import output_of, run, start
 
 # It reaches all three kinds of entry: a Numba kernel, a scalar function and a routine.
 _SCRIPT = """

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from nd4py.core import ops
-from tests.core.backends.dense.exact import assert_exact, dense, padded, scattered
-from tests.core.backends.dense.test_convolution import channels_last
+from tests.core.backends.cpu.kernels.exact import assert_exact, dense, padded, scattered
+from tests.core.backends.cpu.kernels.test_convolution import channels_last
 
 _CALLS = {
     "planes": ((2, 3, 9, 37), {"kernel": (2, 2), "padding": "same"}),

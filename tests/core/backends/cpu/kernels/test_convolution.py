@@ -3,7 +3,7 @@ import pytest
 
 from nd4py.core import ops
 from nd4py.core.backends.cpu.runtime import threads
-from tests.core.backends.dense.exact import assert_exact, dense, padded, scattered, stored
+from tests.core.backends.cpu.kernels.exact import assert_exact, dense, padded, scattered, stored
 
 
 def channels_last(values):

@@ -8,7 +8,7 @@ import platform
 import pytest
 
 from nd4py.core.backends.cpu.simd import FEATURES
-from tests.core.backends.engines.processes import run
+from tests.core.backends.cpu.processes import run
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64" or "avx2" not in FEATURES, reason="it needs a CPU with AVX2"
@@ -28,7 +28,7 @@ _TUNED = """
 """
 
 
-_HERE = "tests/core/backends/engines"
+_HERE = "tests/core/backends/cpu"
 
 
 def _kernel_tests(*points):
@@ -47,8 +47,8 @@ _SAMPLE = [
 ]
 _EVERYTHING = [
     *_kernel_tests(*(f"{op}-float32" for op in _TUNED.split()), "matmul-float16"),
-    *(f"{_HERE}/test_{name}.py" for name in ("engines", "maths", "comparing")),
-    "tests/core/backends/dense",
+    *(f"{_HERE}/test_{name}.py" for name in ("engines", "maths", "simd")),
+    f"{_HERE}/kernels",
     *("--exhaustive", "-k", "not sweep and not every_float32"),
 ]
 _selections = pytest.mark.parametrize(
