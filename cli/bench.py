@@ -11,6 +11,7 @@ from nd4py.cli.gate_flags import bench_output_flags, fail_slower_flag, fail_unsu
 from nd4py.cli.kernel_flags import KernelFlags, kernel_flags
 from nd4py.runner.bench.options import DEFAULT_BUDGET, Options
 from nd4py.runner.settings import Outputs, Selection, Settings
+from nd4py.suites.model.address import Address
 
 if TYPE_CHECKING:
     from nd4py.suites.model.case import Case
@@ -120,7 +121,8 @@ def command(
     from nd4py.suites.load.loading import load_suites
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
-        if described.op or described.reference or described.inputs or any(map(_is_kernel, suites)):
+        names_kernel = any(Address.parse(word).is_file for word in suites)
+        if described.op or described.reference or described.inputs or names_kernel:
             loaded = [_described_case(suites if _is_typed(ctx, "suites") else (), described)]
             repeat = shlex.join(["nd4py", "bench", *_without_reports(ctx.meta["words"])])
         else:
@@ -146,16 +148,12 @@ def _without_reports(words: list[str]) -> Iterator[str]:
             yield word
 
 
-def _is_kernel(argument: str) -> bool:
-    return argument.rpartition(":")[0].endswith(".py") or argument.endswith(".py")
-
-
 def _described_case(arguments: tuple[str, ...], described: KernelFlags) -> "Case":
     from nd4py.runner.bench.described import described_case
 
     if len(arguments) > 1:
         raise click.UsageError(f"give one kernel, and any others with --vs {arguments[1]}")
-    if arguments and ":" not in arguments[0] and not _is_kernel(arguments[0]):
+    if arguments and ":" not in arguments[0] and not Address.parse(arguments[0]).is_file:
         problem = f"{arguments[0]!r} is not FILE.py:FUNC or module:func"
         raise click.UsageError(f"{problem}; to pick cases of a suite, use -k and not --op")
     return described_case(described.case_keys(next(iter(arguments), None)), described.inputs)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from nd4py.cli.flags import grouped
+from nd4py.suites.model.address import Address
 
 _TOLERANCE_FORMS = "exact, ulps=N, eps=X, or rtol=X,atol=Y"
 _ALLOWANCE_FORMS = "ftz, ulps=N, rtol=X or atol=X"
@@ -55,14 +56,12 @@ class KernelFlags:
 
 def absolute_function(text: str) -> str:
     """`FILE.py:FUNC` with its whole path, or `module:func` as it is."""
-    source, _, name = text.rpartition(":")
-    if not source or not name:
+    address = Address.parse(text)
+    if not address.source or not address.name:
         raise click.UsageError(f"{text!r} is not FILE.py:FUNC or module:func")
-    if not source.endswith(".py"):
-        return text
-    if not os.path.isfile(source):
-        raise click.UsageError(f"there is no file {source}")
-    return f"{os.path.abspath(source)}:{name}"
+    if address.is_file and not os.path.isfile(address.source):
+        raise click.UsageError(f"there is no file {address.source}")
+    return str(address.moved(os.path.abspath))
 
 
 def _require_arguments(op: Any, names: list[str]) -> None:

@@ -18,10 +18,11 @@ from nd4py.reports.files import STANDARD_OUTPUT, require_writable, write_file
 from nd4py.runner.describe.environment import describe_environment
 from nd4py.runner.results import FORMAT, Kind, Report, ReportError, Summary, encode_report
 from nd4py.runner.settings import Outputs
+from nd4py.suites.model.address import FILE_SUFFIXES
 
 Show: TypeAlias = Callable[[Report, Console], None]
 
-_SOURCE_SUFFIXES = (".yaml", ".yml", ".py")
+_SOURCE_SUFFIXES = (".yaml", ".yml", *FILE_SUFFIXES)
 _PAGE_SUFFIXES = (".html", ".xml")  # These reports quote suites.
 
 

@@ -40,13 +40,13 @@ from nd4py.runner.settings import Settings
 from nd4py.runner.targets.user.kernel import as_numpy
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.load.loading import load_text
+from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.case import Case, Domain, Invocation
 from nd4py.suites.model.keys import keys_of
 from nd4py.suites.model.spec import Allow, Margin, Tolerance
 
 __all__ = ["KernelFault", "assert_close", "assert_computes", "check_kernel"]
 
-_FUNCTION_KEYS = ("kernel", "reference", "grad")
 # Fewer elements than this are judged in less time than it takes to load the compiler.
 _WORTH_A_KERNEL = 1 << 20
 
@@ -191,7 +191,7 @@ def _case(keys: dict[str, Any], target: str) -> Case:
     known = [*keys_of(Case), *keys_of(Domain)]
     for key in keys.keys() - known:
         raise ValueError(f"check_kernel has no keyword {key!r}{suggestion(key, known)}")
-    keys |= {key: _address(keys[key]) for key in _FUNCTION_KEYS if key in keys}
+    keys |= {key: _address(keys[key]) for key in FUNCTION_KEYS if key in keys}
     domain = {key: keys.pop(key) for key in Domain.__struct_fields__ if key in keys}
     name = os.path.basename(keys.get("kernel") or domain.get("grad") or keys.get("op") or "kernel")
     suite = {"suite": SUITE, "cases": [{"name": name, **keys, "domain": domain}]}
@@ -217,9 +217,9 @@ def _address(function: Callable[..., Any] | str) -> str:
             f"another process cannot import {function!r}: define it at the top level of a file, "
             "or name it as FILE.py:FUNC"
         )
-    file = getattr(module, "__file__", None) or ""
-    is_own = file.endswith(".py") and "site-packages" not in file
-    return f"{file if is_own else module.__name__}:{names[0]}"
+    by_file = Address(getattr(module, "__file__", None) or "", names[0])
+    is_own = by_file.is_file and "site-packages" not in by_file.source
+    return str(by_file if is_own else Address(module.__name__, names[0]))
 
 
 def _account(result: Result) -> str:

@@ -23,6 +23,7 @@ from nd4py.core.system import atomic_write, is_stream
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.limits import Limits
 from nd4py.suites.load.loading import load_text
+from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Case, Domain
 from nd4py.suites.model.keys import keys_of
@@ -176,8 +177,11 @@ def _plain(value: Any, folder: Path) -> Any:
         item = getattr(value, field.name)
         is_default = item == field.default or (item == {} and callable(field.default_factory))
         if field.name in keys and not is_default:
-            is_path = field.name in ("kernel", "reference", "grad", "file")
-            written[field.name] = _relative(item, folder) if is_path else _plain(item, folder)
+            if field.name in FUNCTION_KEYS:
+                item = str(Address.parse(item).moved(lambda file: _relative(file, folder)))
+            elif field.name == "file" and os.path.isfile(item):
+                item = _relative(item, folder)
+            written[field.name] = _plain(item, folder)
     if isinstance(value, ArraySpec) and value.values and value.shape and not value.tile:
         written["values"] = _rows(written["values"], value.shape)
     first = _CASE_KEYS_FIRST if isinstance(value, Case) else _ARRAY_KEYS_FIRST
@@ -191,12 +195,8 @@ def _rows(values: list[Any], shape: tuple[int, ...]) -> list[Any]:
     return [values[start : start + shape[1]] for start in range(0, len(values), shape[1])]
 
 
-def _relative(reference: str, folder: Path) -> str:
-    file, colon, function = reference.rpartition(".py:")
-    if not colon and not os.path.isfile(reference):
-        return reference  # A module's function.
-    path = os.path.realpath(f"{file}.py" if colon else reference)
-    return os.path.relpath(path, os.path.realpath(folder)) + (f":{function}" if colon else "")
+def _relative(file: str, folder: Path) -> str:
+    return os.path.relpath(os.path.realpath(file), os.path.realpath(folder))
 
 
 def _shortest(value: Any, dtype: np.dtype[Any]) -> Any:

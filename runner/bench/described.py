@@ -14,6 +14,7 @@ from nd4py.core.declare.positional import spread
 from nd4py.core.errors import OpError
 from nd4py.runner.errors import UsageError
 from nd4py.suites.limits import Limits
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.arrays import ArraySpec, Range
 from nd4py.suites.model.case import Case, label
 from nd4py.suites.validate.input_templates import Template, parse_template
@@ -37,7 +38,7 @@ def described_case(keys: dict[str, Any], inputs: Sequence[str]) -> Case:
     data = (one for one, role in zip(templates, declared, strict=True) if _is_data(role))
     dtype = next((one.dtype.name for one in data if one.dtype), "float32")
     specs = tuple(map(_array, inputs, templates, declared, [dtype] * len(inputs)))
-    name = keys["op"] or keys["reference"].rpartition(":")[2]
+    name = keys["op"] or Address.parse(keys["reference"]).name
     words = [name, *inputs, *(f"{key}={label(value)}" for key, value in keys["args"].items())]
     case = Case(suite="bench", name=" ".join(words), dtype=dtype, inputs=specs, **keys)
     for _, problem in size_problems(case, Limits.from_environment()):

@@ -27,6 +27,7 @@ from nd4py.runner.scheduling.session import with_dump_folder
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.worker import Worker, WorkerLost
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case
 
 # Idle threads spin for under a millisecond: on through a batch, but not into the next contender's.
@@ -187,13 +188,13 @@ class Session:
 
     def _source(self, name: str, case: Case) -> str:
         """A file is relative to the suite that names it, and one from a flag to this folder."""
-        file, _, function = name.rpartition(":")
-        if name.endswith(".py"):
-            raise UsageError(f"--vs {name}: name the function too, as in {name}:FUNC")
-        if not file.endswith(".py"):
-            return name if is_kernel(name) else find_target(name).name
-        folder = "" if self._options.vs else os.path.dirname(case.file)
-        return f"{os.path.abspath(os.path.join(folder, file))}:{function}"
+        address = Address.parse(name)
+        if address.name:
+            folder = "" if self._options.vs else os.path.dirname(case.file)
+            return str(address.moved(lambda file: os.path.abspath(os.path.join(folder, file))))
+        if address.is_file:
+            raise UsageError(f"--vs {name}: name the function too, as in {address}:FUNC")
+        return find_target(name).name
 
     def _export(self, ref: str) -> None:
         exported: dict[Path, Revision] = {}

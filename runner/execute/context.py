@@ -33,6 +33,7 @@ from nd4py.runner.targets.user.loading import Loaded, load_function
 from nd4py.runner.targets.user.signature import Signature
 from nd4py.runner.workers.first_calls import first_calls, usual_grace
 from nd4py.runner.workers.watchdog import clock
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.arrays import ArraySpec, Expectation
 from nd4py.suites.model.case import Case, Invocation
 
@@ -196,9 +197,9 @@ class CaseContext:
         op: Op | None = find_op(invocation.op) if invocation.op else None
         with clock.limit(self.timeout + _IMPORT_SECONDS, blame=False), clock.loading():
             loaded = load_function(text, os.path.dirname(self.case.file))
-        name = os.path.basename(text)
-        self._states[loaded.import_state] = f"importing {name.rpartition(':')[0]}"
-        return loaded, Signature(loaded.function, name, op, invocation.bind, invocation.args or ())
+        short, args = Address.parse(text).short, invocation.args or ()
+        self._states[loaded.import_state] = f"importing {short.source}"
+        return loaded, Signature(loaded.function, str(short), op, invocation.bind, args)
 
     def _memory_for(self, pass_as: str) -> Memory:
         if pass_as in ("numpy", "bits"):

@@ -56,7 +56,7 @@ def make_outputs(
             outputs.append(shared[index])
         elif isinstance(spec, str):
             outputs.append(context.buffer(spec))
-        elif spec is None and not _is_allocated(like, invocation, contender):
+        elif spec is None and not _is_allocated(like, contender):
             outputs.append(None)
         else:
             outputs.append(_new_output(spec or _ANY, like, index, context, adds_on))
@@ -92,11 +92,11 @@ def _can_stand_for(supplied: DType, declared: DType) -> bool:
     return supplied == declared or (dtypes.is_float(supplied) and dtypes.is_float(declared))
 
 
-def _is_allocated(like: Like | None, invocation: Invocation, contender: Contender) -> bool:
+def _is_allocated(like: Like | None, contender: Contender) -> bool:
     if like is None or not contender.writes_outputs:
         return False
     # An op finds a size that depends on the values as it goes, and only a user's `out` needs it.
-    return invocation.kernel is not None or not callable(like.shape)
+    return contender.is_users or not callable(like.shape)
 
 
 def _new_output(
@@ -124,7 +124,7 @@ def _new_output(
 def _likes_without_op(invocation: Invocation, contender: Contender, oracle: Oracle) -> list[Like]:
     if invocation.raises or not contender.writes_outputs:
         # The call is to be refused, so any buffer will do as its `out`.
-        needs_any = invocation.kernel and contender.writes_outputs and not invocation.outputs
+        needs_any = contender.is_users and contender.writes_outputs and not invocation.outputs
         return [Like((0,), dtypes.FLOAT32)] if needs_any else []
     if invocation.reference is not None:
         return [Like(np.shape(due.wanted.values), due.dtype) for due in oracle.dues]

@@ -35,7 +35,6 @@ from nd4py.runner.judge.refusals import as_failure, judge_exception
 from nd4py.runner.targets.binding import bind_invocation, describe_call
 from nd4py.runner.targets.contender import Contender, Request
 from nd4py.runner.targets.fast_path import fast_call
-from nd4py.runner.targets.user.kernel import UserKernel
 from nd4py.runner.workers.watchdog import clock
 from nd4py.suites.model.case import Invocation
 
@@ -61,20 +60,19 @@ class Trial:
         """Bound to the copies of the inputs that were taken beforehand."""
         self.args = self._arguments()
         keys = [entry.key if entry else "none" for entry in self.inputs]
-        is_ours = getattr(self.contender, "has_engine", False)
+        is_ours = self.contender.has_engine
         reference = None
         if invocation.reference is not None:
             reference = partial(sample_reference, invocation, context, self.args)
         self.oracle = Oracle(invocation, self.call, _before(self.inputs), keys, is_ours, reference)
-        if isinstance(self.contender, UserKernel):
-            context.warn(*self.contender.signature.warnings(buffers))
+        context.warn(*self.contender.input_warnings(buffers))
         self._shared = shared_outputs(invocation, self.call, buffers)
         outputs: list[Buffer | None] = []
         if self._refusal is None:
             outputs = make_outputs(
                 invocation, context, self.contender, self.call, self.oracle, self._shared
             )
-        if self.call is not None and isinstance(self.contender, UserKernel):
+        if self.call is not None and self.contender.is_users:
             adopt_supplied(invocation, self.call, outputs)
         self.outputs = self._watch("output", outputs, invocation.outputs)
         self.oracle.outputs = _before(self.outputs)
@@ -132,14 +130,13 @@ class Trial:
             if self.invocation.raises:
                 raise failed("not-raised", "the call should have been refused, and was not")
             self.judge(returned)
-            if self.contender is self.context.target and self.contender.name == "cpu":
+            if self.contender.has_fast_path:
                 self._run_fast_path()
             return self.results
         except Failed as problem:
             problem.failure.call = self.description
-            if isinstance(self.contender, UserKernel):
-                given = self.invocation.args or {}
-                self.context.warn(*self.contender.advice(problem.failure, given, returned))
+            given = self.invocation.args or {}
+            self.context.warn(*self.contender.failure_hints(problem.failure, given, returned))
             if problem.failure.kind == "crash" or (
                 problem.failure.kind == "overrun" and not all(e.is_contained for e in self.watched)
             ):
@@ -207,7 +204,7 @@ class Trial:
         return self.context.clocked(sum(one.cells.nbytes for one in buffers), form)
 
     def _own_allocations(self) -> AbstractContextManager[None]:
-        if not isinstance(self.contender, UserKernel):
+        if not self.contender.is_users:
             return nullcontext()
         sizes = {
             prod(like.shape) * like.dtype.itemsize
@@ -233,7 +230,7 @@ class Trial:
             op = find_op(self.invocation.op)
             return bind_invocation(op, self.invocation, _before(self.inputs))
         except OpError as refusal:
-            if not isinstance(self.contender, UserKernel):
+            if not self.contender.is_users:
                 self._refusal = refusal
             elif not self.invocation.raises:
                 raise CaseError(str(refusal)) from None
@@ -255,10 +252,9 @@ class Trial:
         except Exception as fault:  # on a device, the exception may hide a fault or stem from one
             raise as_failure(fault) from None
         judge_exception(error, self.invocation, self.contender, self.oracle)
-        is_ours = not isinstance(self.contender, UserKernel)
         for entry in self.watched:
             entry.buffer.pull()
-            if is_ours or entry not in self.writable:
+            if not (self.contender.is_users and entry in self.writable):
                 entry.require_unchanged("was changed by a call that was refused")
             entry.require_intact_surroundings()
         return []

@@ -19,8 +19,8 @@ def judge_exception(
         if demand != "unsupported":
             raise error
     elif not demand:
-        is_foreign = invocation.kernel is not None or not getattr(contender, "has_engine", False)
-        if is_foreign and invocation.expect == "reference" and (corner := _excuse(error, oracle)):
+        may_refuse = not contender.has_engine and invocation.expect == "reference"
+        if may_refuse and (corner := _excuse(error, oracle)):
             raise Unsupported(f"refused an unspecified corner: {corner}")
         raise as_failure(error)
     elif demand == "unsupported":

@@ -1,6 +1,6 @@
 """What can be put to the test: a target's own kernels, a peer library or a user's kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.declare.call import Call
 from nd4py.core.state.isolation import OwnState
 from nd4py.runner.arrays.memory import HOST, Memory
+from nd4py.runner.results import Failure
 
 
 @dataclass(slots=True)
@@ -24,6 +25,8 @@ class Request:
 
 
 class Contender:
+    """The one interface of whatever is tested. The runner asks it, and never asks for its class."""
+
     name: str
     memory: Memory = HOST
     writes_outputs = True
@@ -32,6 +35,18 @@ class Contender:
     """What it may refuse a call with, beside `OpError`."""
     state: OwnState | None = None
     """The settings of the process that it keeps between calls. nd4py's own kernels keep none."""
+    has_engine = False
+    """Whether it is nd4py's own kernels, which `nd4py.core.ops` and a network know by name."""
+    has_fast_path = False
+    """Whether a repeated call takes another path, which is then tested too."""
+    is_library = False
+    """Whether it is a peer, which may keep its own copy of an input and round at every step."""
+    is_users = False
+    """Whether it is a user's function, which gets every call as the case wrote it.
+
+    It makes its own refusals, and may have written its outputs by then. What it allocates is
+    poisoned, and a benchmark checks that it does not cache its answer.
+    """
 
     def prepare(self, request: Request) -> Callable[[], Any]:
         """The bare call, to be run or timed. Conversions belong here, and not inside it.
@@ -45,3 +60,11 @@ class Contender:
         """What the bare call returned, as NumPy arrays."""
         several = isinstance(returned, list | tuple)
         return [self.memory.download(array) for array in (returned if several else [returned])]
+
+    def input_warnings(self, inputs: Sequence[Any]) -> list[str]:
+        """Asked before the call. Raises `CaseError` if it cannot take these inputs at all."""
+        return []
+
+    def failure_hints(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:
+        """Warnings for a failure that may stem from the way in which it was called."""
+        return []

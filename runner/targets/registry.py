@@ -12,7 +12,7 @@ from nd4py.runner.targets.target import Target
 
 # Each is called with the target's name, and imported only when that is asked for.
 _BUILT_IN = {
-    "cpu": "nd4py.runner.targets.target:Target",
+    "cpu": "nd4py.runner.targets.target:Cpu",
     "reference": "nd4py.runner.targets.target:Target",
     "cuda": "nd4py.runner.targets.cuda:open_target",
     "cuda-sim": "nd4py.runner.targets.cuda:open_target",
@@ -22,12 +22,6 @@ _BUILT_IN = {
     "cupy": "nd4py.runner.targets.peers:open_target",
 }
 _added: dict[str, Callable[[str], Target]] = {}
-
-
-def register_target(name: str, make: Callable[[str], Target]) -> None:
-    if name in _BUILT_IN or name in _added:
-        raise ValueError(f"the target {name!r} is declared twice")
-    _added[name] = make
 
 
 def target_names() -> list[str]:

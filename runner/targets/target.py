@@ -19,7 +19,6 @@ class Target(Contender):
     environment: Mapping[str, str] = MappingProxyType({})
     """Variables that its workers start with."""
     has_engine = True
-    """Whether `nd4py.core.ops` knows it by name, which a step such as a network needs."""
     most_workers: int | None = None
     """How many workers it gets at most, unless `-j` asks for more."""
 
@@ -41,3 +40,9 @@ class Target(Contender):
     def prepare(self, request: Request) -> Callable[[], Any]:
         assert request.call is not None
         return partial(dispatch.run, request.call, request.outputs, self.name)
+
+
+class Cpu(Target):
+    """nd4py's own CPU kernels."""
+
+    has_fast_path = True

@@ -14,6 +14,7 @@ from nd4py.core.arrays.dtypes import as_dtype
 from nd4py.core.declare import find_op
 from nd4py.core.errors import OpError, suggestion
 from nd4py.suites.load.sources import absolute
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.arrays import SOURCES, ArraySpec, Expectation, Span, Values
 from nd4py.suites.model.case import Step
 from nd4py.suites.model.keys import keys_of, step_kind
@@ -171,11 +172,9 @@ class Reader:
         return self.read(step_kind(node.entries), node)
 
     def _read_function(self, node: Node) -> str:
-        where, _, name = scalars.read_text(node).rpartition(":")
-        if _is_dotted(name) and where.endswith(".py"):
-            return f"{self._existing_file(node, where)}:{name}"
-        if _is_dotted(name) and _is_dotted(where):
-            return f"{where}:{name}"
+        address = Address.parse(scalars.read_text(node))
+        if _is_dotted(address.name) and (address.is_file or _is_dotted(address.source)):
+            return str(address.moved(lambda file: self._existing_file(node, file)))
         raise Invalid.at(node, f"write FILE.py:FUNC or module:func, not {node.describe()}")
 
     def _existing_file(self, node: Node, typed: str) -> str:

@@ -16,6 +16,7 @@ from nd4py.runner.targets.peers import Peer
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.targets.user.loading import load_function
 from nd4py.runner.workers.watchdog import clock as watchdog
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case
 
 SIMULATOR = "cuda-sim"
@@ -23,7 +24,7 @@ SIMULATOR = "cuda-sim"
 
 def is_kernel(source: str) -> bool:
     """Whether this is `FILE.py:FUNC` or `module:func`, and not the name of a target."""
-    return ":" in source
+    return bool(Address.parse(source).name)
 
 
 def probe(source: str, beside: str = "") -> dict[str, object]:

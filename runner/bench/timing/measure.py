@@ -26,7 +26,6 @@ from nd4py.runner.execute.dump import dumping
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.results import Failure, Result, Timing, Workload
 from nd4py.runner.settings import Settings
-from nd4py.runner.targets.peers import Peer
 from nd4py.runner.workers.watchdog import clock as watchdog
 from nd4py.suites.model.case import Case
 
@@ -141,8 +140,8 @@ class _Race:
 
     def _excuse(self, name: str, failure: Failure) -> str:
         timed_kernel, dtype = self._timed_kernels.get(name), self._own.trial.oracle.float_dtype
-        is_library = isinstance(timed_kernel, TimedKernel) and isinstance(
-            timed_kernel.trial.contender, Peer
+        is_library = (
+            isinstance(timed_kernel, TimedKernel) and timed_kernel.trial.contender.is_library
         )
         is_rounding = failure.kind == "mismatch" and dtype in dtypes.HALVES
         if is_library and is_rounding and self._heat.case.tolerance is None:

@@ -21,6 +21,7 @@ from nd4py.runner.errors import Failed
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.settings import Settings
 from nd4py.runner.workers.worker import Worker, WorkerLost
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case
 
 # Calls of the kernel have the case's timeout. This one is for making inputs and references.
@@ -86,9 +87,10 @@ def _qualify(case: Case, settings: Settings, revision: Revision) -> None:
     dtypes.set_default_dtype(case.default_dtype or "float32", None if case.default_dtype else "f32")
     functions = {key: getattr(case, key) for key in ("kernel", "reference")}
     moved = {key: text and revision.function(text) for key, text in functions.items()}
-    source = (moved["kernel"] or "").rpartition(":")[0]
-    if source.endswith(".py") and not os.path.exists(source):
-        raise Unsupported(f"new: {revision.ref} has no {os.path.relpath(source, revision.copy)}")
+    kernel = Address.parse(moved["kernel"] or "")
+    if kernel.is_file and not os.path.exists(kernel.source):
+        missing = os.path.relpath(kernel.source, revision.copy)
+        raise Unsupported(f"new: {revision.ref} has no {missing}")
     context = CaseContext(
         replace(case, file=revision.counterpart(case.file) or case.file, **moved), settings
     )

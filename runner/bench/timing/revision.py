@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nd4py.runner.errors import UsageError
+from nd4py.suites.model.address import Address
 
 OWN_ROOT = Path(__file__).resolve().parents[3]
 OWN_ALIAS = "nd4py_revision"
@@ -53,8 +54,7 @@ class Revision:
 
     def function(self, spelling: str) -> str:
         """`FILE.py:FUNC` in this revision. A `module:func` is found by `take_over_imports`."""
-        where, _, name = spelling.rpartition(":")
-        return f"{self.counterpart(where) or where}:{name}" if where.endswith(".py") else spelling
+        return str(Address.parse(spelling).moved(lambda file: self.counterpart(file) or file))
 
     def take_over_imports(self) -> None:
         """From now on this process gets the revision's modules, and never the working tree's."""
@@ -87,8 +87,10 @@ class _Redirect:
 
 def repository_of(kernel: str | None) -> Path | None:
     """The working tree that holds a kernel. Without a kernel, the one that holds nd4py's own."""
-    where = (kernel or "").rpartition(":")[0]
-    folder = OWN_ROOT if kernel is None else Path(where).parent if where.endswith(".py") else Path()
+    folder = OWN_ROOT
+    if kernel is not None:
+        address = Address.parse(kernel)
+        folder = Path(address.source).parent if address.is_file else Path()
     top = _git(folder, "rev-parse", "--show-toplevel")
     root = None if top is None else Path(top).resolve()
     return None if kernel is None and root != OWN_ROOT else root

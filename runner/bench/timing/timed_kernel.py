@@ -19,8 +19,6 @@ from nd4py.runner.execute.sharp_inputs import require_evidence
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.refusals import as_failure
 from nd4py.runner.targets.contender import Contender
-from nd4py.runner.targets.peers import Peer
-from nd4py.runner.targets.user.kernel import UserKernel
 from nd4py.runner.workers.first_calls import first_calls, spent_once
 from nd4py.runner.workers.watchdog import clock as watchdog
 
@@ -148,17 +146,16 @@ class TimedKernel:
         unseen, contender = self._shared_arrays.unseen, self.trial.contender
         assert unseen is not None
         judges = self._shared_arrays.unseen_trials(self.trial)
-        is_users = isinstance(contender, UserKernel)
         with self._watched():
-            evidence = is_users and caching.evidence(
+            evidence = contender.is_users and caching.evidence(
                 lambda version: self._call_on(unseen.near_timed(version), self.trial),
                 sum(result.nbytes for result in self.trial.results),
                 unseen.keeps_branches,
             )
         # A library may have packed the old weights, as it is allowed to.
-        caller = judges[0] if isinstance(contender, Peer) else self.trial
+        caller = judges[0] if contender.is_library else self.trial
         # An odd and an even call are judged, in case the kernel works on every other one.
-        for decoys in (1, 2) if is_users else (1,):
+        for decoys in (1, 2) if contender.is_users else (1,):
             with self._watched():
                 # A kernel that skips its work, or knows its inputs by a sample, keeps this answer.
                 for _ in range(decoys):

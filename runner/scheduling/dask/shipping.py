@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from nd4py.runner.errors import UsageError
 from nd4py.runner.targets.user.paths import import_root
+from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.case import Case
 
 _Value = TypeVar("_Value")
-_FUNCTION_KEYS = ("kernel", "reference", "grad")
 _MOST_BYTES = 1 << 30
 _LONGEST_NAME = 255
 
@@ -25,14 +25,14 @@ def pack(cases: Iterable[Case]) -> dict[str, bytes]:
     A file that is missing is left out, so that its case ends as it would have here.
     """
     data: set[Path] = set()
-    functions: set[tuple[str, str]] = set()
+    functions: set[tuple[Address, str]] = set()
     for case in cases:
         for key, text in _places(case):
             if key != "file":
-                functions.add((text.rpartition(":")[0], os.path.dirname(case.file)))
+                functions.add((Address.parse(text), os.path.dirname(case.file)))
             elif text != case.file:
                 data.add(Path(text))
-    code = {entry for source, beside in functions for entry in _sources(source, Path(beside))}
+    code = {entry for address, beside in functions for entry in _sources(address, Path(beside))}
     files = sorted(filter(os.path.isfile, data | _with_what_they_use(code)))
     if sum(map(os.path.getsize, files)) > _MOST_BYTES:
         largest = max(files, key=os.path.getsize)
@@ -49,7 +49,7 @@ def unpack(files: dict[str, bytes], mirror: str) -> None:
 
 def into_mirror(case: Case, mirror: str) -> Case:
     def moved(key: str, text: str) -> str:
-        return mirror + text if key in ("file", *_FUNCTION_KEYS) and os.path.isabs(text) else text
+        return mirror + text if key in ("file", *FUNCTION_KEYS) and os.path.isabs(text) else text
 
     return _rewritten(case, moved)
 
@@ -77,7 +77,7 @@ def _places(case: Case) -> list[tuple[str, str]]:
     found = []
 
     def note(key: str, text: str) -> str:
-        if key in ("file", *_FUNCTION_KEYS):
+        if key in ("file", *FUNCTION_KEYS):
             found.append((key, text))
         return text
 
@@ -85,15 +85,15 @@ def _places(case: Case) -> list[tuple[str, str]]:
     return found
 
 
-def _sources(source: str, beside: Path) -> list[tuple[Path, Path]]:
+def _sources(address: Address, beside: Path) -> list[tuple[Path, Path]]:
     """Files, each with the folder that its imports start from.
 
     A module that is neither beside the suite nor here must be installed on the cluster.
     """
-    if not source.endswith(".py"):
-        top = source.partition(".")[0]
+    if not address.is_file:
+        top = address.source.partition(".")[0]
         return [(file, root) for root in (beside, Path.cwd()) for file in _module_files(root, top)]
-    path, root = Path(source), import_root(Path(source))
+    path, root = Path(address.source), import_root(Path(address.source))
     package = _module_files(root, path.relative_to(root).parts[0]) if root != path.parent else ()
     return [(file, root) for file in (path, *package)]
 

@@ -36,6 +36,7 @@ _STATES = {name: OwnState(is_reported=False) for name in LIBRARIES}
 
 class Peer(Target):
     has_engine = False
+    is_library = True
     writes_outputs = False
 
     def __init__(self, name: str, memory: Memory = HOST) -> None:

@@ -19,6 +19,7 @@ from nd4py.runner.targets.user.signature import Signature
 
 
 class UserKernel(Contender):
+    is_users = True
     refusals = (ValueError, TypeError)
 
     def __init__(
@@ -53,8 +54,10 @@ class UserKernel(Contender):
         several = isinstance(returned, tuple) or is_arrays
         return [self._fetched(one) for one in (returned if several else [returned])]
 
-    def advice(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:
-        """Where a failure may stem from the way in which the kernel is called."""
+    def input_warnings(self, inputs: Sequence[Any]) -> list[str]:
+        return self.signature.warnings(inputs)
+
+    def failure_hints(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:
         is_untouched = failure.kind == "unwritten" and failure.wrong == failure.total
         if is_untouched and self.writes_outputs and returned is not None:
             return [f"{self.name} has a parameter `out`, so what it returns is not looked at"]

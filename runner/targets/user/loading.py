@@ -21,6 +21,7 @@ from nd4py.core.state.settings import FLOAT_MODE
 from nd4py.runner.errors import CaseError, summary_of, trace_of
 from nd4py.runner.targets.user.paths import import_root
 from nd4py.runner.workers.worker import Worker, WorkerLost
+from nd4py.suites.model.address import Address
 
 
 @dataclass(frozen=True)
@@ -67,24 +68,24 @@ def is_state_changed_beyond(texts: Collection[str]) -> bool:
 
     A library that does so on loading does it once, so they might miss a change that is theirs too.
     """
-    sources = {text.rpartition(":")[0] for text in texts}
+    sources = {Address.parse(text).source for text in texts}
     return any(
         (one.state.changes and text not in texts)
-        or (one.import_state.changes and text.rpartition(":")[0] not in sources)
+        or (one.import_state.changes and Address.parse(text).source not in sources)
         for (text, _), one in _loaded.items()
         if isinstance(one, Loaded)
     )
 
 
 def _load(text: str, beside: str) -> Loaded:
-    source, _, name = text.rpartition(":")
-    shown = os.path.basename(source)
-    if source.endswith(".py") and not os.path.isfile(source):
+    address = Address.parse(text)
+    source, name, shown = address.source, address.name, address.short.source
+    if address.is_file and not os.path.isfile(source):
         raise CaseError(f"there is no file {source}")
     state = OwnState()
     try:
         with state.entered():
-            module = _file(Path(source)) if source.endswith(".py") else _module(source, beside)
+            module = _file(Path(source)) if address.is_file else _module(source, beside)
     except (Exception, SystemExit) as error:
         raise CaseError(
             f"{shown} cannot be imported: {summary_of(error)}", trace_of(error)
