@@ -16,16 +16,23 @@ def show_findings(findings: Mapping[str, Any], console: Console) -> None:
     table.add_row(Text("Machine", "bold"))
     for label, value in _machine(findings).items():
         table.add_row(f"  {label}", value)
+    installs: dict[str, list[str]] = {}
     for section in ("targets", "peers", "tools"):
         table.add_row()
         table.add_row(Text(section.capitalize(), "bold"))
         for name, state in findings[section].items():
             mark = ("✓", "green") if state["available"] else ("✗", "yellow")
-            table.add_row(Text.assemble(mark, f" {name}"), _details(name, state))
+            details, command = _details(name, state)
+            table.add_row(Text.assemble(mark, f" {name}"), Text(details))
+            if command:
+                installs.setdefault(command, []).append(name)
     for line in console.render_lines(table, pad=False):
         text = Text.assemble(*((part.text, part.style or "") for part in line))
         text.rstrip()
         console.print(text)
+    for command, names in installs.items():  # Outside the table, so that no line break splits one.
+        console.print(Text(f"\nTo install {' and '.join(names)}", "bold"))
+        console.print(Text(f"  {command}", "cyan"), soft_wrap=True)
 
 
 def _machine(findings: Mapping[str, Any]) -> dict[str, str]:
@@ -43,13 +50,12 @@ def _machine(findings: Mapping[str, Any]) -> dict[str, str]:
     return rows
 
 
-def _details(name: str, state: Mapping[str, Any]) -> Text:
+def _details(name: str, state: Mapping[str, Any]) -> tuple[str, str | None]:
+    """What is known of a target or tool, and the command that installs it if it is missing."""
     if state["available"]:
-        return Text(", ".join(_fact(name, *fact) for fact in state["facts"].items()))
+        return ", ".join(_fact(name, *fact) for fact in state["facts"].items()), None
     reason, _, command = state["reason"].rpartition(": ")
-    if " install " in command:  # On a line of its own, it can be copied whole.
-        return Text.assemble(f"{reason}\n", (command, "cyan"))
-    return Text(state["reason"])
+    return (reason, command) if " install " in command else (state["reason"], None)
 
 
 def _fact(name: str, key: str, value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import pairwise
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
@@ -50,3 +51,10 @@ def links_of(page):
     tokens = MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
     inline = (child for token in tokens for child in token.children or ())
     return filter(None, (child.attrGet("href") or child.attrGet("src") for child in inline))
+
+
+def anchors_of(page):
+    """The anchors that GitHub makes of its headings."""
+    tokens = MarkdownIt().parse(page.read_text(encoding="utf-8"))
+    headings = (text.content for tag, text in pairwise(tokens) if tag.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

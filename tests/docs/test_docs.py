@@ -27,10 +27,10 @@ from nd4py.suites.model.keys import keys_of
 from nd4py.suites.model.network_step import NetworkStep
 from nd4py.suites.model.variables import VariableStep
 from tests.cli.run.cli import COMMAND, PATIENCE, environment, write
-from tests.docs.blocks import blocks_of, links_of
+from tests.docs.blocks import anchors_of, blocks_of, links_of
 from tests.support import ROOT
 
-PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("[CR]*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PROGRAMS = {
     "nd4py": COMMAND,
     "python": [sys.executable],
@@ -89,8 +89,20 @@ def test_commands_that_are_not_run_exist_with_their_flags(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    files = [link.partition("#")[0] for link in links_of(page) if "://" not in link]
-    assert [file for file in files if not (page.parent / file).exists()] == []
+    def exists(link):
+        name, _, anchor = link.partition("#")
+        file = page.parent / name if name else page
+        return file.exists() and (not anchor or anchor in anchors_of(file))
+
+    assert [link for link in links_of(page) if "://" not in link and not exists(link)] == []
+
+
+@each_page
+def test_the_paths_of_the_source_that_it_names_exist(page):
+    folders = "benchmarks|cli|core|docs|examples|reports|runner|scripts|suites|tests"
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+    paths = re.findall(rf"[` ]((?:{folders})/[\w./-]*)(?=[` ])", prose)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_every_key_of_the_format_is_in_the_manual():

@@ -86,7 +86,7 @@ class _Cluster:
         ).items():
             if theirs != ours and not isinstance(theirs, OSError):
                 has = f"nd4py {theirs}" if isinstance(theirs, str) else "no nd4py"
-                raise Unavailable(f"the Dask worker {worker} has {has}; install nd4py=={ours}")
+                raise Unavailable(f"the Dask worker {worker} has {has}; it needs nd4py {ours}")
         return self._client.nthreads()
 
     def send(self, parcel: agent.Parcel) -> None:

@@ -14,7 +14,7 @@ from tests.support import ROOT
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 # What Windows lacks is taken away after the standard library and pytest have chosen their ways.
 AS_ON_WINDOWS = """
-import signal, sys
+import asyncio, signal, sys
 def pretend():
     sys.platform = "win32"
     sys.modules["fcntl"] = sys.modules["resource"] = None
