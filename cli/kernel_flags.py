@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from nd4py.cli.flags import grouped
+from nd4py.core.arrays.precisions import PRECISIONS
 from nd4py.suites.model.address import Address
 
 _TOLERANCE_FORMS = "exact, ulps=N, eps=X, or rtol=X,atol=Y"
@@ -187,7 +188,7 @@ kernel_flags = grouped(
     ),
     click.option(
         "--precision",
-        type=click.Choice(["tf32", "float16", "bfloat16", "strict"]),
+        type=click.Choice(PRECISIONS),
         help="The kernel rounds its operands to this; strict: it rounds to a half type only once.",
     ),
     click.option(

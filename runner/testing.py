@@ -26,6 +26,7 @@ from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import suggestion
 from nd4py.core.state.isolation import clean_state
+from nd4py.runner.arrays.tensors import as_numpy
 from nd4py.runner.errors import Failed, UsageError
 from nd4py.runner.judge.compare import Wanted, compare
 from nd4py.runner.judge.evidence import NO_EVIDENCE
@@ -37,7 +38,6 @@ from nd4py.runner.results import Result
 from nd4py.runner.scheduling.hunts import SUITE, check_one
 from nd4py.runner.scheduling.session import Session
 from nd4py.runner.settings import Settings
-from nd4py.runner.targets.user.kernel import as_numpy
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.load.loading import load_text
 from nd4py.suites.model.address import FUNCTION_KEYS, Address
@@ -162,7 +162,7 @@ def _passes_quickly(got: Array, wanted: Array, tolerance: Tolerance) -> bool:
 
 def _tolerance(got: Array, wanted: Array, exact: bool, margin: dict[str, float]) -> Tolerance:
     for array in (got, wanted):
-        if array.dtype not in dtypes.CODES:
+        if array.dtype not in dtypes.RECORDS:
             raise TypeError(f"only real numbers can be compared, not {array.dtype}")
     if not margin:
         return "exact" if exact else default_tolerance(got.dtype, wanted)

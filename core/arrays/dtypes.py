@@ -1,5 +1,7 @@
-"""The thirteen dtypes, their names and ND4J codes, and the rules for moving between them."""
+"""The dtypes, each with one record, and the rules for moving between them."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -14,33 +16,68 @@ UINT8, UINT16, UINT32, UINT64 = UNSIGNED = tuple(np.dtype(f"u{size}") for size i
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
-HALVES = (FLOAT16, BFLOAT16)
-FLOATS = (FLOAT32, FLOAT64, *HALVES)
+
+@dataclass(frozen=True)
+class Record:
+    """What nd4py knows of one dtype. To add a dtype, add its record to `_TABLE`."""
+
+    dtype: DType
+    aliases: str
+    """Its other names: ND4J's, Java's and the short ones."""
+    nd4j_code: int | None = None
+    written_rtol: float = 0.0
+    """A float's default tolerance: the digits that people write down, and a few roundings."""
+    working: DType | None = None
+    """The wider dtype that a narrow float computes in."""
+
+    @property
+    def bits(self) -> DType:
+        """The unsigned integer of the same width."""
+        return np.dtype(f"u{self.dtype.itemsize}")
+
+    @cached_property
+    def infinity_bits(self) -> int | None:
+        """The pattern of +inf, if it has one. Any larger magnitude is then a NaN."""
+        if not is_float(self.dtype):
+            return None
+        infinity = np.array(np.inf).astype(self.dtype)
+        return int(infinity.view(self.bits)) if np.isinf(infinity) else None
+
+    @cached_property
+    def nan_payload_bits(self) -> int:
+        """How many bits under the quiet bit tell one NaN from another."""
+        return 0 if self.infinity_bits is None else finfo(self.dtype).nmant - 1
+
+
+_TABLE = (
+    Record(FLOAT32, "float f32 fp32 single", 5, written_rtol=1e-5),
+    Record(FLOAT64, "double f64 fp64", 6, written_rtol=1e-7),
+    Record(FLOAT16, "half f16 fp16", 3, written_rtol=2e-3, working=FLOAT32),
+    Record(BFLOAT16, "bf16", 17, written_rtol=1.6e-2, working=FLOAT32),
+    Record(INT8, "byte i8", 7),
+    Record(INT16, "short i16", 8),
+    Record(INT32, "int i32", 9),
+    Record(INT64, "long i64", 10),
+    Record(UINT8, "ubyte u8", 11),
+    Record(UINT16, "u16", 12),
+    Record(UINT32, "u32", 13),
+    Record(UINT64, "u64", 14),
+    Record(BOOL, "boolean", 1),
+)
+RECORDS = {record.dtype: record for record in _TABLE}
+NAMES = {name: one.dtype for one in _TABLE for name in (one.dtype.name, *one.aliases.split())}
+CODES = {one.dtype: one.nd4j_code for one in _TABLE if one.nd4j_code is not None}
+_BY_CODE = {code: dtype for dtype, code in CODES.items()}
+_WORKING = {one.dtype: one.working for one in _TABLE if one.working is not None}
+
+ALL = tuple(RECORDS)
+NUMBERS = tuple(dtype for dtype in ALL if dtype != BOOL)
 INTEGERS = (*SIGNED, *UNSIGNED)
-NUMBERS = (*FLOATS, *INTEGERS)
-ALL = (*NUMBERS, BOOL)
+FLOATS = tuple(dtype for dtype in NUMBERS if dtype not in INTEGERS)
+# For code that converts these two bit by bit. Any other code asks `is_narrow`.
+HALVES = (FLOAT16, BFLOAT16)
 # What libraries give positions and counts in.
 INDICES = (INT64, INT32, UINT64, UINT32)
-
-# Each dtype's ND4J code and its other names: ND4J's, Java's and the short ones.
-_TABLE: dict[DType, tuple[int, str]] = {
-    BOOL: (1, "boolean"),
-    FLOAT16: (3, "half f16 fp16"),
-    FLOAT32: (5, "float f32 fp32 single"),
-    FLOAT64: (6, "double f64 fp64"),
-    INT8: (7, "byte i8"),
-    INT16: (8, "short i16"),
-    INT32: (9, "int i32"),
-    INT64: (10, "long i64"),
-    UINT8: (11, "ubyte u8"),
-    UINT16: (12, "u16"),
-    UINT32: (13, "u32"),
-    UINT64: (14, "u64"),
-    BFLOAT16: (17, "bf16"),
-}
-CODES = {dtype: code for dtype, (code, _) in _TABLE.items()}
-NAMES = {name: dtype for dtype, row in _TABLE.items() for name in (dtype.name, *row[1].split())}
-_BY_CODE = {code: dtype for dtype, code in CODES.items()}
 
 # ml_dtypes computes this as it loads, and gets 0 if a library has set flush-to-zero by then.
 ml_dtypes.finfo(BFLOAT16).smallest_subnormal = np.uint16(1).view(BFLOAT16)
@@ -58,7 +95,7 @@ def as_dtype(spec: Any) -> DType:
         if spec not in _BY_CODE:
             raise OpError(f"{spec} is not the ND4J code of a numeric dtype", VALIDATION)
         return _BY_CODE[int(spec)]
-    if isinstance(spec, np.dtype | type) and np.dtype(spec) in CODES:
+    if isinstance(spec, np.dtype | type) and np.dtype(spec) in RECORDS:
         return np.dtype(spec)
     raise OpError(f"{spec!r} is not one of the dtypes {', '.join(map(str, ALL))}", VALIDATION)
 
@@ -85,17 +122,32 @@ def set_default_dtype(dtype: Any, float_dtype: Any = None) -> None:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or dtype in _WORKING
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is a float that is only stored, and computes in a wider one."""
+    return dtype in _WORKING
+
+
+def is_extension(dtype: DType) -> bool:
+    """Whether NumPy itself lacks it, so that neither a .npy file nor most libraries take it."""
+    return dtype in _WORKING and dtype.type.__module__ != "numpy"
+
+
+def in_plain_numpy(dtype: DType) -> DType:
+    """`dtype`, or for an extension the NumPy dtype that holds each of its values."""
+    return _WORKING[dtype] if is_extension(dtype) else dtype
 
 
 def finfo(dtype: DType) -> Any:
-    """`np.finfo`, for bfloat16 too."""
+    """`np.finfo`, for the extensions too."""
     return ml_dtypes.finfo(dtype)
 
 
 def working_dtype(dtype: DType) -> DType:
-    """The dtype that arithmetic on `dtype` is done in: half types compute in float32."""
-    return FLOAT32 if dtype in HALVES else dtype
+    """The dtype that arithmetic on `dtype` is done in: narrow floats compute in float32."""
+    return _WORKING.get(dtype, dtype)
 
 
 def promote(first: DType, second: DType) -> DType:
@@ -118,8 +170,8 @@ def convert(values: Any, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if is_float(values.dtype) and dtype.kind in "iu":
             return _saturate(values.astype(FLOAT64), dtype)
-        if dtype == BFLOAT16 and values.dtype not in (FLOAT32, *HALVES):
-            return _round_to_odd_float32(values).astype(BFLOAT16)
+        if is_extension(dtype) and working_dtype(values.dtype) != FLOAT32:
+            return _round_to_odd_float32(values).astype(dtype)
         return values.astype(dtype, copy=False)
 
 

@@ -131,7 +131,7 @@ def _with_final_rounding(error: Any, value: Array, dtype: DType) -> Array | None
     error = np.asarray(error, dtype=np.float64)
     if np.isnan(error).any():
         error = np.where(np.isnan(error), np.inf, error)
-    if dtype in dtypes.HALVES:
+    if dtypes.is_narrow(dtype):
         return error + half_step(finite_size(value.astype(np.float64)) + error, dtype)
     return error
 

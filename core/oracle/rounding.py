@@ -9,18 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.precisions import PRECISIONS, REDUCED
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.errors import OpError
 
 if TYPE_CHECKING:
     from nd4py.core.oracle.noise.model import Noise
 
-# For each `precision`: its significand bits, and the dtype whose exponent range it has.
-PRECISIONS = {
-    "tf32": (11, dtypes.FLOAT32),
-    "float16": (11, dtypes.FLOAT16),
-    "bfloat16": (8, dtypes.BFLOAT16),
-}
 _FLUSHED_BELOW = 2.0**-126
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 
@@ -100,8 +95,8 @@ class Rounding:
         That is a whole step, as hardware truncates. It may also flush float32's subnormals.
         """
         assert self.precision is not None
-        bits, range_dtype = PRECISIONS[self.precision]
-        limits, size = dtypes.finfo(range_dtype), finite_size(value)
+        bits, range_dtype = REDUCED[self.precision]
+        limits, size = dtypes.finfo(dtypes.NAMES[range_dtype]), finite_size(value)
         step = binade(size, float(limits.smallest_normal)) * 2.0 ** (1 - bits)
         step = np.where(size < _FLUSHED_BELOW, np.maximum(step, _FLUSHED_BELOW), step)
         return np.where(size > float(limits.max), np.inf, step)
@@ -116,24 +111,23 @@ def rounding_for(
     flushes: bool = False,
 ) -> Rounding:
     """The arithmetic of a kernel on `dtype`, given the dtypes of its inputs and results."""
-    if precision not in (None, "strict", *PRECISIONS):
-        names = ", ".join((*PRECISIONS, "strict"))
-        raise OpError(f"precision must be one of {names}, not {precision!r}")
+    if precision not in (None, *PRECISIONS):
+        raise OpError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     working = dtypes.working_dtype(dtype)
     limits = np.finfo(working)
     sizes = limits.eps / 2, limits.smallest_subnormal, limits.smallest_normal, limits.max
     unit, tiny, smallest_normal, largest = map(float, sizes)
-    halves = (inputs | results).intersection(dtypes.HALVES) if working == dtypes.FLOAT32 else ()
+    halves = set(filter(dtypes.is_narrow, inputs | results)) if working == dtypes.FLOAT32 else ()
     return Rounding(
         working,
         unit,
         smallest_normal if flushes else tiny,
         smallest_normal,
         largest,
-        precision if precision in PRECISIONS else None,
+        precision if precision in REDUCED else None,
         half=max(halves, key=lambda half: float(dtypes.finfo(half).eps), default=None),
         is_strict=precision == "strict" or not halves,
-        rounds_inputs=not results.isdisjoint(dtypes.HALVES),
+        rounds_inputs=any(map(dtypes.is_narrow, results)),
         flushes=flushes,
     )
 

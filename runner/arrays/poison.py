@@ -28,13 +28,17 @@ def poison_bits(dtype: DType, mark: int) -> int:
     tag = _FIRST_TAG + mark % _TAGS
     if not dtypes.is_float(dtype):
         return int.from_bytes(bytes([0x80 + tag]) * dtype.itemsize)
-    infinity = int(bits_of(np.array(np.inf, dtype)))
-    return infinity | tag << (dtypes.finfo(dtype).nmant - 1 - _TAG_BITS)
+    record = dtypes.RECORDS[dtype]
+    if record.infinity_bits is None or record.nan_payload_bits < _TAG_BITS:
+        return int(bits_of(np.array(np.nan, dtype)))  # its NaNs have no room for a tag
+    return record.infinity_bits | tag << (record.nan_payload_bits - _TAG_BITS)
 
 
 def carries_mark(element: Array, mark: int) -> bool:
     """Whether one float is a NaN that was computed from the poison of `mark`."""
-    if not dtypes.is_float(element.dtype):
+    record = dtypes.RECORDS.get(element.dtype)
+    payload_bits = record.nan_payload_bits if record else 0
+    if payload_bits < _TAG_BITS:
         return False
-    sign, quiet = 1 << (8 * element.itemsize - 1), 1 << (dtypes.finfo(element.dtype).nmant - 1)
+    sign, quiet = 1 << (8 * element.itemsize - 1), 1 << payload_bits
     return int(bits_of(element)) & ~(sign | quiet) == poison_bits(element.dtype, mark)

@@ -61,8 +61,7 @@ def _saving() -> Iterator[None]:
 def _save(stem: str, role: str, arrays: Sequence[Array | None]) -> None:
     for index, array in enumerate(arrays):
         if array is not None:
-            # The .npy format has no bfloat16, and float32 holds it exactly.
-            dtype = dtypes.FLOAT32 if array.dtype == dtypes.BFLOAT16 else array.dtype
+            dtype = dtypes.in_plain_numpy(array.dtype)
             with np.errstate(all="ignore"):
                 np.save(f"{stem}.{role}{index}.npy", array.astype(dtype, order="C"))
 

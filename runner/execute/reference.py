@@ -46,6 +46,6 @@ def sample_reference(
         raise
     except (Exception, SystemExit) as error:
         raise CaseError(f"the reference raised {summary_of(error)}", trace_of(error)) from None
-    if any(value.dtype not in dtypes.CODES for value in sampler.values):
+    if any(value.dtype not in dtypes.RECORDS for value in sampler.values):
         raise CaseError("the reference must return an array of numbers, or a tuple of them")
     return sampler

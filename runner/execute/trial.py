@@ -293,7 +293,7 @@ class Trial:
         if self.call is not None and index < len(self.call.results):
             dtype = self.call.results[index].dtype
         if isinstance(value, np.ndarray):
-            is_bits = value.dtype == dtypes.UINT16 and dtype in dtypes.HALVES
+            is_bits = dtypes.is_narrow(dtype) and value.dtype == dtypes.RECORDS[dtype].bits
             return value.view(dtype) if is_bits else value
         if isinstance(value, float):
             return dtypes.convert(value, dtype) if dtypes.is_float(dtype) else np.asarray(value)

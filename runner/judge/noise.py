@@ -55,7 +55,7 @@ def is_negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: fl
 def _negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: float) -> Wanted:
     size = finite_size(wanted.values)
     free = _NEGLIGIBLE * unit * (size + _typical(size)) + allowance
-    if got.dtype in dtypes.HALVES:
+    if dtypes.is_narrow(got.dtype):
         free = free + half_step(size, got.dtype)
     free = free + float(dtypes.finfo(got.dtype).smallest_subnormal)
     if wanted.bound is not None:

@@ -9,14 +9,6 @@ from nd4py.core.arrays.types import Array, DType
 from nd4py.runner.arrays.poison import bits_of
 from nd4py.suites.model.spec import Margin, Tolerance
 
-# For written values: the digits that people write down, and a few roundings of the dtype.
-_DEFAULT_RTOL = {
-    dtypes.FLOAT64: 1e-7,
-    dtypes.FLOAT32: 1e-5,
-    dtypes.FLOAT16: 2e-3,
-    dtypes.BFLOAT16: 1.6e-2,
-}
-
 
 class Measure(NamedTuple):
     wrong: Array
@@ -29,7 +21,7 @@ def default_tolerance(dtype: DType, wanted: Array) -> Tolerance:
     """The absolute part shrinks with the values, so that zeros never pass for small ones."""
     if not dtypes.is_float(dtype):
         return "exact"
-    rtol = _DEFAULT_RTOL[dtype]
+    rtol = dtypes.RECORDS[dtype].written_rtol
     return Margin(rtol=rtol, atol=rtol / 10 * (_largest_up_to_one(wanted) or 1.0))
 
 

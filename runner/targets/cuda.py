@@ -45,7 +45,3 @@ class Simulated(Cuda):
 
     def admit(self, elements: int) -> None:
         limits.admit_array(elements)
-
-
-def open_target(name: str) -> Target:
-    return Simulated(name) if name == "cuda-sim" else Cuda(name)

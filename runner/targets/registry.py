@@ -9,25 +9,23 @@ from nd4py.core.plugins import IMPORT_STATES, load_plugins
 from nd4py.core.state.isolation import OwnState
 from nd4py.runner.errors import UsageError
 from nd4py.runner.targets.target import Target
+from nd4py.suites.validate.target_names import BUILT_IN
 
 # Each is called with the target's name, and imported only when that is asked for.
-_BUILT_IN = {
+_OWN_KERNELS = {
     "cpu": "nd4py.runner.targets.target:Cpu",
     "reference": "nd4py.runner.targets.target:Target",
-    "cuda": "nd4py.runner.targets.cuda:open_target",
-    "cuda-sim": "nd4py.runner.targets.cuda:open_target",
-    "numpy": "nd4py.runner.targets.peers:open_target",
-    "torch": "nd4py.runner.targets.peers:open_target",
-    "onnxruntime": "nd4py.runner.targets.peers:open_target",
-    "cupy": "nd4py.runner.targets.peers:open_target",
+    "cuda": "nd4py.runner.targets.cuda:Cuda",
+    "cuda-sim": "nd4py.runner.targets.cuda:Simulated",
 }
+_PEER = "nd4py.runner.targets.peers:open_target"
 _added: dict[str, Callable[[str], Target]] = {}
 
 
 def target_names() -> list[str]:
     for name, make in load_plugins("nd4py.targets", _as_target_class).items():
         _added.setdefault(name, make)
-    return list(_BUILT_IN | _added)
+    return list(dict.fromkeys([*BUILT_IN, *_added]))
 
 
 def _as_target_class(loaded: object) -> type[Target]:
@@ -38,8 +36,8 @@ def _as_target_class(loaded: object) -> type[Target]:
 
 @cache
 def find_target(name: str) -> Target:
-    if name in _BUILT_IN:
-        return pkgutil.resolve_name(_BUILT_IN[name])(name)
+    if name in BUILT_IN:
+        return pkgutil.resolve_name(_OWN_KERNELS.get(name, _PEER))(name)
     known = target_names()
     if name not in known:
         fix = suggestion(name, known) or f"; there are {', '.join(known)}"
@@ -52,4 +50,4 @@ def find_target(name: str) -> Target:
 
 
 def is_built_in(name: str) -> bool:
-    return name in _BUILT_IN
+    return name in BUILT_IN

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
+from nd4py.core.arrays.precisions import Precision
 from nd4py.suites.model.arrays import ArraySpec, Expectation
 from nd4py.suites.model.network_step import NetworkStep
 from nd4py.suites.model.spec import (
@@ -52,7 +53,7 @@ class Invocation(Spec, kw_only=True):
     """For a parameter of the kernel, the op's argument or input that fills it."""
     pass_as: Literal["numpy", "bits", "torch", "cupy", "numba"] = "numpy"
     """The kind of array that the kernel gets."""
-    precision: Literal["tf32", "float16", "bfloat16", "strict"] | None = None
+    precision: Precision | None = None
     """What the kernel rounds its operands to, or `strict` for one final rounding to a half type."""
     allow: Allow | None = None
     """Errors to add to the bound: `{ftz: true, ulps: N, rtol: X, atol: X}`."""

@@ -60,7 +60,7 @@ def test_warnings(keys, warning):
 
 
 def test_when_knows_every_built_in_target():
-    assert set(target_names.BUILT_IN) == set(registry._BUILT_IN)
+    assert all(registry.find_target(name).name == name for name in target_names.BUILT_IN)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ class UserSampler:
     def _followed(self, noise: Noise, inputs: Sequence[Array]) -> list[Array]:
         noise.steps, noise.most_steps = 0, _MOST_STEPS
         noisy = [
-            one if one.dtype == bool else Noisy(one, noise, False, given.dtype in dtypes.HALVES)
+            one if one.dtype == bool else Noisy(one, noise, False, dtypes.is_narrow(given.dtype))
             for one, given in zip(inputs, self._inputs, strict=True)
         ]
         names = [name for name, value in self._globals.items() if value is np]

@@ -143,7 +143,7 @@ class _Race:
         is_library = (
             isinstance(timed_kernel, TimedKernel) and timed_kernel.trial.contender.is_library
         )
-        is_rounding = failure.kind == "mismatch" and dtype in dtypes.HALVES
+        is_rounding = failure.kind == "mismatch" and dtypes.is_narrow(dtype)
         if is_library and is_rounding and self._heat.case.tolerance is None:
             return _HALF_STEPS.format(name=name, dtype=dtype)
         return ""

@@ -48,7 +48,7 @@ def _magnitudes(canvas: Canvas, low: float, high: float) -> Array:
 
 def _whole_range(canvas: Canvas) -> Array:
     """Every value of a half type, given room. Otherwise every exponent, with random digits."""
-    if canvas.dtype in dtypes.HALVES:
+    if dtypes.is_narrow(canvas.dtype):
         patterns = np.resize(canvas.rng.permutation(2**16).astype(np.uint16), canvas.shape)
         values = patterns.view(canvas.dtype).astype(np.float64)
         return np.where(np.isfinite(values), values.clip(-canvas.largest, canvas.largest), values)

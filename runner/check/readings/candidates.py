@@ -6,6 +6,7 @@ from itertools import combinations, permutations, product
 from typing import Any
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.precisions import REDUCED
 from nd4py.core.declare import REQUIRED, Op, all_ops, find_op
 from nd4py.runner.check.readings.reading import Reading, passed_args
 from nd4py.runner.check.subject import Signature
@@ -19,7 +20,6 @@ _USUAL: dict[str, tuple[Any, ...]] = {
 }
 # PyTorch and Keras pool with a stride of one whole window, unless they are told otherwise.
 _DEFAULTS_TO = {"stride": "kernel"}
-_PRECISIONS = ("tf32", "float16", "bfloat16")
 # Approximate functions are documented to within a few ULPs, or a few dozen. More is a fault.
 _ULPS = (4, 16, 64)
 # A wrapper seldom builds in more than a format, a stride and a padding.
@@ -121,8 +121,8 @@ def _wider_bounds(case: Case) -> list[Reading]:
     if not floats or case.tolerance is not None:
         return []
     readings = [Reading(allow={"ftz": True})]
-    if floats.isdisjoint(dtypes.HALVES):
+    if not any(map(dtypes.is_narrow, floats)):
         if case.op and find_op(case.op).elementwise:
             readings += [Reading(allow={"ulps": ulps}) for ulps in _ULPS]
-        readings += [Reading(precision=one) for one in _PRECISIONS if one != case.precision]
+        readings += [Reading(precision=one) for one in REDUCED if one != case.precision]
     return readings

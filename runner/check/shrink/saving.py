@@ -61,8 +61,7 @@ def with_array_file(case: Case, file: str) -> tuple[Case, dict[str, Array]]:
         if array is None:
             return spec
         name = f"input{len(arrays)}"
-        # An .npz cannot name bfloat16, but float32 holds each of its values.
-        arrays[name] = array.astype(dtypes.FLOAT32) if array.dtype == dtypes.BFLOAT16 else array
+        arrays[name] = array.astype(dtypes.in_plain_numpy(array.dtype), copy=False)
         return replace(spec, values=None, file=file, name=name)
 
     def with_files(call: Any) -> Any:

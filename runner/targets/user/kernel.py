@@ -1,17 +1,13 @@
 """A user's kernel as a contender."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import Array
-from nd4py.core.errors import Unsupported
 from nd4py.core.installing import install_command
 from nd4py.runner.arrays.memory import Memory
+from nd4py.runner.arrays.tensors import as_numpy, as_tensor, is_tensor
 from nd4py.runner.errors import CaseError, failed
 from nd4py.runner.results import Failure
 from nd4py.runner.targets.contender import Contender, Request
@@ -70,48 +66,21 @@ class UserKernel(Contender):
         if array is None or not self.memory.is_host:
             return array
         if self._pass_as == "torch":
-            return _as_tensor(array)
-        is_bits = self._pass_as == "bits" and array.dtype in dtypes.HALVES
-        return array.view(np.uint16 if is_bits else array.dtype)
+            return as_tensor(array)
+        is_bits = self._pass_as == "bits" and dtypes.is_narrow(array.dtype)
+        return array.view(dtypes.RECORDS[array.dtype].bits if is_bits else array.dtype)
 
     def _fetched(self, value: Any) -> Any:
         if type(value) in (bool, int, float):
             return value
-        torch = sys.modules.get("torch")
         try:
-            if torch is not None and isinstance(value, torch.Tensor):
-                array = _from_tensor(value, torch)
-            else:
-                array = self.memory.download(value)
+            array = as_numpy(value) if is_tensor(value) else self.memory.download(value)
         except (TypeError, ValueError) as error:
             raise failed("dtype", f"{self.name} returned no array: {error}") from None
-        if array.dtype not in dtypes.CODES:
+        if array.dtype not in dtypes.RECORDS:
             what = f"an array of {array.dtype}" if value is array else type(value).__name__
             raise failed("dtype", f"{self.name} returned {what}, wanted an array of real numbers")
         return array
-
-
-def as_numpy(value: Any) -> Array:
-    """Any array-like of the host, a PyTorch tensor included."""
-    torch = sys.modules.get("torch")
-    is_tensor = torch is not None and isinstance(value, torch.Tensor)
-    return _from_tensor(value, torch) if is_tensor else np.asarray(value)
-
-
-def _as_tensor(array: Array) -> Any:
-    import torch
-
-    if any(stride < 0 for stride in array.strides):
-        raise Unsupported("a PyTorch tensor cannot have a negative stride")
-    if array.dtype == dtypes.BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _from_tensor(tensor: Any, torch: Any) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy(force=True).view(dtypes.BFLOAT16)
-    return tensor.numpy(force=True)
 
 
 def require_torch() -> None:

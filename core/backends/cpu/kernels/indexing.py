@@ -43,7 +43,7 @@ def scatter(fold: Fold | None, out: Array, indices: Array, updates: Array) -> No
     updates = as_operand(updates)
     if not (out.size and indices.size and updates.size):
         return
-    if fold and out.dtype in dtypes.HALVES:  # so that each result is rounded once
+    if fold and dtypes.is_narrow(out.dtype):  # so that each result is rounded once
         wide = np.empty_like(out, dtypes.FLOAT32)
         copy(wide, out)
         scatter(fold, wide, indices, updates)

@@ -25,7 +25,7 @@ def sort(out: Array, x: Array) -> None:
     """
     length, lanes = x.shape[-1], simd.lanes_of(x.dtype)
     is_worth_it = length <= _LONGEST_ROW and x.size >= max(_LEAST_ELEMENTS, lanes * length)
-    if x.dtype in dtypes.HALVES or not is_worth_it:
+    if dtypes.is_narrow(x.dtype) or not is_worth_it:
         raise Unsupported("these rows do not suit a sorting network")
     rows, pairs = x.reshape(-1, length), _comparators(length)
     whole = len(rows) // lanes

@@ -31,7 +31,7 @@ def prepare(call: Call, out: Array | None) -> Thunk:
     lacks(is_logic and call.results[0].dtype != dtypes.BOOL, "logic that gives numbers")
     inputs = call.map_inputs(lambda array, dtype: array.astype(dtype, copy=False))
     staged = partial(stage, RECIPES[call.op.name], call.op, args=call.args, out=out)
-    if call.dtype not in dtypes.HALVES or call.op.name not in _ARITHMETIC:
+    if not dtypes.is_narrow(call.dtype) or call.op.name not in _ARITHMETIC:
         return staged(inputs)
     # NumPy has no fast arithmetic in half types, so widening first is part of its work.
     wide = [_widened(array) for array in inputs]
@@ -47,4 +47,6 @@ def prepare(call: Call, out: Array | None) -> Thunk:
 
 
 def _widened(array: Any) -> Any:
-    return array.astype(np.float32) if array is not None and array.dtype in dtypes.HALVES else array
+    return (
+        array.astype(np.float32) if array is not None and dtypes.is_narrow(array.dtype) else array
+    )

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import Array, DType
+from nd4py.core.arrays.types import DType
 from nd4py.core.declare import Op, find_op
 from nd4py.core.declare.call import Call
+from nd4py.runner.arrays.tensors import as_numpy, as_tensor
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
 from nd4py.runner.targets.peers.torch import coding, formulas, layers, windows
 
@@ -47,10 +48,7 @@ def prepare(call: Call, out: Any) -> Thunk:
     return stage(RECIPES[call.op.name], call.op, inputs, call.args, out)
 
 
-def to_numpy(tensor: Tensor) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy(force=True).view(dtypes.BFLOAT16)
-    return tensor.numpy(force=True)
+to_numpy = as_numpy
 
 
 def _backward(call: Call, inputs: list[Any]) -> Thunk:
@@ -76,7 +74,4 @@ def _tensor(array: Any, dtype: DType) -> Tensor:
         from nd4py.core.backends.cuda.interop import as_torch
 
         return as_torch(array).to(getattr(torch, dtype.name))
-    array = array.astype(dtype, copy=_needs_copy(array) or not array.flags.writeable)
-    if dtype == dtypes.BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    return as_tensor(array.astype(dtype, copy=_needs_copy(array) or not array.flags.writeable))
