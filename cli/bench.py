@@ -1,7 +1,7 @@
 """`nd4py bench`."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +9,7 @@ import click
 from nd4py.cli.flags import Seconds, complete_suite, grouped, selection_flags, settings_flags
 from nd4py.cli.gate_flags import bench_output_flags, fail_slower_flag, fail_unsure_flag
 from nd4py.cli.kernel_flags import KernelFlags, kernel_flags
+from nd4py.cli.repeat import KeepsWords, is_typed, typed_words
 from nd4py.runner.bench.options import DEFAULT_BUDGET, Options
 from nd4py.runner.settings import Outputs, Selection, Settings
 from nd4py.suites.model.address import Address
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from nd4py.suites.model.case import Case
 
 _MOST_THREADS = 1024
-_REPORT_FLAGS = ("--json", "--junit", "--html", "--benchmark-action")
 _EXAMPLES = """\b
 Examples:
   nd4py bench --vs numpy                       the built-in suite, beside NumPy
@@ -37,22 +37,9 @@ class _Counts(click.ParamType):
         return tuple(map(int, parts))
 
 
-class _KeepsWords(click.Command):
-    """A kernel without a file is repeated by the very words that described it."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["words"] = list(args)
-        return super().parse_args(ctx, args)
-
-
 def _require_one_job(ctx: click.Context, param: click.Parameter, jobs: int | None) -> None:
-    if jobs != 1 and _is_typed(ctx, "jobs"):
+    if jobs != 1 and is_typed("jobs"):
         raise click.BadParameter("cases are timed one at a time; --threads is for one kernel")
-
-
-def _is_typed(ctx: click.Context, name: str | None) -> bool:
-    """Whether it is on the command line, and no default from `pyproject.toml`."""
-    return ctx.get_parameter_source(name or "") is click.core.ParameterSource.COMMANDLINE
 
 
 _bench_flags = grouped(
@@ -89,7 +76,7 @@ _bench_flags = grouped(
 )
 
 
-@click.command(cls=_KeepsWords, epilog=_EXAMPLES)
+@click.command(cls=KeepsWords, epilog=_EXAMPLES)
 @click.argument("suites", nargs=-1, metavar="[SUITE... | KERNEL]", shell_complete=complete_suite)
 @_bench_flags
 @kernel_flags
@@ -123,29 +110,28 @@ def command(
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
         names_kernel = any(Address.parse(word).is_file for word in suites)
         if described.op or described.reference or described.inputs or names_kernel:
-            loaded = [_described_case(suites if _is_typed(ctx, "suites") else (), described)]
-            repeat = shlex.join(["nd4py", "bench", *_without_reports(ctx.meta["words"])])
+            loaded = [_described_case(suites if is_typed("suites") else (), described)]
         else:
             _refuse_kernel_flags(ctx)
-            loaded, repeat = load_suites(suites or ["bench"], target=settings.target), ""
+            loaded = load_suites(suites or ["bench"], target=settings.target)
         everything = with_options(loaded, options)
         cases, report.shard = choose(everything, selection, settings)
         with (
             Session(cases, settings, options) as session,
             show_progress(console, [case.suite for case in cases]) as on_result,
         ):
-            session.run(report, on_result, selection.exit_first, repeat)
+            session.fill(report, _repeater(settings), on_result, selection.exit_first)
             session.list_gone(report, {case.id for case in everything})
 
 
-def _without_reports(words: list[str]) -> Iterator[str]:
-    """Repeating a case must not overwrite a report, which may be a baseline by then."""
-    rest = iter(words)
-    for word in rest:
-        if word in _REPORT_FLAGS:
-            next(rest, None)
-        elif word.partition("=")[0] not in _REPORT_FLAGS:
-            yield word
+def _repeater(settings: Settings) -> Callable[["Case"], str]:
+    """A case of a suite is repeated by its id, and one from flags by those very flags."""
+    from nd4py.runner.execute.verdicts import repeat_command
+
+    options = typed_words(lambda name: name in vars(Options()))
+    # Repeating a case must not overwrite a report, which may be a baseline by then.
+    whole = shlex.join(["nd4py", "bench", *typed_words(lambda name: name not in vars(Outputs()))])
+    return lambda case: repeat_command(case, settings, "bench", options) if case.origin else whole
 
 
 def _described_case(arguments: tuple[str, ...], described: KernelFlags) -> "Case":
@@ -161,5 +147,5 @@ def _described_case(arguments: tuple[str, ...], described: KernelFlags) -> "Case
 
 def _refuse_kernel_flags(ctx: click.Context) -> None:
     for param in ctx.command.params:
-        if _is_typed(ctx, param.name) and param.name in vars(KernelFlags()):
+        if is_typed(param.name) and param.name in vars(KernelFlags()):
             raise click.UsageError(f"{param.opts[0]} goes with --op; a suite says it in its cases")

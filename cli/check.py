@@ -19,6 +19,7 @@ from nd4py.cli.flags import (
     verbose_flag,
 )
 from nd4py.cli.kernel_flags import KernelFlags, absolute_function, kernel_flags
+from nd4py.cli.repeat import KeepsWords, is_typed, typed_words
 from nd4py.runner.settings import Outputs, Selection, Settings, Spread
 
 _EXAMPLES = """\b
@@ -34,13 +35,7 @@ Examples:
 _COUNT = click.IntRange(1, 2**31)
 
 
-class _Command(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["typed"] = tuple(args)
-        return super().parse_args(ctx, args)
-
-
-@click.command(cls=_Command, epilog=_EXAMPLES)
+@click.command(cls=KeepsWords, epilog=_EXAMPLES)
 @click.argument("kernel", required=False, metavar="[KERNEL]")
 @kernel_flags
 @click.option("--dtype", multiple=True, metavar="NAME", help="Repeatable (default float32).")
@@ -130,30 +125,16 @@ def command(
                     check_one(session, case, report.cases, save, selection.exit_first)
             finally:
                 for result in report.cases:
-                    result.repro = _as_typed() + f" --id {shlex.quote(result.id)}" * every
+                    result.repro = _repeat("--id", result.id) if every else _repeat()
 
 
 def _flag_for_many() -> str | None:
-    ctx = click.get_current_context()
     names = {*vars(Selection()), "scheduler"} - {"exit_first"}
-    typed = click.core.ParameterSource.COMMANDLINE
-    for param in ctx.command.params:
-        if param.name in names and ctx.get_parameter_source(param.name) == typed:
-            return param.opts[0]
-    return None
+    params = click.get_current_context().command.params
+    return next((one.opts[0] for one in params if one.name in names and is_typed(one.name)), None)
 
 
-def _as_typed() -> str:
+def _repeat(*more: str) -> str:
     """The command, without the flags that write files or choose among cases."""
-    ctx = click.get_current_context()
     dropped = {*vars(Selection()), *vars(Spread()), *vars(Outputs()), "save", "verbose"}
-    typed, positional, _ = ctx.command.make_parser(ctx).parse_args(list(ctx.meta["typed"]))
-    words = ["nd4py", "check", *positional]
-    for param in ctx.command.params:
-        value = typed.get(param.name or "")
-        if param.name in dropped or not isinstance(value, str | list | bool):
-            continue
-        flag = [param.opts[-1]] if isinstance(param, click.Option) else []
-        for one in value if isinstance(value, list) else [value]:
-            words += flag if one is True else [*flag, str(one)]
-    return shlex.join(words)
+    return shlex.join(["nd4py", "check", *typed_words(lambda name: name not in dropped), *more])

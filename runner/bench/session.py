@@ -19,14 +19,13 @@ from nd4py.runner.bench.timing.contenders import SIMULATOR, is_kernel, probe
 from nd4py.runner.bench.timing.measure import Heat, time_case
 from nd4py.runner.bench.timing.revision import Revision, repository_of
 from nd4py.runner.errors import Unavailable, UsageError
-from nd4py.runner.execute.isolated import functions_of
-from nd4py.runner.execute.verdicts import blank_result, repeat_command, settle
+from nd4py.runner.execute.isolated import functions_of, lost_result
+from nd4py.runner.execute.verdicts import settle
 from nd4py.runner.results import Report, Result
-from nd4py.runner.scheduling.history import remember
-from nd4py.runner.scheduling.session import with_dump_folder
+from nd4py.runner.scheduling.session import fill_report, with_dump_folder
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
-from nd4py.runner.workers.worker import Worker, WorkerLost
+from nd4py.runner.workers.worker import Cancelled, Worker, WorkerLost
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case
 
@@ -60,7 +59,7 @@ def with_options(cases: Iterable[Case], options: Options) -> list[Case]:
 
 
 class Session:
-    """Entering it refuses whatever is unavailable, before anything is timed."""
+    """The single `Lane` of a benchmark. Entering it refuses whatever is unavailable."""
 
     def __init__(self, cases: Sequence[Case], settings: Settings, options: Options) -> None:
         self._cases, self._options = cases, options
@@ -74,6 +73,7 @@ class Session:
         self._risk = statistics.shared_risk(sum(len(case.vs) + others for case in cases))
         self._cleanup = ExitStack()
         self._workers: dict[int, Worker] = {}
+        self._is_cancelled = False
         self._functions_run: dict[Worker, set[str]] = {}
         self._revisions: dict[str | None, Revision] = {}
         self._limits = roofline.Limits(
@@ -91,34 +91,28 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def run(
+    def fill(
         self,
         report: Report,
-        on_result: Callable[[Result], None] = lambda result: None,
-        exit_first: bool = False,
-        repeat: str = "",
+        repeat: Callable[[Case], str],
+        on_result: Callable[[Result], None],
+        exit_first: bool,
     ) -> None:
-        """Fills the report, also when it is interrupted. `repeat` replaces each case's command."""
+        """Times the cases into the report. `repeat` gives the command that times one again."""
         report.environment.update(self._facts)
-        if self._baseline is not None:
-            report.notes = self._baseline.differences(report.environment)
+        notes = [] if self._baseline is None else self._baseline.differences(report.environment)
         if self._settings.target == SIMULATOR:
-            report.notes = [
-                *report.notes,
-                "these are a simulator's times, which say nothing of a GPU",
-            ]
-        try:
-            for case in self._cases:
-                result = self._time(case)
-                command = repeat_command(case, self._settings, "bench")
-                result.repro = repeat or f"{command} {self._options.as_flags()}".rstrip()
-                report.cases.append(result)
-                on_result(result)
-                if exit_first and result.is_bad:
-                    break
-        finally:
-            report.not_run = len(self._cases) - len(report.cases)
-            remember(report.cases)
+            notes = [*notes, "these are a simulator's times, which say nothing of a GPU"]
+        report.notes = notes
+        fill_report(report, [self], self._cases, repeat, on_result, exit_first)
+
+    def run(self, cases: Sequence[Case]) -> Iterator[Result]:
+        return map(self._time, cases)
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        for worker in list(self._workers.values()):
+            worker.cancel()
 
     def list_gone(self, report: Report, present: Collection[str]) -> None:
         """Adds the baseline's cases whose ids are not among those of the suites."""
@@ -162,9 +156,7 @@ class Session:
         except WorkerLost as lost:
             if lost.note in heat.peers:
                 return self._race(heat.without({lost.note: gate.wrong(lost.failure)}))
-            result = blank_result(heat.case, self._settings)
-            result.status = "failed" if lost.blame else "error"
-            result.failure, result.printed = lost.failure, lost.printed
+            return lost_result(heat.case, self._settings, lost, 0.0)
         return result
 
     def _heat(self, case: Case) -> Heat:
@@ -230,4 +222,6 @@ class Session:
             spinning = {key: os.environ.get(key, value) for key, value in _BRIEF_SPINNING.items()}
             environment = {**spinning, **find_target(self._settings.target).environment}
             self._workers[count] = self._cleanup.enter_context(Worker(count, environment))
+        if self._is_cancelled:  # perhaps while this worker was being made
+            raise Cancelled
         return self._workers[count]

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 
 from nd4py.core.declare import find_op
 from nd4py.runner.results import MISREAD_KINDS, Failure, Result
@@ -40,7 +41,9 @@ def settle(result: Result, case: Case) -> Result:
     return result
 
 
-def repeat_command(case: Case, settings: Settings, command: str = "run") -> str:
+def repeat_command(
+    case: Case, settings: Settings, command: str = "run", flags: Sequence[str] = ()
+) -> str:
     """For a POSIX shell, in the folder that the run was started in."""
     origin = os.path.join(os.curdir, case.origin) if case.origin.startswith("-") else case.origin
     words = ["nd4py", command, origin, "--id", case.id]
@@ -48,7 +51,7 @@ def repeat_command(case: Case, settings: Settings, command: str = "run") -> str:
         value = getattr(settings, name)
         if value is not None and (value != getattr(Settings, name) or name in settings.configured):
             words += [f"--{name}", f"{value:g}" if name == "timeout" else str(value)]
-    return " ".join(map(_quoted, words))
+    return " ".join(map(_quoted, [*words, *flags]))
 
 
 def _quoted(word: str) -> str:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from nd4py.core.system import core_count
@@ -69,24 +70,12 @@ class Session:
         exit_first: bool = False,
     ) -> None:
         """Fills the report in the cases' order, also when it is interrupted."""
-        results: list[Result | None] = [None] * len(cases)
-
-        def record(position: int, result: Result) -> None:
-            result.repro = result.repro or repeat_command(cases[position], self.settings)
-            results[position] = result
-            on_result(result)
-
         report.environment["target"] = self.settings.target
-        try:
-            lanes = self._lanes(cases, report, exit_first)
-            report.environment.setdefault("workers", len(lanes))
-            run_lanes(lanes, cases, record, exit_first)
-            ran = zip(cases, results, strict=True)
-            self._reread([(case, result) for case, result in ran if result], exit_first)
-        finally:
-            report.cases = [result for result in results if result is not None]
-            report.not_run = len(cases) - len(report.cases)
-            remember(report.cases)
+        report.not_run = len(cases)
+        lanes = self._lanes(cases, report, exit_first)
+        report.environment.setdefault("workers", len(lanes))
+        repeat = partial(repeat_command, settings=self.settings)
+        self._reread(fill_report(report, lanes, cases, repeat, on_result, exit_first), exit_first)
 
     def _reread(self, ran: list[tuple[Case, Result]], was_stopped: bool) -> None:
         if self._workers and any(case.kernel and result.is_bad for case, result in ran):
@@ -113,6 +102,35 @@ class Session:
     def _worker_count(self, cases: int) -> int:
         most = min(core_count(), self._target.most_workers or _MOST_WORKERS)
         return self._spread.jobs or max(min(cases // _CASES_FOR_A_WORKER, most), 1)
+
+
+def fill_report(
+    report: Report,
+    lanes: Sequence[Lane],
+    cases: Sequence[Case],
+    repeat: Callable[[Case], str],
+    on_result: Callable[[Result], None],
+    exit_first: bool,
+) -> list[tuple[Case, Result]]:
+    """The loop of `run`, `check --all` and `bench`. Returns the cases that ran, with their results.
+
+    The report gets them in the cases' order, also when the run is interrupted.
+    """
+    results: dict[int, Result] = {}
+
+    def record(position: int, result: Result) -> None:
+        result.repro = result.repro or repeat(cases[position])
+        results[position] = result
+        on_result(result)
+
+    try:
+        run_lanes(lanes, cases, record, exit_first)
+    finally:
+        ran = [(cases[position], results[position]) for position in sorted(results)]
+        report.cases = [result for _, result in ran]
+        report.not_run = len(cases) - len(ran)
+        remember(report.cases)
+    return ran
 
 
 def with_dump_folder(settings: Settings) -> Settings:
