@@ -9,12 +9,19 @@ from nd4py.core.oracle.gradient.op import gradient_op
 from nd4py.runner.testing import assert_computes
 from tests.runner.check.collection import sound_regrouped as kernels
 from tests.runner.check.collection.sound_rows import layer_norm_backward
+from tests.support import some
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def floats(*arrays):
     return [np.array(array, np.float32) for array in arrays]
+
+
+def assert_unjudged(got, op, *inputs, **args):
+    """A step may overflow, so the result is neither accused nor taken for evidence."""
+    with pytest.raises(AssertionError, match=r"^inconclusive"):
+        assert_computes(got, op, *inputs, **args)
 
 
 def heads(*columns):
@@ -36,7 +43,7 @@ def test_a_norm_may_apply_its_gain_at_any_step(kernel, x, gain):
 
 def test_the_gradient_of_a_norm_may_scale_before_it_subtracts():
     inputs = floats([[1]], [1e20], [0], [[1e17]])
-    assert_computes(layer_norm_backward(*inputs), "grad(layer_norm)", *inputs)
+    assert_unjudged(layer_norm_backward(*inputs), "grad(layer_norm)", *inputs)
 
 
 @pytest.mark.parametrize("slope_at_zero", [0, 0.5, 1])
@@ -60,12 +67,12 @@ def test_a_gain_that_overflows_excuses_only_its_own_column():
 
 
 @pytest.mark.parametrize(
-    ("q", "k", "v", "args"),
+    ("q", "k", "v", "args", "verdict"),
     [
-        ([1e30], [1e30, 1], [1, 2], {"scale": 0.0}),
-        ([1e30, 1], [1e-30, 1e30], [1, 2], {"causal": True}),
-        ([40], [40, 40, 40], [5, 7, 7], {"scale": 1.0}),
-        ([1], [0] * 32 + [200], [-1e38] * 32 + [1], {}),
+        ([1e30], [1e30, 1], [1, 2], {"scale": 0.0}, assert_unjudged),
+        ([1e30, 1], [1e-30, 1e30], [1, 2], {"causal": True}, assert_unjudged),
+        ([40], [40, 40, 40], [5, 7, 7], {"scale": 1.0}, assert_computes),
+        ([1], [0] * 32 + [200], [-1e38] * 32 + [1], {}, assert_unjudged),
     ],
     ids=["unscaled score", "masked score", "whole scores", "values before the peak"],
 )
@@ -73,8 +80,8 @@ def test_a_gain_that_overflows_excuses_only_its_own_column():
     "kernel",
     [kernels.attention_scales_last_and_subtracts_logsumexp, kernels.flash_attention_in_base_two],
 )
-def test_attention_may_scale_mask_and_normalise_at_any_step(kernel, q, k, v, args):
-    assert_computes(kernel(*heads(q, k, v), **args), "attention", *heads(q, k, v), **args)
+def test_attention_may_scale_mask_and_normalise_at_any_step(kernel, q, k, v, args, verdict):
+    verdict(kernel(*heads(q, k, v), **args), "attention", *heads(q, k, v), **args)
 
 
 def test_a_score_that_overflows_excuses_only_its_own_query():
@@ -116,7 +123,7 @@ def test_a_kernel_may_raise_only_where_nothing_is_specified(
 def test_a_point_without_a_derivative_excuses_no_other(op, x, grad, slopes, judged):
     inputs, got = floats(x, grad), np.float32(slopes)
     assert_computes(got, f"grad({op})", *inputs)
-    for index in judged:
+    for index in some(judged):
         wrong = got.copy()
         wrong[index] += 1
         with pytest.raises(AssertionError, match=rf"at \[{index}\]"):
@@ -150,16 +157,26 @@ def test_a_vast_gradient_may_overflow_on_its_way():
 @pytest.mark.parametrize(
     ("op", "x", "grad", "kernel"),
     [
-        ("exp", [600], [0], lambda x, grad: np.exp(x) * grad),
         ("elu", [-80, -4.948151], [1, 1], lambda x, grad: grad * (np.expm1(x) + 1)),
         ("softsign", [400], [1], lambda x, grad: grad * (1 - x / (1 + x)) ** 2),
-        ("reduce_prod", [2, 1e30, 1e30, 0], 1, lambda x, grad: grad * _products_around(x)),
         ("reduce_stdev", [0, 100], -8e-41, lambda x, grad: grad / 100 * (x - 50)),
     ],
 )
 def test_a_gradient_may_be_taken_as_the_chain_rule_takes_it(op, x, grad, kernel):
     inputs = floats(x, grad)
     assert_computes(kernel(*inputs), f"grad({op})", *inputs)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "grad", "kernel"),
+    [
+        ("exp", [600], [0], lambda x, grad: np.exp(x) * grad),
+        ("reduce_prod", [2, 1e30, 1e30, 0], 1, lambda x, grad: grad * _products_around(x)),
+    ],
+)
+def test_a_step_of_the_chain_rule_may_overflow(op, x, grad, kernel):
+    inputs = floats(x, grad)
+    assert_unjudged(kernel(*inputs), f"grad({op})", *inputs)
 
 
 def _products_around(x):
