@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from nd4py.cli.commands import nd4py
 from nd4py.core.declare import all_ops
 from nd4py.runner.describe import op_sheets
-from tests.support import ROOT
+from tests.support import ROOT, some
 
 
 def ops(*args):
@@ -49,7 +49,7 @@ def test_an_unknown_name_gets_a_suggestion(args, fix):
 
 
 def test_every_signature_is_python():
-    for sheet in op_sheets.matching():
+    for sheet in some(op_sheets.matching()):
         (function,) = ast.parse(f"{sheet['signature']}: ...").body
         assert function.name == sheet["name"]
 

@@ -6,7 +6,7 @@ import pytest
 
 from nd4py.reports.html import render_html
 from nd4py.runner.results import read_report
-from tests.support import ROOT
+from tests.support import ROOT, some
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -54,7 +54,7 @@ def test_every_timing_is_on_both_charts_and_nothing_is_fetched(show, report, bro
     count = sum(len(case.timings) for case in report.cases)
     assert len(find(".panels .mark")) == len(find(".wide .mark")) == count
     roof = find("polyline.roof")[-1]
-    assert all(mark.rect["y"] + 10 > roof.rect["y"] for mark in find(".wide .mark"))
+    assert all(mark.rect["y"] + 10 > roof.rect["y"] for mark in some(find(".wide .mark")))
     assert "the library has no erf" in find("td.gap")[0].text
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     page = "document.documentElement"
@@ -78,7 +78,7 @@ def test_it_is_legible(show, report, scheme):
         ("td.verdict, td.muted", "color"),
         (".legend .mark, .wide text", "fill"),
     ):
-        for colour in {each.value_of_css_property(paint) for each in find(selector)}:
+        for colour in some({each.value_of_css_property(paint) for each in find(selector)}):
             darker, lighter = sorted((luminance(colour), paper))
             assert (lighter + 0.05) / (darker + 0.05) > 4, (selector, colour)
 

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from nd4py.reports.github import annotations, publish_to_github, step_summary
 from nd4py.runner.results import read_report
 from tests.reports.samples import HOSTILE, report_of, result
-from tests.support import ROOT
+from tests.support import ROOT, some
 
 
 def commands(log):
@@ -41,7 +41,7 @@ def test_the_summary_counts_and_explains(live):
 def test_hostile_text_gives_no_command_of_its_own(hostile):
     found = commands(hostile.log)
     assert [name for name, _, _ in found] == ["error"] * len(HOSTILE)
-    for _, about, _ in found:
+    for _, about, _ in some(found):
         assert list(about) == ["file", "line", "title"] and about["file"] == "tests/a, b:c.json"
     assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", hostile.log)
     assert HOSTILE[0] in hostile.log

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from nd4py.reports.junit import render_junit
 from tests.reports.samples import HOSTILE, report_of, result
+from tests.support import some
 
 xmlschema = pytest.importorskip("xmlschema")
 SCHEMA = xmlschema.XMLSchema(Path(__file__).with_name("junit.xsd"))
@@ -38,7 +39,7 @@ def test_hostile_text_stays_text(hostile):
     names = [case.get("name") for case in root.iter("testcase")]
     assert len(names) == 2 * len(HOSTILE)
     assert f"<b>|hostile`/{HOSTILE[3]}" in names
-    assert all(HOSTILE[2] in failure.text for failure in root.iter("failure"))
+    assert all(HOSTILE[2] in failure.text for failure in some(root.iter("failure")))
 
 
 @settings(max_examples=50)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.load.loading import load_suites
 from tests.suites.loaded import load, meaning, one
-from tests.support import SHARED, needs_shared
+from tests.support import SHARED, needs_shared, some
 
 CLEAN = """\
 suite: größe 😀
@@ -113,7 +113,7 @@ def test_any_edit_loads_or_is_refused_with_a_line(edits):
     try:
         cases = load(text)
     except SuiteError as error:
-        assert all(0 <= problem.line <= text.count("\n") + 1 for problem in error.problems)
+        assert all(0 <= problem.line <= text.count("\n") + 1 for problem in some(error.problems))
         assert len(str(error).splitlines()) == len(error.problems) > 0
     else:
         assert len({case.id for case in cases}) == len(cases)

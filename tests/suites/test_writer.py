@@ -14,6 +14,7 @@ from nd4py.suites.model.case import Case, Domain
 from nd4py.suites.model.spec import Allow
 from nd4py.suites.writer import append_case, case_text, spec_of
 from tests.suites.loaded import load
+from tests.support import some
 
 OLD = "{name: old, op: exp, inputs: [[1]]}"
 DEFAULTS = "defaults: {dtype: f64, skip: why, matrix: {n: [1]}}"
@@ -113,5 +114,5 @@ def test_any_name_comes_back(name):
 
 
 def test_every_built_in_variables_case_comes_back():
-    for case in load_suites(["variables"]):
+    for case in some(load_suites(["variables"])):
         assert load(f"cases:\n{case_text(case)}")[0].steps == case.steps

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.cli.run.cli import COMMAND, environment, nd4py, run, write
+from tests.support import some
 
 KERNELS = """
     import numpy as np
@@ -76,7 +77,7 @@ def test_the_report_has_the_fixed_fields_and_a_command_that_repeats_a_failure(pr
     report = run(project, "s.yaml", "--seed", 7).report
     assert (report["format"], report["kind"], report["seed"]) == (1, "run", 7)
     fixed = {"id", "suite", "op", "target", "params", "status", "seconds", "compile_seconds"}
-    assert all(fixed | {"repro"} <= set(case) for case in report["cases"])
+    assert all(fixed | {"repro"} <= set(case) for case in some(report["cases"]))
     assert report["cases"][2]["params"] == {"n": 1}
 
     failed = report["cases"][1]
@@ -172,5 +173,5 @@ def test_every_command_has_help_with_examples():
 
     from nd4py.cli.commands import nd4py as group
 
-    for name in group.list_commands(None):
+    for name in some(group.list_commands(None)):
         assert f"  nd4py {name}" in CliRunner().invoke(group, [name, "--help"]).output

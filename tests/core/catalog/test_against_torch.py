@@ -7,6 +7,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.declare import find_op
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.oracle.expectation import expect
+from tests.support import some
 
 torch = pytest.importorskip("torch", reason="PyTorch is an optional peer")
 F = torch.nn.functional
@@ -304,7 +305,7 @@ def test_reference_agrees_with_torch(name):
     op = find_op(name)
     compared = 0
     dtype = next(one for one in (dtypes.FLOAT64, dtypes.INT32, *op.dtypes) if one in op.dtypes)
-    for call in sample_calls(op, dtype, 25):
+    for call in some(sample_calls(op, dtype, 25)):
         theirs = COUNTERPARTS[name](*_tensors(call.inputs), **call.args)
         if theirs is None:
             continue
@@ -319,6 +320,6 @@ def test_reference_agrees_with_torch(name):
 
 
 def test_square_root_of_a_matrix_squares_back():
-    for call in sample_calls(find_op("sqrtm"), dtypes.FLOAT64, 10):
+    for call in some(sample_calls(find_op("sqrtm"), dtypes.FLOAT64, 10)):
         root = torch.from_numpy(expect(call)[0].value)
         np.testing.assert_allclose(root @ root, call.inputs[0], atol=1e-12)

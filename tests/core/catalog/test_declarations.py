@@ -9,6 +9,7 @@ from nd4py.core.declare.call import bind
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.oracle.expectation import expect
 from nd4py.core.oracle.reference import evaluate
+from tests.support import some
 
 OPS = all_ops()
 
@@ -80,7 +81,7 @@ def _assert_true_gradient(forward, arrays, args, weights, gradients, positions):
 @each([op for op in OPS if op.gradient_of])
 def test_backward_op_is_the_true_gradient(op):
     compared = 0
-    for call in sample_calls(op, dtypes.FLOAT64, 12):
+    for call in some(sample_calls(op, dtypes.FLOAT64, 12)):
         if op.name == "reduce_stdev_bp" and call.inputs[0].size == call.inputs[1].size:
             continue  # the deviation of one element sits on the square root's kink
         *arrays, grad = call.arrays

@@ -1,7 +1,5 @@
 """Each op's `cpu` kernel agrees with its reference on small calls."""
 
-import random
-
 import numpy as np
 import pytest
 
@@ -10,24 +8,17 @@ from nd4py.core.declare import all_ops
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.oracle.expectation import expect
 from nd4py.runner.judge.compare import Wanted, compare
+from tests.support import sample_marks, some
 
 # Compiling them all takes minutes, so the default run takes a seeded sample.
-_SAMPLED = set(random.Random(0).sample([op.name for op in all_ops()], 40))
-_POINTS = [
-    pytest.param(
-        op,
-        dtype,
-        id=f"{op.name}-{dtype}",
-        marks=() if op.name in _SAMPLED and dtype == op.dtypes[0] else pytest.mark.exhaustive,
-    )
-    for op in all_ops()
-    for dtype in op.dtypes
-]
+_PAIRS = {f"{op.name}-{dtype}": (op, dtype) for op in all_ops() for dtype in op.dtypes}
+_MARKS = sample_marks(_PAIRS, "cpu kernels", quick=30, slow=120)
+_POINTS = [pytest.param(*pair, id=name, marks=_MARKS[name]) for name, pair in _PAIRS.items()]
 
 
 @pytest.mark.parametrize(("op", "dtype"), _POINTS)
 def test_kernel_is_within_the_bound(op, dtype):
-    for call in sample_calls(op, dtype, 8):
+    for call in some(sample_calls(op, dtype, 8)):
         expected = expect(call)
         for index, (got, one) in enumerate(zip(dispatch.run(call), expected, strict=True)):
             assert (got.dtype, got.shape) == (one.dtype, one.value.shape)

@@ -1,7 +1,6 @@
 """A repeated call may skip its checks, and must still give what the long way gives."""
 
 import itertools
-import random
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +17,12 @@ from nd4py.core.fastpath.replay import Recorder
 from nd4py.runner.execute.case import run_case
 from nd4py.runner.settings import Settings
 from nd4py.suites.load.loading import load_text
+from tests.support import sample_marks, some
 
 _REPEATS = 4
-_SAMPLED = {"add", "softmax", "layer_norm", "reduce_variance", "matmul", "gather", "cumsum"}
-_SAMPLED |= set(random.Random(1).sample([op.name for op in all_ops()], 8))
+_ALWAYS = ("add", "softmax", "layer_norm", "reduce_variance", "matmul", "gather", "cumsum")
+_MARKS = sample_marks([op.name for op in all_ops()], "shortcuts", quick=4, slow=8)
+_MARKS |= dict.fromkeys(_ALWAYS, ())
 
 
 def _outcome(function, *given, **named):
@@ -38,11 +39,7 @@ def _flat(inputs):
 
 
 @pytest.mark.parametrize(
-    "op",
-    [
-        pytest.param(op, id=op.name, marks=() if op.name in _SAMPLED else pytest.mark.exhaustive)
-        for op in all_ops()
-    ],
+    "op", [pytest.param(op, id=op.name, marks=_MARKS[op.name]) for op in all_ops()]
 )
 def test_later_calls_see_new_values(op):
     rng = np.random.default_rng(0)
@@ -53,7 +50,7 @@ def test_later_calls_see_new_values(op):
     def copies(arrays):
         return [one if one is None else one.copy() for one in arrays]
 
-    for call in sample_calls(op, op.dtypes[0], 4):
+    for call in some(sample_calls(op, op.dtypes[0], 4)):
         arrays = _flat(call.inputs)
         for _ in range(_REPEATS):
             got = _outcome(getattr(ops, op.name), *copies(arrays), **call.args)

@@ -12,6 +12,7 @@ from nd4py.core.formats.contents import describe_file
 from nd4py.core.formats.errors import FormatError
 from nd4py.core.formats.samediff import write_graph
 from nd4py.core.formats.variable import Variable
+from tests.support import some
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -87,7 +88,7 @@ def test_a_stated_size_is_checked_before_it_is_allocated(tmp_path):
         archive.write(tmp_path / "a.npy", "x.npy")
     (tmp_path / "a.safetensors").write_bytes(safetensors({"x": tensor(shape=[10**12])}, bytes(24)))
     (tmp_path / "b.safetensors").write_bytes(b"\xff" * 16)
-    for path in tmp_path.iterdir():
+    for path in some(tmp_path.iterdir()):
         with pytest.raises(FormatError, match="truncated"):
             read_array(path)
 

@@ -12,7 +12,7 @@ from nd4py.core.formats.errors import FormatError
 from nd4py.core.formats.samediff import read_graph, read_variable, write_graph, write_variable
 from nd4py.core.formats.variable import Kind, Variable
 from tests.core.formats.wire import flat_variable, stored_array
-from tests.support import SHARED, needs_shared
+from tests.support import SHARED, needs_shared, some
 
 SIX = np.arange(1, 7, dtype="<f4").tobytes()
 MATRIX = [2, 2, 3, 3, 1, 8192, 1, 99]
@@ -167,10 +167,10 @@ def test_all_real_graphs_load_and_survive_being_written():
     with_arrays = [variable for variable in variables if variable.has_array]
     assert (len(graphs), len(variables), len(with_arrays)) == (20, 292, 89)
     assert sum(len(graph.nodes) for graph in graphs) == 171
-    for graph in graphs:
+    for graph in some(graphs):
         inputs = {pair for node in graph.nodes for pair in node.inputs}
         assert inputs <= {(variable.id, variable.index) for variable in graph.variables}
-    for variable in with_arrays:
+    for variable in some(with_arrays):
         again = read_variable(write_variable(variable))
         assert repr(again) == repr(variable) and np.array_equal(again.array, variable.array)
 

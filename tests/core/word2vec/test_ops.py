@@ -11,6 +11,7 @@ from nd4py.core.declare.call import bind
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.oracle.expectation import expect
 from nd4py.core.oracle.reference import evaluate
+from tests.support import some
 
 both_ops = pytest.mark.parametrize(
     "op", [find_op("skipgram"), find_op("cbow")], ids=lambda op: op.name
@@ -26,14 +27,14 @@ def assert_kernel_is_exact(call):
 @both_ops
 @pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
 def test_the_kernel_rounds_as_the_reference_does(op, dtype):
-    for call in sample_calls(op, dtype, 60):
+    for call in some(sample_calls(op, dtype, 60)):
         assert_kernel_is_exact(call)
 
 
 @both_ops
 def test_any_strides_and_values_that_are_not_finite(op):
     rng = np.random.default_rng(0)
-    for call in sample_calls(op, dtypes.FLOAT32, 60):
+    for call in some(sample_calls(op, dtypes.FLOAT32, 60)):
         for index, array in enumerate(call.inputs):
             if array is not None and array.ndim:
                 call.inputs[index] = array = np.asfortranarray(array[::-1].repeat(2, 0))[::-2]

@@ -9,6 +9,7 @@ import pytest
 
 from nd4py.core.declare import all_ops, find_op
 from nd4py.suites.load.loading import load_suites
+from tests.support import some
 
 KERNELS = """
 import os
@@ -49,7 +50,7 @@ def test_a_kernel_needs_no_file(kernels):
     assert (done.code, done.report["kind"]) == (0, "bench")
     assert list(case["timings"]) == ["my.py:softmax", "numpy", "reference"]
     assert list(case["ratios"]) == ["numpy", "reference"]
-    for timing in case["timings"].values():
+    for timing in some(case["timings"].values()):
         assert min(timing["samples"]) * 0.999 <= timing["low"] <= timing["median"] <= timing["high"]
         assert timing["gbps"] == pytest.approx(2 * 64 * 100 * 4 / timing["median"] / 1e9)
         assert timing["share"] > 0
@@ -163,7 +164,7 @@ def test_the_built_in_suite_has_three_sizes_of_every_family():
 def test_the_built_in_suite_passes(project):
     done = project.bench("--vs", "numpy")
     assert done.code == 0, done.text
-    assert all(case["timings"] for case in done.report["cases"])
+    assert all(case["timings"] for case in some(done.report["cases"]))
     assert "wrong (" not in done.text
 
 

@@ -1,11 +1,22 @@
-"""Every faulty kernel is caught, with a case that fails again, and no sound one is accused."""
+"""Every faulty kernel is caught, with a case that fails again, and no sound one is accused.
 
-import random
+| Tier | Kernels | Hunt |
+| default | a sample | the whole of one, and the case that it saves |
+| slow | all | up to the verdict, on one seed, in a worker that they share |
+| exhaustive | all | the whole of one, on five seeds at the default budget |
+"""
+
+from contextlib import nullcontext
 
 import pytest
 
+from nd4py.runner import testing
+from nd4py.runner.check.search.caller import Caller
+from nd4py.runner.scheduling.session import Session
+from nd4py.runner.settings import Settings
 from nd4py.runner.testing import KernelFault, check_kernel
 from tests.runner.check.collection.entries import collected
+from tests.support import shuffled
 
 FAULTY = [entry for entry in collected() if entry.kinds]
 SOUND = [entry for entry in collected() if not entry.kinds]
@@ -13,14 +24,19 @@ SAMPLED_MODULES = ["faulty_rows", "faulty_elementwise", "faulty_dense", "faulty_
                    "faulty_narrow", "sound_rows", "sound_elementwise", "sound_dense",
                    "sound_regrouped", "sound_loops", "faulty_fast_paths",
                    "sound_rounded"]  # fmt: skip
+# No search comes near this budget, so its count of calls ends it, and load changes nothing.
+COUNTED = {"seed": 0, "budget": 600}
+CALLS_TO_CATCH = 3000
+CALLS_TO_PASS = 150
+# Shrinking may turn one of these kinds into another.
+WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
 
 
 def runs(entries, sample, calls):
     """A sample that ends by its count of calls, then all on five seeds at the default budget."""
-    counted = {"calls": calls, "budget": 600}
-    pool = [entry for module in SAMPLED_MODULES for entry in entries if entry.module == module]
-    for seed, entry in enumerate(random.Random(0).sample(pool, sample)):
-        yield pytest.param(entry, {"seed": seed, **counted}, id=f"{entry}-sample")
+    pool = [entry for entry in entries if entry.module in SAMPLED_MODULES]
+    for entry in shuffled(pool, "collection")[:sample]:
+        yield pytest.param(entry, {**COUNTED, "calls": calls}, id=f"{entry}-sample")
     for entry in entries:
         for seed in range(5):
             marks = pytest.mark.exhaustive
@@ -32,7 +48,7 @@ def test_the_collection_is_large_enough():
     assert len(SOUND) >= 20
 
 
-@pytest.mark.parametrize(("entry", "limits"), list(runs(FAULTY, 6, calls=3000)))
+@pytest.mark.parametrize(("entry", "limits"), list(runs(FAULTY, 3, calls=CALLS_TO_CATCH)))
 def test_a_faulty_kernel_is_caught(entry, limits, command, tmp_path):
     (tmp_path / "elsewhere").mkdir()
     with pytest.raises(KernelFault) as caught:
@@ -42,6 +58,54 @@ def test_a_faulty_kernel_is_caught(entry, limits, command, tmp_path):
     assert [case["status"] for case in again.cases] == ["failed"]
 
 
-@pytest.mark.parametrize(("entry", "limits"), list(runs(SOUND, 6, calls=400)))
+@pytest.mark.parametrize(("entry", "limits"), list(runs(SOUND, 3, calls=400)))
 def test_a_sound_kernel_passes(entry, limits):
     assert check_kernel(**entry.keywords, **limits).coverage.calls >= 100
+
+
+class Caught(Exception):
+    """Ends a hunt at its first failure, whose shrinking and explaining would cost the most."""
+
+    def __init__(self, failure):
+        self.failure = failure
+
+
+@pytest.fixture(scope="module")
+def session():
+    with Session(Settings(seed=COUNTED["seed"])) as session:
+        yield session
+
+
+@pytest.fixture
+def shared_worker(session, monkeypatch):
+    """The worker of `check_kernel`, which has imported Numba and PyTorch for earlier kernels."""
+    monkeypatch.setattr(testing, "Session", lambda settings: nullcontext(session))
+    return session.worker()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", FAULTY, ids=str)
+def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, monkeypatch):
+    account_for = Caller.account_for
+
+    def until_a_failure(caller, outcome):
+        # Only the whole hunt can tell a hang from a slow call.
+        if outcome.failure and outcome.kind != "timeout":
+            raise Caught(outcome.failure)
+        return account_for(caller, outcome)
+
+    monkeypatch.setattr(Caller, "account_for", until_a_failure)
+    with pytest.raises((Caught, KernelFault)) as caught:
+        check_kernel(**entry.keywords, **COUNTED, calls=CALLS_TO_CATCH, exit_first=True)
+    failure = getattr(caught.value, "result", caught.value).failure
+    if failure.kind not in WRONG_VALUES:
+        shared_worker.close()  # The kernel may have damaged it.
+    alike = WRONG_VALUES if failure.kind in WRONG_VALUES else {failure.kind}
+    assert alike & set(entry.kinds), failure.account
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", SOUND, ids=str)
+def test_the_verdict_on_a_sound_kernel(entry, shared_worker):
+    result = check_kernel(**entry.keywords, **COUNTED, calls=CALLS_TO_PASS, exit_first=True)
+    assert result.coverage.calls >= CALLS_TO_PASS

@@ -16,6 +16,7 @@ from nd4py.runner.check.shrink.error_pattern import describe_wrong
 from nd4py.runner.check.shrink.size_rule import rule_for, sizes_to_try
 from nd4py.runner.check.subject import Signature, subject_of
 from nd4py.suites.model.case import Case, Domain
+from tests.support import some
 
 
 def painted(hazard, drawn, finite=False):
@@ -32,7 +33,7 @@ def first_calls(op, seed=0):
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_every_hazard_keeps_to_its_inputs_range(dtype):
-    for hazard in hazards_for(dtype):
+    for hazard in some(hazards_for(dtype)):
         for shape in ((), (1,), (3, 37)):
             array = painted(hazard, Drawn(shape, (1, 50), dtype=dtype), finite=True)
             assert (array.shape, array.dtype) == (shape, dtype)

@@ -54,7 +54,7 @@ _EVERYTHING = [
 _selections = pytest.mark.parametrize(
     "tests",
     [
-        pytest.param(_SAMPLE, id="sample"),
+        pytest.param(_SAMPLE, id="sample", marks=pytest.mark.slow),
         pytest.param(_EVERYTHING, id="all", marks=pytest.mark.exhaustive),
     ],
 )

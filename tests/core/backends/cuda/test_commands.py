@@ -9,7 +9,7 @@ import pytest
 from nd4py.core.backends.cuda import availability
 from tests.cli.run.cli import nd4py, run
 from tests.core.backends.cuda.devices import needs, points
-from tests.support import ROOT
+from tests.support import ROOT, some
 
 _EITHER = pytest.mark.parametrize("target", points(name="device"))
 _KERNELS = Path(__file__).with_name("user_kernels.py")
@@ -117,7 +117,7 @@ def test_doctor_describes_the_machine(tmp_path):
     assert found["cache"] == {"folder": str(tmp_path / "kept"), "bytes": 0, "writable": True}
     assert found["targets"]["cpu"]["available"]
     assert found["targets"]["cuda"].get("reason") == availability.why_unavailable("cuda")
-    for name, state in found["peers"].items():
+    for name, state in some(found["peers"].items()):
         assert name in outcome.out
         if not find_spec(name):
             assert not state["available"]

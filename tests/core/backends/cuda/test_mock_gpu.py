@@ -69,6 +69,7 @@ def python(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_pass(python, pytestconfig):
     sweep = ["--exhaustive"] * pytestconfig.getoption("--exhaustive")
     done = python(

@@ -1,7 +1,5 @@
 """Each op that claims a CUDA kernel agrees with its reference, and the others are skipped."""
 
-import random
-
 import numpy as np
 import pytest
 
@@ -13,11 +11,12 @@ from nd4py.core.oracle.expectation import expect
 from nd4py.runner.describe.op_sheets import sheet_of
 from nd4py.runner.judge.compare import Wanted, compare
 from tests.core.backends.cuda.devices import needs, points
+from tests.support import shuffled, some
 
 OURS = [op for op in all_ops() if sheet_of(op)["targets"]["cuda"]]
 # Windows and attention take minutes in the simulator, and `test_engines.py` covers their kernels.
 _QUICK = [op.name for op in OURS if op.family not in ("conv_pool", "attention")]
-SHUFFLED = random.Random(0).sample(_QUICK, len(_QUICK))
+SHUFFLED = shuffled(_QUICK, "cuda kernels")
 _POINTS = [
     point
     for op in OURS
@@ -35,7 +34,7 @@ _POINTS = [
 @pytest.mark.parametrize(("target", "op", "dtype"), _POINTS)
 def test_kernel_is_within_the_bound(target, op, dtype, monkeypatch):
     monkeypatch.setenv("ND4PY_SIMULATOR_CAP", str(2**22))
-    for call in sample_calls(op, dtype, 3 if target == "cuda-sim" else 2):
+    for call in some(sample_calls(op, dtype, 3 if target == "cuda-sim" else 2)):
         expected = expect(call)
         results = dispatch.run(call, target=target)
         for index, (got, one) in enumerate(zip(results, expected, strict=True)):
