@@ -49,7 +49,7 @@ STREAMS = [
 ]
 
 
-def race(*calls: Thunk, before: Thunk | None = None) -> list[float]:
+def side_by_side(*calls: Thunk, before: Thunk | None = None) -> list[float]:
     """Each call's median seconds by events, taking turns. `before` is run ahead of every call."""
     device, repeats = load_engine("cuda").device, 1 if before else CALLS_IN_A_ROUND
     start, end = device.event(), device.event()
@@ -100,7 +100,7 @@ def bandwidth(elements: int) -> Iterator[Outcome]:
         op, inputs = getattr(ops, name), [source.reshape(shape) for source in sources[:count]]
         wanted = op(*(host.reshape(shape) for host in hosts[:count]), **args)
         out = engine.empty(wanted.shape, wanted.dtype)
-        ours, copying = race(planned(op, *inputs, out=out, **args), copy)
+        ours, copying = side_by_side(planned(op, *inputs, out=out, **args), copy)
         rate, roof = (count * values.nbytes + out.nbytes) / ours, 2 * values.nbytes / copying
         yield judged(
             " ".join([name, str(list(inputs[0].shape)), *(f"{k}={v}" for k, v in args.items())]),
@@ -136,7 +136,7 @@ def threshold(elements: int) -> Iterator[Outcome]:
         wanted = [tensor.cpu().numpy() for tensor in encode_in_torch()]
         restore()
         is_right = all(map(np.array_equal, map(np.asarray, encode()), wanted))
-        ours, theirs = race(encode, encode_in_torch, before=restore)
+        ours, theirs = side_by_side(encode, encode_in_torch, before=restore)
         yield judged(
             f"{elements} elements, {density:.1%} sent",
             is_right,
@@ -152,7 +152,7 @@ def gemm(elements: int) -> Iterator[Outcome]:
         a, b = map(engine.asarray, uniform(2 * side**2).reshape(2, side, side))
         out, wanted = (engine.empty((side, side), a.dtype) for _ in range(2))
         cublas = partial(torch.matmul, as_torch(a), as_torch(b), out=as_torch(wanted))
-        ours, theirs = race(planned(ops.matmul, a, b, out=out), cublas)
+        ours, theirs = side_by_side(planned(ops.matmul, a, b, out=out), cublas)
         yield judged(
             f"float32 matmul of side {side}",
             agree(np.asarray(out), np.asarray(wanted)),

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 # ND4J's status codes.
 BAD_INPUT = 1
-VALIDATION = 20
+VALIDATION = 20  # ND4J's status for a call that fails validation.
 
 
 class OpError(ValueError):
@@ -26,6 +26,6 @@ def require(condition: object, message: str) -> None:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of an error message that names the likely fix, or nothing."""
+    """A "did you mean" for the end of an error message, or "" if no known word is near."""
     close = get_close_matches(word.lower(), list(known), n=3)
     return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""

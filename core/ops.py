@@ -73,7 +73,7 @@ def _in_place(call: Call, inputs: Sequence[Any], supplied: list[Any]) -> list[An
 
 
 def as_function(op: Op) -> Callable[..., Any]:
-    """For the layer API too, whose update steps are ops outside the catalog."""
+    """The op as a Python function. The layer API also uses it, for ops outside the catalog."""
     shortcuts = Shortcuts(op)
     known, latest = shortcuts.known, shortcuts.latest
     takes_many = "many" in [entry.arity for entry in op.inputs.values()]
@@ -105,7 +105,7 @@ def as_function(op: Op) -> Callable[..., Any]:
 
 
 def _move_to_places(op: Op, given: Sequence[Any], args: dict[str, Any]) -> Sequence[Any]:
-    """As in any Python call, an input may come by keyword and an argument by position."""
+    """Moves inputs that came by keyword, and arguments that came by position, to their places."""
     if len(given) <= len(op.inputs) and args.keys().isdisjoint(op.inputs):
         return given
     names = [*op.inputs, *op.args]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Problem(NamedTuple):
+    """One thing that is wrong with a suite, with its file, line and key."""
+
     file: str
     line: int
     """From 1, or 0 for the file as a whole."""

@@ -8,6 +8,8 @@ from nd4py.suites.errors import SuiteError
 
 @dataclass(frozen=True)
 class Limits:
+    """The limits on a suite's size, which keep a bad file from exhausting memory."""
+
     file_bytes: int = 16 * 2**20
     nesting: int = 64
     alias_nodes: int = 5_000_000

@@ -149,7 +149,7 @@ def _schema_of(annotation: Any, definitions: Schema) -> Schema:
 
 
 def _value(annotation: Any, definitions: Schema) -> Schema:
-    """Wherever a value stands, a variable may."""
+    """The schema of a value of this type, or of a `$variable` in its place."""
     return _any_of([_schema_of(annotation, definitions), _VARIABLE])
 
 
@@ -191,7 +191,7 @@ def _struct(kind: type, definitions: Schema) -> Schema:
 
 
 def _words(words: Iterable[str]) -> Schema:
-    """These words, offered as they are and accepted in any letter case."""
+    """The schema of one of these words, in any letter case."""
     listed = list(words)
     spelt = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in listed)
     return {"anyOf": [{"enum": listed}, {"type": "string", "pattern": f"^({'|'.join(spelt)})$"}]}

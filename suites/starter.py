@@ -13,6 +13,8 @@ _VARIABLES = {"github": "${{ vars.ND4PY_SOURCE }}", "gitlab": "$ND4PY_SOURCE"}
 
 
 class Starter(NamedTuple):
+    """The files that `nd4py init` writes, and the notes that it prints."""
+
     files: dict[str, bytes]
     """By path from the folder."""
     notes: list[str]
@@ -48,7 +50,7 @@ def starter(folder: Path, services: list[str], source: str | None = None) -> Sta
 
 
 def write_new(path: Path, content: bytes) -> bool:
-    """Whether the file was written, which it is only if nothing has that name."""
+    """Writes the file unless its name is taken, and says whether it did."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("xb") as file:

@@ -31,7 +31,7 @@ from nd4py.suites.syntax.emitting import list_item
 from nd4py.suites.syntax.nodes import Invalid, Mapping
 from nd4py.suites.syntax.parsing import LINE_BREAK, LOADER, decode, parse
 
-_SHORT_ROW = 16
+_SHORT_ROW = 16  # So many numbers fit on a line.
 _ARRAY_KEYS_FIRST = ("at", "dtype", "shape")
 _CASE_KEYS_FIRST = ("name", "op", "kernel", "reference", "arrays")
 
@@ -119,7 +119,7 @@ def _with_case(path: Path, case: Case) -> tuple[bytes | None, Case]:
 
 
 def _essence(case: Case) -> str:
-    """What a case does, apart from its name and place. As text, since NaN is not equal to NaN."""
+    """The case without its name and place, for comparing. It is text, so that NaN equals NaN."""
     return repr(_plain(replace(case, name="", agree=()), Path("/")))
 
 
@@ -163,7 +163,7 @@ def _encoded_like(before: bytes, text: str) -> bytes:
 
 
 def _plain(value: Any, folder: Path) -> Any:
-    """Lists, dicts and scalars, without defaults, in the order that reads best."""
+    """`value` as lists, dicts and scalars, without defaults, in the order that reads best."""
     if isinstance(value, list | tuple):
         return [_plain(item, folder) for item in value]
     if isinstance(value, dict):
@@ -189,7 +189,7 @@ def _plain(value: Any, folder: Path) -> Any:
 
 
 def _rows(values: list[Any], shape: tuple[int, ...]) -> list[Any]:
-    """Short rows are easier to read nested."""
+    """Flat values, nested into rows if those are short enough to read that way."""
     if len(shape) != 2 or not 1 < shape[1] <= _SHORT_ROW or len(values) != prod(shape):
         return values
     return [values[start : start + shape[1]] for start in range(0, len(values), shape[1])]

@@ -21,7 +21,7 @@ from nd4py.core.declare.domain import Drawn, Picker
 from nd4py.core.declare.samples import ordinary_values
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.targets.peers import numpy as peer
-from targets.records import Figure, race
+from targets.records import Figure, side_by_side
 
 _ELEMENTS = 1 << 20
 _MOST_FLOPS = 2.2e9
@@ -95,7 +95,7 @@ def _measure(op: Op, threads: int, budget: float) -> Figure:
     if op.mutates:  # both sides then pay for the same copy
         restore = partial(_restored, [(call.inputs[i], call.inputs[i].copy()) for i in op.mutates])
         ours, theirs = restore(ours), {key: restore(each) for key, each in theirs.items()}
-    figure = race(name, ours, theirs, threads, budget)
+    figure = side_by_side(name, ours, theirs, threads, budget)
     figure.remark = " ".join("x".join(map(str, array.shape)) or "1" for array in call.arrays)
     return figure
 

@@ -1,6 +1,6 @@
 """Each op held to one thread, as a kernel for `nd4py bench --vs one_thread.py:OP`.
 
-Raced against itself in the same rounds, an op's gain from a second thread is free of drift.
+Timed against itself in the same rounds, an op's gain from a second thread is free of drift.
 """
 
 from collections.abc import Callable

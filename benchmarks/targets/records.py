@@ -50,7 +50,9 @@ class Row:
     is_threaded: bool = True
 
 
-def race(case: str, ours: Thunk, peers: dict[str, Thunk], threads: int, budget: float) -> Figure:
+def side_by_side(
+    case: str, ours: Thunk, peers: dict[str, Thunk], threads: int, budget: float
+) -> Figure:
     """Interleaved rounds as in `nd4py bench`. The caller compares the results."""
     alone = {"alone": on_one_thread(ours)} if threads > 1 else {}
     samplers = {name: _sampler(call) for name, call in {"ours": ours, **alone, **peers}.items()}

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from targets.records import Figure, race
+from targets.records import Figure, side_by_side
 
 Filter = Callable[[str], bool]
 
@@ -34,7 +34,9 @@ def comparing(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
     peers = {"assert_allclose": partial(np.testing.assert_allclose, got, near, 1e-6)}
     for name, rule in (("2 ULP", {"ulps": 2}), ("rtol 1e-6", {"rtol": 1e-6}), ("the default", {})):
         if wanted(name := f"assert_close within {name}"):
-            yield race(name, partial(assert_close, got, near, **rule), peers, threads, budget)
+            yield side_by_side(
+                name, partial(assert_close, got, near, **rule), peers, threads, budget
+            )
 
 
 def training(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
@@ -57,7 +59,7 @@ def training(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
         ours = partial(network.fit, images, np.eye(10, dtype=np.float32)[classes])
         for _ in range(2):  # the second score shows that the updates agree
             np.testing.assert_allclose([step() for step in peers.values()], ours(), rtol=1e-3)
-        yield race(name, ours, peers, threads, budget)
+        yield side_by_side(name, ours, peers, threads, budget)
 
 
 def _torch_step(start: dict[str, Any], images: Any, classes: Any, layout: Any) -> Any:
@@ -106,7 +108,9 @@ def growth(wanted: Filter, threads: int, budget: float) -> Iterator[Figure]:
             partial(getattr(ops, name), *(rng.random(shape, np.float32) for shape in shapes(size)))
             for size in sizes
         )
-        figure = race(name, large, {"ten small calls": partial(_ten_times, small)}, threads, budget)
+        figure = side_by_side(
+            name, large, {"ten small calls": partial(_ten_times, small)}, threads, budget
+        )
         figure.remark = f"memory grows {_memory_of(large) / _memory_of(small):.1f}×"
         yield figure
 

@@ -185,7 +185,7 @@ def _saturate(values: Array, dtype: DType) -> Array:
 
 
 def _round_to_odd_float32(values: Array) -> Array:
-    """ml_dtypes narrows through float32. An odd last bit keeps that from rounding twice."""
+    """Narrows to float32 with a sticky last bit, so that ml_dtypes does not round twice."""
     if values.dtype in (INT64, UINT64):
         # float64 cannot hold these: fold the low bits of large values into one sticky bit.
         large = np.abs(values.astype(FLOAT64)) >= 2.0**53

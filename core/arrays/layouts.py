@@ -13,7 +13,7 @@ LAYOUTS = ("bfyx", "yxfb", "fyxb", "byxf")
 
 
 class Placement(NamedTuple):
-    """Strides, offset and length count elements."""
+    """Where an array lies in a flat buffer. Strides, offset and length count elements."""
 
     shape: Shape
     strides: Shape
@@ -42,7 +42,10 @@ class Placement(NamedTuple):
 def laid_out(
     shape: Shape, layout: str = "c", lower: Shape | None = None, upper: Shape | None = None
 ) -> Placement:
-    """`layout` is `c`, `f` or one of `LAYOUTS`. The padding is counted along the logical axes."""
+    """The placement of an array in a layout, with padding.
+
+    `layout` is `c`, `f` or one of `LAYOUTS`. The padding is counted along the logical axes.
+    """
     if lower is None and upper is None:
         strides = _pitches(shape, layout)
         return Placement(shape, strides, 0, prod(shape))
@@ -58,7 +61,7 @@ def laid_out(
 
 
 def strided(shape: Shape, strides: Shape, offset: int | None = None) -> Placement:
-    """Without `offset`, the buffer starts at the lowest element."""
+    """The placement for these strides. Without `offset`, the lowest element comes first."""
     strides = _per_axis("strides", strides, shape)
     if 0 in shape:
         return Placement(shape, strides, offset or 0, offset or 0)

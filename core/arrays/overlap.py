@@ -20,7 +20,7 @@ def share_elements(first: Array, second: Array) -> bool:
 
 
 def same_elements(first: Array, second: Array) -> bool:
-    """Whether they are one view, twice."""
+    """Whether both arrays are the same view of the same memory."""
     if first is second:
         return True
     on_host = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)

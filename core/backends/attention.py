@@ -16,6 +16,7 @@ from nd4py.core.backends.folds import MAXIMUM, SUM, add, multiply
 from nd4py.core.backends.steps import rounded_into, widened
 from nd4py.core.errors import Unsupported
 
+# Enough rows for a fast matrix product, and few enough that the scores stay small.
 _BLOCK_QUERIES = 96
 # With fewer queries than this, as in decoding, a fused kernel's tiles would be mostly empty.
 _LEAST_FUSED_QUERIES = 24
@@ -24,7 +25,7 @@ _LEAST_FUSED_QUERIES = 24
 def attend(
     engine: Engine, out: Array, q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: float
 ) -> None:
-    """`mask` has the shape of the scores."""
+    """Writes the attention of `q`, `k` and `v` to `out`. `mask` has the shape of the scores."""
     if not (out.size and k.shape[2]):
         engine.copy(out, 0)
         return

@@ -47,7 +47,7 @@ class Window(NamedTuple):
 
 
 class Engine(Protocol):
-    """An engine that a target lacks raises `Unsupported`."""
+    """The engines of one target. One that the target lacks raises `Unsupported`."""
 
     def empty(self, shape: Shape, dtype: DType, order: str = "C") -> Array: ...
 
@@ -84,7 +84,7 @@ class Engine(Protocol):
         """Running folds along the last axis, in `out`'s working type."""
 
     def softmax(self, out: Array, x: Array, log: bool = False) -> None:
-        """Along the last axis."""
+        """Softmax, or its logarithm, along the last axis."""
 
     def normalize(
         self,
@@ -106,7 +106,7 @@ class Engine(Protocol):
     def convolve(
         self, out: Array, x: Array, w: Array, bias: Array | None, window: Window, groups: int = 1
     ) -> None:
-        """Data is `[batch, channel, *space]` and weights `[out, in / groups, *kernel]`."""
+        """Correlates data `[batch, channel, *space]` with `w`, `[out, in / groups, *kernel]`."""
 
     def convolve_input_grad(
         self, grad_x: Array, grad: Array, w: Array, window: Window, groups: int = 1

@@ -8,6 +8,8 @@ from nd4py.core.forking import import_late
 
 
 class LazyEngine:
+    """A target's engines, each imported when it is first asked for."""
+
     def __init__(self, target: str, package: str, modules: Mapping[str, str]) -> None:
         """`modules` maps each module of `package` to the names of the engines in it."""
         self.target = target

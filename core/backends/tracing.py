@@ -28,11 +28,11 @@ _VIEW_FUNCTIONS = frozenset(
 
 
 class NeedsValues(BaseException):
-    """Ends a rehearsal. It is no `Exception`, so that the code under way cannot handle it."""
+    """Ends a trace that reads a value. It is no `Exception`, so the traced code cannot catch it."""
 
 
 class StandIn:
-    """A view of array number `root`."""
+    """The layout of a view of array number `root`, without its values."""
 
     __slots__ = ("root", "shown")
 
@@ -69,6 +69,6 @@ class StandIn:
     def _refuse(self, *given: Any, **named: Any) -> Any:
         raise NeedsValues
 
-    # Operators that are left out raise a TypeError, which ends a rehearsal too.
+    # Operators that are left out raise a TypeError, which ends a trace too.
     __array__ = __array_ufunc__ = __bool__ = __eq__ = __ne__ = __setitem__ = _refuse
     __float__ = __index__ = __int__ = __iter__ = _refuse

@@ -6,7 +6,7 @@ Coefficients: TypeAlias = tuple[tuple[float, ...], ...]
 
 
 class Transforms(NamedTuple):
-    """Along one axis, `y = result @ ((weights @ w) * (data @ x))`."""
+    """Winograd's matrices. Along one axis, `y = result @ ((weights @ w) * (data @ x))`."""
 
     data: Coefficients
     weights: Coefficients

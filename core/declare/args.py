@@ -44,6 +44,8 @@ class Arg:
 
 @dataclass(frozen=True)
 class Int(Arg):
+    """An integer, which is at least `low` if that is given."""
+
     kind = "an integer"
     low: int | None = None
 
@@ -53,6 +55,8 @@ class Int(Arg):
 
 @dataclass(frozen=True)
 class Real(Arg):
+    """A float, which is at least `low` if that is given."""
+
     kind = "a number"
     low: float | None = None
 
@@ -66,6 +70,8 @@ class Real(Arg):
 
 @dataclass(frozen=True)
 class Flag(Arg):
+    """True or false."""
+
     kind = "true or false"
     default: Any = False
 

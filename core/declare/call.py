@@ -18,6 +18,8 @@ from nd4py.core.errors import VALIDATION, OpError, suggestion
 
 @dataclass(slots=True)
 class Call:
+    """An op with its inputs and arguments, checked, and the shapes and dtypes of its results."""
+
     op: Op
     inputs: list[Any]
     """One for each declared input: an array, a list of them, or `None`."""
@@ -80,7 +82,7 @@ class Call:
 
 
 def bind(op: Op, arrays: Sequence[Any], args: Mapping[str, Any]) -> Call:
-    """A call by the named convention."""
+    """Checks a call by the named convention. Raises `OpError` if it is not valid."""
     try:
         inputs = spread(arrays, {name: entry.arity for name, entry in op.inputs.items()})
         return _checked(op, list(inputs.values()), args, op.promote)
@@ -96,7 +98,7 @@ def bind_positional(
     bargs: Sequence[bool] = (),
     dargs: Sequence[Any] = (),
 ) -> Call:
-    """A call by ND4J's convention."""
+    """Checks a call by ND4J's convention. Raises `OpError` if it is not valid."""
     front = op.nd4j or Positional()
     promote = front.promote or (
         promotion.to_first if op.promote is promotion.as_numpy else op.promote

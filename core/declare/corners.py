@@ -21,7 +21,7 @@ Nearest: TypeAlias = Callable[["Call", Sequence[Array], Expect], list["Expected"
 
 @dataclass(frozen=True)
 class Corner:
-    """An entry of `Op.unspecified` in which the reference's result is right, and some others.
+    """An unspecified corner in which only the reference's result and a few others are right.
 
     A right result there is still no evidence, and a kernel may still refuse the call.
     """
@@ -36,7 +36,7 @@ class Corner:
 
 
 def among(got: Array, *values: Any) -> Array:
-    """Where `got` is one of `values`, which broadcast. Here a NaN is a NaN."""
+    """Marks where `got` is one of `values`, which broadcast. A NaN matches a NaN."""
     found = np.zeros(got.shape, bool)
     for value in values:
         found |= (got == value) | ((got != got) & (value != value))
@@ -48,12 +48,12 @@ def one_of(*values: float) -> Callable[..., Array]:
 
 
 def spreading(got: Array, own: Array, *inputs: Any, **args: Any) -> Array:
-    """An infinity or NaN may reach further than in the reference, or less far."""
+    """Admits an infinity or NaN that reaches further than in the reference, or less far."""
     return ~(np.isfinite(got) & np.isfinite(own))
 
 
 def nothing_folded(sign: int) -> Callable[..., Array]:
-    """The maximum (`sign` -1) or minimum (1) of nothing: a fold's start, 0 or NaN."""
+    """Admits a fold's start, 0 or NaN as the maximum (`sign` -1) or minimum (1) of nothing."""
 
     def admits(got: Array, *inputs: Any, **args: Any) -> Array:
         if got.dtype == dtypes.BOOL:

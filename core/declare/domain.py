@@ -22,7 +22,7 @@ _Option = TypeVar("_Option")
 
 @dataclass(frozen=True)
 class Drawn:
-    """An input that needs more than a shape."""
+    """One input as a domain describes it: its shape, and any limits on its values."""
 
     shape: Shape
     values: tuple[float, float] | None = None

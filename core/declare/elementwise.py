@@ -24,7 +24,7 @@ from nd4py.core.oracle.sums import summed_to
 
 
 def keeping_integers(**slots: Any) -> Positional:
-    """The front of a float op that ND4J also runs on integers, giving integers."""
+    """ND4J's convention for a float op that it also runs on integers, giving integers."""
 
     def first_as_float(given: Sequence[DType]) -> DType:
         return promotion.to_float(given[:1])
@@ -33,7 +33,7 @@ def keeping_integers(**slots: Any) -> Positional:
 
 
 def binary_front(**fields: Any) -> Positional:
-    """The front of an op that broadcasts x against y."""
+    """ND4J's convention for an op that broadcasts x against y."""
     return Positional(adapt=empty_fits_anything, **fields)
 
 
@@ -72,7 +72,7 @@ class Elementwise:
         gradient_nearest: Nearest | None = None,
         **fields: Any,
     ) -> Op:
-        """`names` is the name and then the synonyms. Arguments are ND4J's `targs`, in order.
+        """Declares an op. `names` is its name and synonyms, and `args` are ND4J's `targs` in order.
 
         `gradients` declares the backward op too. It has one formula for each input, which takes
         the inputs, the gradient of the output, and the arguments.
@@ -133,7 +133,7 @@ def _declare_backward(forward: Op, partials: Sequence[Formula], **fields: Any) -
 
 
 def _operands(args: Mapping[str, Any], dtype: DType) -> list[Any]:
-    """Beside integers, a number that is an argument becomes one of them."""
+    """The arguments as operands of the scalar function. Beside integers, floats become integers."""
     if dtypes.is_float(dtype):
         return list(args.values())
     return [

@@ -38,7 +38,7 @@ def backward(forward: Op, reference: Callable[..., Any], kernel: Any, **fields: 
 
 
 def backward_fields(forward: Op) -> dict[str, Any]:
-    """What the forward op alone says of its backward op."""
+    """The fields of a backward op that follow from its forward op."""
     inputs = {
         name: replace(entry, dtypes=dtypes.FLOATS) if entry.role == "data" else entry
         for name, entry in forward.inputs.items()
@@ -87,7 +87,7 @@ def backward_fields(forward: Op) -> dict[str, Any]:
 
 
 def _seen_from(pick: Picker, forward: Op) -> Picker:
-    """The same picker, seen from the forward op: the shared domains look at its inputs."""
+    """A picker that presents `forward` as its op, since shared domains look at the op's inputs."""
     view = copy(pick)
     view.op = forward
     view.size, view.choice, view.arg, view.has = pick.size, pick.choice, pick.arg, pick.has  # type: ignore[method-assign]
@@ -95,7 +95,7 @@ def _seen_from(pick: Picker, forward: Op) -> Picker:
 
 
 def _with_grad(forward: Op) -> str | None:
-    """ND4J puts the gradient after the real inputs, and before those that carry arguments."""
+    """ND4J's list of inputs with `grad` added: after the data, and before any arguments."""
     if forward.nd4j is None or forward.nd4j.inputs is None:
         return None
     words = forward.nd4j.inputs.split()

@@ -21,7 +21,7 @@ _NUMBERS = frozenset(dtypes.NUMBERS)
 def as_arrays(
     op: Op, given: Sequence[Any], bind: Binder, in_declared_order: bool = True
 ) -> tuple[Any, ...]:
-    """As in NumPy, a Python number takes the dtype of the data beside it.
+    """The inputs as arrays. As in NumPy, a Python number takes the dtype of the data beside it.
 
     Other Python floats take the default dtype, but only where the call then works in that.
     """

@@ -54,7 +54,7 @@ MASK = Input((dtypes.BOOL,), "mask")
 
 
 class Like(NamedTuple):
-    """What one output will be.
+    """The shape and dtype that one output of a call will have.
 
     Where the shape depends on the values it is a function, called only if it is needed. The kernel
     then gets `None` for that output, makes it, and returns all its outputs.
@@ -68,14 +68,14 @@ class Like(NamedTuple):
 
     @classmethod
     def any_of(cls, shape: Shape | Callable[[], Shape], choices: tuple[DType, ...]) -> Like:
-        """In the first of these dtypes from our kernels, and in any of them from others."""
+        """An output in the first of these dtypes from our kernels, and any of them from others."""
         return cls(shape, choices[0], other_dtypes=choices[1:])
 
     @classmethod
     def indices(
         cls, shape: Shape | Callable[[], Shape], asked: Any = None, usual: DType = dtypes.INT64
     ) -> Like:
-        """Positions or counts. Their width is each library's choice, unless another is `asked`."""
+        """An output of positions or counts, in any index dtype unless an unusual one is `asked`."""
         dtype = usual if asked is None else np.dtype(asked)
         return cls(shape, dtype, other_dtypes=dtypes.INDICES if dtype == usual else ())
 
@@ -166,7 +166,7 @@ class Op:
         return data[0].dtypes if data else (dtypes.FLOAT32,)
 
     def notes_on(self, name: str) -> list[str]:
-        """Those of `elsewhere` that concern someone who calls the op by this name."""
+        """The notes of `elsewhere` that concern someone who calls the op by this name."""
         meant = self.name.lower(), name.lower()
         return [note for spelling, note in self.elsewhere.items() if spelling.lower() in meant]
 

@@ -34,7 +34,10 @@ def in_input_dtype(like: Like, x: Array, *others: Any) -> Like:
 
 
 def reducing_front(*flags: str, inputs: str = "x", **fields: Any) -> Positional:
-    """ND4J takes the axes as `iargs` or as an input, and the flags as `targs` or `bargs`."""
+    """ND4J's convention for a reduction.
+
+    ND4J takes the axes as `iargs` or as an input, and the flags as `targs` or `bargs`.
+    """
     slots = " ".join(f"[{name}]" for name in ("keepdims", *flags))
     return Positional(
         inputs=f"{inputs} [axis]",
@@ -47,7 +50,7 @@ def reducing_front(*flags: str, inputs: str = "x", **fields: Any) -> Positional:
 
 
 def gradient_front(forward: Op) -> Positional:
-    """To ND4J a gradient of one element means the whole array, whatever the axes."""
+    """ND4J's convention for a reduction's gradient: one of a single element ignores the axes."""
     front = backward_fields(forward)["nd4j"]
 
     def adapt(named: dict[str, Any]) -> None:
@@ -71,7 +74,7 @@ def reduction(
     gradient_nearest: Nearest | None = None,
     **fields: Any,
 ) -> Op:
-    """Every function here works as if `keepdims` were set, and `axis` is a tuple for it.
+    """Declares a reduction. Its functions get `axis` as a tuple, and keep the reduced axes.
 
     They are `reference(x, axis, **args)` and `kernel(engine, out, x, axis, **args)`. Those of the
     `gradient` take `grad` after `x`. `result` gives the dtypes that libraries return, ours first.

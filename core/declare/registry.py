@@ -73,5 +73,5 @@ def _load_catalog() -> None:
 
 
 def _load_plugins() -> None:
-    """Importing a plugin's module declares its ops. Only a name that we lack pays for this."""
+    """Imports the plugins that declare ops. It is slow, so it waits for a name that we lack."""
     load_plugins("nd4py.ops", lambda module: module)

@@ -14,7 +14,8 @@ from nd4py.core.declare.record import Op
 from nd4py.core.errors import OpError
 
 _Option = TypeVar("_Option")
-_LARGEST_SIZE = 6
+_LARGEST_SIZE = 6  # Enough for unequal axes, and quick for any op.
+# An op refuses many draws, but this ends the search for one that refuses all.
 _DRAWS_PER_SAMPLE = 50
 
 

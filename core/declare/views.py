@@ -22,7 +22,7 @@ def rearrangement(
     reference: Callable[..., Array] | None = None,
     **fields: Any,
 ) -> Op:
-    """The result is `view(x, **args)`, read in row-major order into `shape(x, **args)`.
+    """Declares an op that gives `view(x, **args)`, read in row-major order into its `shape`.
 
     `view` uses view operations alone, and it or `shape` makes the refusals.
     """

@@ -22,7 +22,7 @@ _PLANNED = {
 
 
 class Recorder:
-    """An engine that takes stand-ins for `arrays`, and runs nothing."""
+    """An engine that records the plans of a call on stand-ins for `arrays`, and runs none."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self._roots, self._given = list(arrays), len(arrays)

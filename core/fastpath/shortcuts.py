@@ -1,6 +1,6 @@
 """Makes a repeated `cpu` call cheap: what depends only on layouts and arguments is done once.
 
-The second time that a call comes, it is rehearsed on stand-ins. If its checks read no values they
+The second time that a call comes, it is traced on stand-ins. If its checks read no values they
 are skipped from then on. If its kernel reads none either, the kernel's plans are replayed directly.
 """
 
@@ -23,7 +23,7 @@ from nd4py.core.forking import IMPORTING
 Shortcut: TypeAlias = Callable[[tuple[Array, ...], Array | None], Any]
 """From the inputs and `out` to the result. It gives `None` where the long way must be taken."""
 
-_KEPT = 256
+_KEPT = 256  # Shortcuts for each op: more layouts than a model uses, in little memory.
 _SEEN_ONCE: Any = 0
 
 
@@ -51,7 +51,7 @@ class Shortcuts:
         outputs = () if out is None else out if isinstance(out, list | tuple) else (out,)
         results = dispatch.run(call, outputs, target)
         if shortcut is _SEEN_ONCE:
-            self.known[key] = rehearse(self._op, given, out, bind)
+            self.known[key] = trace(self._op, given, out, bind)
         elif (
             target == "cpu" and _has_kernel(self._op) and key not in self.known and _is_plain(args)
         ):
@@ -75,20 +75,20 @@ def _has_kernel(op: Op) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether its `repr` says all that there is to it."""
+    """Whether an argument's `repr` describes it fully, so that it can serve as a key."""
     if isinstance(value, dict | list | tuple):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
     return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
 
 
-def _rehearsed(step: Callable[[], Any]) -> Any:
+def _traced(step: Callable[[], Any]) -> Any:
     try:
         return step()
     except (NeedsValues, Exception):  # The real call has succeeded, so it is the stand-ins' doing.
         return None
 
 
-def rehearse(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) -> Shortcut | None:
+def trace(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) -> Shortcut | None:
     """The shortcut for a call that has succeeded on arrays of these layouts, if there is one."""
     if not _has_kernel(op):
         return None
@@ -96,12 +96,12 @@ def rehearse(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) ->
         from nd4py.core.backends.cpu.runtime.objects import layout_matcher  # It needs Numba.
 
     stand_ins = [StandIn(array, root) for root, array in enumerate(given)]
-    call = _rehearsed(lambda: bind(stand_ins))
-    if call is None or not _rehearsed(lambda: _is_direct(call, stand_ins, out)):
+    call = _traced(lambda: bind(stand_ins))
+    if call is None or not _traced(lambda: _is_direct(call, stand_ins, out)):
         return None
     forms = [(tuple(like.shape), like.dtype, like.order) for like in call.results]
     outs = [np.empty(*form) for form in forms] if out is None else [out]
-    launch = _rehearsed(lambda: _recorded(call, given, outs)) or _launcher(call, len(given))
+    launch = _traced(lambda: _recorded(call, given, outs)) or _launcher(call, len(given))
     makers = [memory.maker(*form) for form in forms]
     defaults, make = dict(DEFAULTS), makers[0]
     matches = layout_matcher(given, out)

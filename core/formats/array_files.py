@@ -28,8 +28,8 @@ from nd4py.core.formats.variable import dtype_name
 
 FilePath = str | os.PathLike[str]
 
-_BLOCK = 2**22
-_BEST_DEFLATE_RATIO = 1040
+_BLOCK = 2**22  # Bytes read at once, so that unpacking needs no second copy of the array.
+_BEST_DEFLATE_RATIO = 1040  # Deflate packs at most 1,032 bytes into one.
 _SAFETENSORS_HEADER_LIMIT = 100_000_000  # The format's own.
 _SAFETENSORS_DTYPES = {"BOOL": dtypes.BOOL, "BF16": dtypes.BFLOAT16} | {
     f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype

@@ -21,8 +21,8 @@ from nd4py.core.formats.variable import STRING, dtype_name
 Table = list[tuple[str, ...]]
 """A row of headings, then the rows."""
 
-_MOST_ELEMENTS_READ = 2**26
-_VALUES_SHOWN = 6
+_MOST_ELEMENTS_READ = 2**26  # A larger array would keep `inspect` waiting for its summary.
+_VALUES_SHOWN = 6  # So many fit in a table's row.
 
 
 def describe_file(path: FilePath) -> list[Table]:
@@ -82,7 +82,7 @@ def _shape(shape: Shape | None) -> str:
 
 
 def _summary(array: Array) -> str:
-    """A few values as they are, and of more their range, mean and NaNs."""
+    """Describes an array: its values if they are few, or else their range, mean and NaNs."""
     if array.size <= _VALUES_SHOWN or array.dtype == STRING:
         first = array.flat[:_VALUES_SHOWN]
         shown = [repr(value[:60]) if array.dtype == STRING else str(value) for value in first]

@@ -2,7 +2,7 @@
 
 
 class FormatError(ValueError):
-    """Bytes that are not what their format demands. Nothing was allocated on their word."""
+    """Raised for bytes that break their format, before any size that they state is allocated."""
 
 
 def require_format(condition: object, message: str) -> None:

@@ -46,7 +46,7 @@ class _ShapeInfo(NamedTuple):
 
 
 def dtype_of_code(code: int, is_array: bool = True) -> DType | None:
-    """`None` where the dtype is not stated, or is one that only an array would be refused for."""
+    """The dtype for ND4J's code, or `None`. An unsupported code is refused only for an array."""
     if code in _REFUSED_CODES and is_array:
         raise FormatError(f"arrays of {_REFUSED_CODES[code]} are not supported")
     require_format(code in (0, *_BY_CODE, *_REFUSED_CODES), f"{code} is not a dtype's code")

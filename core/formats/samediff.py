@@ -54,6 +54,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
+    """A SameDiff graph, as a `.fb` file holds it."""
+
     id: int
     variables: list[Variable]
     nodes: list[Node]

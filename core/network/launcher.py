@@ -9,6 +9,8 @@ from nd4py.core.ops import as_function
 
 
 class Launcher:
+    """Calls ops on one target, and records which ones it has called."""
+
     def __init__(self, target: str) -> None:
         self.target = target
         self.kernels: dict[str, str] = {}

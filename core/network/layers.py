@@ -33,6 +33,8 @@ _SETTINGS: dict[str, Arg] = {
 
 @dataclass(frozen=True)
 class Layer(ABC):
+    """The base of all layers: settings and an activation, with no parameters of its own."""
+
     parameter_names: ClassVar[tuple[str, ...]] = ()
     _: KW_ONLY
     activation: Literal["none", "tanh", "relu"] = "none"

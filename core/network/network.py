@@ -15,13 +15,13 @@ from nd4py.core.network import updates
 from nd4py.core.network.launcher import Launcher
 from nd4py.core.network.layers import Backward, Dense, Layer, Parameters
 
-_CLIP = 1e-10
+_CLIP = 1e-10  # Keeps the logarithm of a probability finite.
 _SLOPES: dict[str, Op | str] = {"tanh": updates.TANH_SLOPE, "relu": "relu_bp"}
 """Each takes the activation's output, which so can replace its input."""
 
 
 class Network:
-    """Parameters, activations and gradients all have `dtype`, and stay in the target's memory.
+    """A trainable stack of layers. All its arrays have `dtype`, and stay in the target's memory.
 
     Weights are drawn in float64 and then rounded, so every dtype starts from the same draw. The
     last layer must be `Dense`: it has one column for each class.
@@ -137,6 +137,6 @@ class _Stage:
 
 
 def _cross_entropy(probabilities: Array, labels: Array) -> float:
-    """In float64 whatever the network's dtype, as the clip would be 0 in float16."""
+    """The mean cross-entropy. It is taken in float64, as the clip would be 0 in float16."""
     clipped = np.asarray(probabilities).astype(np.float64).clip(_CLIP, 1 - _CLIP)
     return float(-(labels.astype(np.float64) * np.log(clipped)).sum() / len(clipped))

@@ -23,7 +23,7 @@ the input's gradient."""
 
 
 class ReferenceNetwork:
-    """Has the methods of `Network`, less `kernels`."""
+    """The float64 twin of a `Network`, with all of its methods but `kernels`."""
 
     def __init__(
         self, layers: Sequence[Layer], input_shape: Sequence[int], seed: int, learning_rate: float

@@ -45,7 +45,7 @@ def _blend_log10stdev(old: float, variance: float, decay: float) -> float:
 
 
 def _tanh_slope(y: Any, grad: Any) -> Any:
-    """From the output, so that the input need not be kept."""
+    """The gradient of tanh, from its output `y`, so that the input need not be kept."""
     return grad * (1.0 - y * y)
 
 

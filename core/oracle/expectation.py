@@ -20,7 +20,7 @@ _OTHER_FORMULAS = 2
 
 @dataclass(frozen=True)
 class Expected:
-    """One output.
+    """The expected value of one output, with its error bound.
 
     An element is right if it is within `bound` of `value`, or is `value` rounded to `dtype`, or is
     the infinity that a value within the bound rounds to. NaN is right only against NaN. Where
@@ -42,7 +42,10 @@ def expect(
     precision: str | None = None,
     flushes: bool = False,
 ) -> list[Expected]:
-    """`outputs` hold what they did before the call. The rest is what the kernel declares."""
+    """The expected results of a call, with their bounds.
+
+    `outputs` hold what they did before the call. The rest is what the kernel declares.
+    """
     op = call.op
     rounding = rounding_of(call, precision, flushes)
     inputs, args = reference_operands(call, outputs)
@@ -112,12 +115,12 @@ def _follow(
 
 
 def _widened(error: Array, slack: float) -> Array:
-    """A finite error must stay finite: an infinite one waives the element."""
+    """`error` times `slack`, kept finite if it was: an infinite bound waives the element."""
     return np.where(error < np.inf, np.minimum(slack * error, np.finfo(np.float64).max / 2), np.inf)
 
 
 def rounding_of(call: Call, precision: str | None = None, flushes: bool = False) -> Rounding:
-    """That of the narrowest float among the data and the results."""
+    """The rounding of a call, set by the narrowest float among its data and results."""
     inputs = frozenset(array.dtype for array in call.arrays)
     results = [like.dtype for like in call.results]
     floats = [one for one in (call.dtype, *results) if one is not None and dtypes.is_float(one)]
@@ -137,7 +140,7 @@ def _with_final_rounding(error: Any, value: Array, dtype: DType) -> Array | None
 
 
 def as_result(value: Array, dtype: DType) -> Array:
-    """A float stays as wide as it is, to be rounded only when it is compared."""
+    """A reference's value as a result of `dtype`. A float stays wide until it is compared."""
     return (
         value
         if dtypes.is_float(dtype) and dtypes.is_float(value.dtype)
@@ -152,5 +155,5 @@ def _waived(bound: Array | None, mask: Any) -> Array | None:
 
 
 def _listed(given: Any, count: int) -> list[Any]:
-    """One entry for each output. A single one serves them all."""
+    """`given` as a list with an entry for each output. A single entry serves them all."""
     return list(given) if isinstance(given, list | tuple) else [given] * count

@@ -19,6 +19,8 @@ _SETTLED = 8
 
 
 class Operand(NamedTuple):
+    """A value and the bound on its error, which is `None` if it is exact."""
+
     value: Array
     error: Array | None
     """`None` where the value is exact."""
@@ -100,7 +102,7 @@ def of_function(
     roundings: float,
     rounding: Rounding,
 ) -> Array | None:
-    """Tries `function` at the ends of its operands' intervals, so it needs no derivative."""
+    """The error of `function`, found at the ends of its operands' intervals, with no derivative."""
     own = None
     if roundings:
         # Library functions may flush to zero below the normal range; sqrt and its like do not.
@@ -138,7 +140,7 @@ def _ends(operand: Operand) -> tuple[Array, ...]:
 
 
 def of_folded_sum(fold: Folding, terms: Operand, rounding: Rounding) -> Array | None:
-    """Any order of summation errs by at most one rounding of Σ|terms| for each non-zero term."""
+    """The error of a sum in any order: one rounding of Σ|terms| for each non-zero term."""
     size = finite_size(terms.value)
     magnitude = fold(np.add, size)
     if _sums_exactly(magnitude, [terms], rounding):
@@ -149,7 +151,7 @@ def of_folded_sum(fold: Folding, terms: Operand, rounding: Rounding) -> Array | 
 
 
 def of_mean(fold: Folding, terms: Operand, count: float, rounding: Rounding) -> Array:
-    """Never exact: a kernel may divide each term, or keep a running mean."""
+    """The error of a mean. It is never 0: a kernel may divide each term, or keep a running mean."""
     size = finite_size(terms.value)
     added = fold(np.add, (size != 0).astype(np.float64))
     # A running mean is rounded at each zero too. Those errors have no common sign, until its step
@@ -166,7 +168,7 @@ def of_mean(fold: Folding, terms: Operand, count: float, rounding: Rounding) -> 
 def of_contraction(
     contract: Callable[..., Array], factors: Sequence[Operand], rounding: Rounding
 ) -> Array | None:
-    """A sum of products, such as a matrix product."""
+    """The error of a sum of products, such as a matrix product."""
     factors = [_narrowed(factor, rounding) for factor in factors]
     sizes = [finite_size(factor.value) for factor in factors]
     magnitude = contract(*sizes)
@@ -189,7 +191,7 @@ def of_contraction(
 
 
 def _narrowed(factor: Operand, rounding: Rounding) -> Operand:
-    """A computed factor is rounded to the declared precision too, wherever it happens to fall."""
+    """A computed factor, with the worst error of rounding it to the declared precision."""
     value, error = factor
     if error is None or rounding.precision is None:
         return factor
@@ -197,7 +199,7 @@ def _narrowed(factor: Operand, rounding: Rounding) -> Operand:
 
 
 def _sums_exactly(magnitude: Array, operands: Sequence[Operand], rounding: Rounding) -> bool:
-    """Small integers add without rounding, in any order."""
+    """Where the terms are small integers, which add without rounding in any order."""
 
     def is_whole(value: Array) -> bool:
         return bool(np.array_equal(value, np.rint(value), equal_nan=True))

@@ -16,7 +16,7 @@ from nd4py.core.errors import OpError
 if TYPE_CHECKING:
     from nd4py.core.oracle.noise.model import Noise
 
-_FLUSHED_BELOW = 2.0**-126
+_FLUSHED_BELOW = 2.0**-126  # float32's smallest normal number.
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 
 

@@ -23,7 +23,7 @@ _UP, _DOWN, _TO_ZERO = "rounding upward", "rounding downward", "rounding toward 
 
 @dataclass(frozen=True)
 class FloatMode:
-    """Two are equal if they compute alike, whichever exception flags were raised in them."""
+    """A floating-point mode. Equality ignores the exception flags that were raised in it."""
 
     departures: tuple[str, ...]
     """How it differs from the IEEE 754 default."""
@@ -32,19 +32,19 @@ class FloatMode:
 
 
 def float_mode() -> FloatMode:
-    """That of this thread."""
+    """The floating-point mode of this thread."""
     buffer = _Environment()
     _libc.fegetenv(buffer)
     return FloatMode(departures(buffer.raw, _MACHINE, _IS_MAC), buffer.raw)
 
 
 def set_float_mode(mode: FloatMode) -> None:
-    """For this thread."""
+    """Sets the floating-point mode of this thread."""
     _libc.fesetenv(ctypes.create_string_buffer(mode.environment))
 
 
 def share_with_openmp(mode: FloatMode) -> None:
-    """Sets it in the threads of each OpenMP runtime, which outlive the call that made them."""
+    """Sets the mode in each OpenMP runtime's threads, which outlive the call that made them."""
     from threadpoolctl import ThreadpoolController
 
     environment = ctypes.create_string_buffer(mode.environment)
@@ -54,7 +54,7 @@ def share_with_openmp(mode: FloatMode) -> None:
 
 
 def departures(environment: bytes, machine: str, is_mac: bool) -> tuple[str, ...]:
-    """Reads the control registers in a `fenv_t`. Arithmetic that probed them could trap."""
+    """How a `fenv_t` differs from the default. Probing that by arithmetic could trap."""
     if machine == "x86_64":
         x87, sse = struct.unpack_from("H2xI" if is_mac else "H26xI", environment)
         directions = (None, _DOWN, _UP, _TO_ZERO)
@@ -81,7 +81,7 @@ def departures(environment: bytes, machine: str, is_mac: bool) -> tuple[str, ...
 
 
 def _default_mode() -> FloatMode:
-    """Whatever was imported before this module may already have left another."""
+    """The C library's default mode. An earlier import may have changed the current one."""
     found = float_mode()
     _libc.fesetenv(_FE_DFL_ENV)
     default = float_mode()

@@ -75,7 +75,7 @@ def _add_settings(torch: Any) -> None:
 
 
 def _backend_flags(torch: Any) -> Setting:
-    """One setting for all, since the old and the new flags for precision write to each other."""
+    """The backend flags as one setting, since the old and new precision flags change each other."""
     flags = {
         "matmul precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision)
     }
@@ -99,7 +99,7 @@ def _backend_flags(torch: Any) -> Setting:
 
 
 def _unless_mixed(read: Callable[[], Any]) -> Any:
-    """PyTorch refuses to read an old flag that a new one contradicts."""
+    """Guards a read of an old flag, which PyTorch refuses if a new flag contradicts it."""
     try:
         return read()
     except RuntimeError:

@@ -15,6 +15,8 @@ from nd4py.core.state import floats
 
 @dataclass(frozen=True, eq=False)
 class Setting:
+    """One setting of the process, with the functions that read, write and describe it."""
+
     name: str
     read: Callable[[], Any]
     write: Callable[[Any], object]
@@ -36,7 +38,7 @@ def _write_filters(filters: list[Any]) -> None:
 
 
 def _blanket_filters(old: list[Any], new: list[Any]) -> str | None:
-    """Most libraries add filters for warnings of their own, which is no news."""
+    """Describes new filters that cover all warnings, and ignores a library's own filters."""
     added = [
         f"{action} for {category.__name__}"
         for action, text, category, module, _ in (entry for entry in new if entry not in old)

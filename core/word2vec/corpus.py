@@ -14,11 +14,14 @@ Corpus: TypeAlias = File | Iterable[Iterable[str]]
 SPACES = b" \t\n\r\v\f"
 """What separates the words of a file."""
 
+# Enough to hide the Python around a job, and few enough to share among threads.
 _PASSAGE_WORDS = 1 << 15
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 18  # About one passage of text.
 
 
 class Passage(NamedTuple):
+    """A piece of a corpus: its words, and where each sentence ends."""
+
     words: list[str]
     ends: list[int]
     """For each sentence, the position after its last word."""

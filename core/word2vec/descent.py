@@ -21,13 +21,13 @@ from nd4py.core.word2vec.replica import Replica
 
 LANES = simd.lanes_of(np.float32)
 _GROUP = 6  # Rows in one pass: a word and five samples, whose gains all stay in registers.
-_PLANNED_WORDS = 256
-_TARGETS_AHEAD = 12
-_WORDS_AHEAD = 8
+_PLANNED_WORDS = 256  # Their samples are drawn together, and stay in the L1 cache.
+_TARGETS_AHEAD = 12  # Two groups of rows: time enough for a prefetch to arrive.
+_WORDS_AHEAD = 8  # Beyond the default window, so a row is fetched before its first use.
 
 
 class Weights(NamedTuple):
-    """Rows are padded with zeros to whole vectors."""
+    """The tables that are trained. Their rows are padded with zeros to whole vectors."""
 
     inputs: Array
     outputs: Array
@@ -38,6 +38,8 @@ class Weights(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """One thread's random state and working buffers."""
+
     state: Any
     words: Any
     windows: Any
@@ -74,7 +76,7 @@ def train_passage(
     ends: Array,
     rates: tuple[float, float],
 ) -> None:
-    """The learning rate moves from the first of `rates` to the second."""
+    """Trains on one passage, with a learning rate from the first of `rates` to the second."""
     length = choose_windows(scratch.words, scratch.windows, numbers, ends, sampler, scratch.state)
     _train_windows(weights, sampler, scratch, replica, length, rates)
 

@@ -19,7 +19,7 @@ from nd4py.core.system import atomic_write
 from nd4py.core.word2vec.errors import Word2VecError, opened
 
 _BASE64, _SPACE = b"B64:", "_Az92_"
-_LONGEST_LINE = 1 << 24
+_LONGEST_LINE = 1 << 24  # Stops a file without line breaks from being read whole.
 _VALUE = np.dtype("<f4")
 
 

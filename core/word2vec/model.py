@@ -13,12 +13,14 @@ from nd4py.core.word2vec.replica import Replica
 from nd4py.core.word2vec.tables import HuffmanTree, alias_table, sigmoid_table
 from nd4py.core.word2vec.vocabulary import Vocabulary
 
-SIGMOID_SLOTS = 1000
+SIGMOID_SLOTS = 1000  # As in word2vec.c.
 _WIDEST = 2**31 - 1  # A window is multiplied by 32 random bits, in int64.
 _BUSY_ROWS = 1024  # Of each kind, which every thread keeps a copy of.
 
 
 class Model:
+    """The weights of a training run, which all of its threads update."""
+
     def __init__(
         self,
         vocabulary: Vocabulary,

@@ -13,6 +13,8 @@ from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, loop
 
 
 class Sampler(NamedTuple):
+    """The settings and tables from which windows and targets are drawn."""
+
     window: Any
     negative: Any
     first_sample: Any

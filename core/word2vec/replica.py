@@ -20,7 +20,7 @@ _LAG = 32
 
 
 class Replica(NamedTuple):
-    """Its methods, but for `of`, generate code."""
+    """One thread's copy of the busiest output rows. All its methods but `of` generate code."""
 
     first_row: Any
     rows: Any

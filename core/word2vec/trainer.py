@@ -22,6 +22,8 @@ _Job: TypeAlias = tuple[Callable[[], None], Callable[[], None]]
 
 
 class Progress(NamedTuple):
+    """How far training has come. The `progress` callback gets one after each piece of work."""
+
     epoch: int
     """Counted from 1."""
     words: int
@@ -111,7 +113,7 @@ def train(
 
 
 def _run(jobs: Iterable[_Job], threads: int) -> None:
-    """Only a few jobs wait at a time, which bounds memory. They are reported in order."""
+    """Runs jobs on a pool and yields them in order. Only a few wait at a time, to bound memory."""
     if threads == 1:
         for work, report in jobs:
             work()

@@ -14,7 +14,7 @@ from nd4py.core.word2vec.errors import Word2VecError, require_least
 
 
 class WordVectors:
-    """Row `i` of `vectors`, a float32 matrix, belongs to `words[i]`."""
+    """Words and their vectors. Row `i` of `vectors`, a float32 matrix, belongs to `words[i]`."""
 
     def __init__(self, words: Iterable[str], vectors: Array) -> None:
         self.words, self.vectors = list(words), np.asarray(vectors, np.float32)
@@ -36,7 +36,7 @@ class WordVectors:
         return cls(*files.read(Path(path), _is_binary(path, binary)))
 
     def save(self, path: str | os.PathLike[str], binary: bool | None = None) -> None:
-        """Without `binary`, a name that ends in `.bin` gets the binary format and others text."""
+        """Writes word2vec's text or binary format. Without `binary`, a `.bin` name means binary."""
         files.write(Path(path), self.words, self.vectors, _is_binary(path, binary))
 
     def __len__(self) -> int:

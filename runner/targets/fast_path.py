@@ -21,7 +21,7 @@ def fast_call(
 ) -> Callable[[], bool] | None:
     """The call by its shortcut, if it has one. It gives False where the shortcut declines.
 
-    As for a user, the shortcut is rehearsed on other arrays of the same layouts.
+    As for a user, the shortcut is traced on other arrays of the same layouts.
     """
     given = [buffer for buffer in inputs if buffer is not None]
     homes = [buffer for buffer in outputs if buffer is not None]
@@ -33,7 +33,7 @@ def fast_call(
     # A shortcut for several outputs takes no `out`, and makes them itself.
     out = None if call.several else homes[0].within(HOST)
     twin_out = None if call.several else homes[0].view_of(np.empty_like(homes[0].cells))
-    shortcut = shortcuts.rehearse(call.op, twins, twin_out, bind)
+    shortcut = shortcuts.trace(call.op, twins, twin_out, bind)
     if shortcut is None:
         return None
 

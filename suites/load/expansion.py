@@ -43,7 +43,7 @@ class Entry:
             self.faults.append(Fault(own.line, "name", "is missing; every case needs one"))
 
     def cases(self, target: str, **place: Any) -> list[Case]:
-        """The cases for `target`. Clauses for other targets are checked all the same."""
+        """Expands it for `target`. The clauses for other targets are validated too."""
         named = self._named_targets
         for other in sorted((named | {""}) - {target}) if named else ():
             self._expand(other, place)
@@ -107,7 +107,7 @@ class Entry:
         return None if faults else case
 
     def _substituted(self, node: Node, point: Point) -> Node:
-        """A variable repeats its value as an alias does, so the same limit holds."""
+        """`node` with the point's values put in. The limit on aliases holds for variables too."""
         assert self._matrix is not None
         whole = self._matrix.substitute(node, point)
         if (added := whole.size - node.size) > self._limits.alias_nodes:
@@ -171,7 +171,7 @@ class Entry:
         return node.without(*unknown)
 
     def _with_implied_keys(self, keys: Mapping) -> Mapping:
-        """An axis `dtype` that nothing mentions can only mean the case's `dtype`."""
+        """`keys`, plus one for each unused axis that is named after a key, such as `dtype`."""
         implied: dict[str, Node] = {
             axis: Scalar(f"${axis}", keys.line)
             for axis in self._unmentioned_axes(keys)
@@ -182,11 +182,11 @@ class Entry:
 
     @property
     def _keys_set_by_clauses(self) -> set[str]:
-        """An axis such as `kernel: [fast, slow]` may only label what its clauses choose."""
+        """The keys that a `when` clause both matches and sets. Such an axis is only a label."""
         return {key for when in self._clauses for key in when.keys.entries if key in when.positions}
 
     def _unmentioned_axes(self, keys: Mapping, matched: bool = False) -> list[str]:
-        """Those without a `$variable`; with `matched`, only if no clause matches on them either."""
+        """The axes that no `$variable` uses. With `matched`, no clause may match on them either."""
         used = keys.variables.union(*(when.keys.variables for when in self._clauses))
         used = used.union(*(when.positions for when in self._clauses if matched))
         return [axis for axis in self._matrix.axes if axis not in used] if self._matrix else []

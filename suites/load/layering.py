@@ -9,7 +9,7 @@ from nd4py.suites.validate.rules import REPLACES
 
 
 def layer(upper: Mapping, lower: Mapping, ousts: dict[str, tuple[str, ...]]) -> Mapping:
-    """`upper` over `lower`, without those keys of `lower` that cannot stand beside it."""
+    """Merges `upper` over `lower`, and drops the keys of `lower` that conflict with it."""
     given = [key for key, value in upper.entries.items() if not value.is_null]
     ousted = [other for key in given for other in ousts.get(key, ())]
     respelt = [key.replace(*signs) for key in upper.entries for signs in ("-_", "_-")]

@@ -22,8 +22,8 @@ TOP_KEYS = ("suite", "defaults", "cases", "format", "$schema")
 FREE_PREFIXES = ("x-", ".")
 """Top-level keys that start so are the user's own, as a place for anchors."""
 
-_PROBLEMS_SHOWN = 200
-_POINTS_READ_AT_ONCE = 2000
+_PROBLEMS_SHOWN = 200  # More than anyone mends at once.
+_POINTS_READ_AT_ONCE = 2000  # So many expand in a moment. With more, cheap refusals are made first.
 
 
 def load_suites(
@@ -80,7 +80,7 @@ def load_text(
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Loading makes many objects and no garbage, and the collector would rescan them all."""
+    """Pauses the garbage collector, which would rescan the many objects that loading makes."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -201,7 +201,7 @@ def _counted(entries: list[Mapping], defaults: Mapping, limits: Limits, loaded: 
 
 
 def _doubled(cases: list[Case]) -> list[tuple[Case, Case]]:
-    """For each entry that repeats an id: one such case, and the first with that id."""
+    """Finds repeated ids: for each entry that has one, that case and the first with its id."""
     first: dict[str, Case] = {}
     doubled = {}
     for case in cases:
@@ -211,7 +211,7 @@ def _doubled(cases: list[Case]) -> list[tuple[Case, Case]]:
 
 
 def _as_problems(file: str, faults: list[Fault]) -> list[Problem]:
-    """In the file's order, and one for each place, however many points share it."""
+    """The faults as problems, in the file's order. Points that share a fault get one."""
     by_place: dict[tuple[int, str], Fault] = {}
     for fault in faults:
         by_place.setdefault((fault.line, fault.key or fault.message), fault)

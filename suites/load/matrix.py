@@ -18,7 +18,8 @@ from nd4py.suites.validate import target_names
 Point = dict[str, int]
 """For each axis, the position of its value."""
 
-_LONGEST_LABEL = 120
+_LONGEST_LABEL = 120  # A longer value would make an id unreadable.
+# Up to this length all of an axis's values may be the largest; past it, only the ends.
 _SHORT_AXIS = 16
 
 
@@ -55,6 +56,8 @@ def count_points(node: Node | None) -> int:
 
 
 class Matrix:
+    """The axes of one case, and the substitution of their values into its keys."""
+
     def __init__(self, node: Node | None) -> None:
         self.axes: dict[str, abc.Sequence[Node]] = {}
         self._params: dict[str, abc.Sequence[Any]] = {}

@@ -83,7 +83,7 @@ def _is_report(top: Any) -> bool:
 
 
 def _yaml_keys(text: str) -> Iterator[str]:
-    """They come one by one, so a suite is known by its first lines and is not parsed twice."""
+    """Yields the keys as they are parsed, so that a suite is known by its first lines."""
     has_key = False
     for before, token in pairwise(yaml.scan(text, LOADER)):
         if isinstance(before, yaml.KeyToken) and isinstance(token, yaml.ScalarToken):

@@ -13,7 +13,7 @@ def select(
     tags: Collection[str] = (),
     exclude_tags: Collection[str] = (),
 ) -> list[Case]:
-    """The cases that pass every filter given. Within one filter, any of its values will do.
+    """The cases that pass every filter given. A filter's values are alternatives.
 
     A keyword is part of an id, in any letter case.
     """

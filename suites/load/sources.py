@@ -20,6 +20,8 @@ _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 
 class Source(NamedTuple):
+    """A suite file, and the argument that names it in a command."""
+
     path: Path
     origin: str
     """The argument that finds this file alone."""
@@ -42,7 +44,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 
 def find_sources(argument: str | os.PathLike[str]) -> list[Source]:
-    """A built-in name wins over a path, and a path over a plugin's name."""
+    """The files that an argument names: a built-in suite, else a path, else a plugin's suite."""
     typed = os.fspath(argument)
     if isinstance(argument, str) and typed in builtin_names():
         return [Source(BUILTIN_FOLDER / f"{typed}.yaml", typed)]

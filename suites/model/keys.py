@@ -17,6 +17,8 @@ STEP_KINDS = {"check": CheckStep, "variable": VariableStep, "network": TrainStep
 
 
 class Key(NamedTuple):
+    """One key of the suite format: its type, and whether it must be given."""
+
     annotation: Any
     required: bool
 

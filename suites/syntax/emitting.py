@@ -12,7 +12,7 @@ _NOT_TEXT = re.compile(r"(?i)null|none|true|false|yes|no|on|off|\.?(inf|infinity
 
 
 def list_item(entry: dict[str, Any]) -> str:
-    """A key on each line. An array or a step has a line of its own, or several if it needs them."""
+    """One case as a YAML list item, with each key, array and step on a line of its own."""
     return "".join(f"{line}\n" for line in _dashed(_mapping(entry, _WIDTH - 2, spread=True)))
 
 

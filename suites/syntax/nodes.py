@@ -14,6 +14,8 @@ _NULLS = frozenset(("", "~", "null", "Null", "NULL", "None"))
 
 
 class Node:
+    """A value of a suite file, with its line."""
+
     __slots__ = ("line", "variables")
 
     line: int
@@ -29,6 +31,8 @@ class Node:
 
 
 class Scalar(Node):
+    """A single value, held as its text."""
+
     __slots__ = ("computed", "is_null", "plain", "text")
 
     def __init__(self, text: str, line: int, plain: bool = True, computed: bool = False) -> None:
@@ -62,6 +66,8 @@ class _Collection(Node):
 
 
 class Sequence(_Collection):
+    """A YAML list."""
+
     __slots__ = ("items",)
 
     def __init__(self, items: list[Node], line: int) -> None:
@@ -73,6 +79,8 @@ class Sequence(_Collection):
 
 
 class Mapping(_Collection):
+    """A YAML mapping, with the line of each key."""
+
     __slots__ = ("entries", "key_lines")
 
     def __init__(self, entries: dict[str, Node], key_lines: dict[str, int], line: int) -> None:
@@ -97,13 +105,15 @@ class Mapping(_Collection):
 
 
 class Fault(NamedTuple):
+    """One thing that is wrong with a node. It becomes a `Problem` once its file is known."""
+
     line: int
     key: str
     message: str
 
 
 class Invalid(Exception):
-    """A node that cannot be read, with all that is wrong inside it."""
+    """Raised for a node that cannot be read, with every fault inside it."""
 
     def __init__(self, faults: list[Fault]) -> None:
         super().__init__(faults)

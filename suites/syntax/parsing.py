@@ -199,7 +199,7 @@ def _is_blank(node: Node) -> bool:
 
 
 def _fix_for_stray_key(key: Scalar, value: Node) -> str | None:
-    """Inside braces, several slips of the hand turn a value into a key without one."""
+    """Suggests a fix for a key without a value, which several typos inside braces produce."""
     if not (key.plain and _is_blank(value)):
         return None
     if typed := re.fullmatch(r"(\w+) *[:=] *(.+)", key.text):

@@ -73,7 +73,7 @@ def span_mapping(node: Scalar) -> Mapping:
 
 
 def take_values(node: Mapping, has_shape: bool) -> tuple[Mapping, dict[str, Any], list[Fault]]:
-    """The mapping without `values`, those flattened with the shape of their nesting, any faults."""
+    """Takes `values` out of an array's mapping. Gives the rest, the flat values and any faults."""
     for key, home in BESIDE.items():
         inside = node.entries.get(home)
         if key in node.entries and isinstance(inside, Mapping) and key not in inside.entries:

@@ -13,7 +13,7 @@ from nd4py.suites.model.spec import Number
 
 Problems = Iterator[tuple[str, str]]
 
-MAX_RANK = 32
+MAX_RANK = 32  # ND4J's limit.
 
 
 def array_problems(spec: ArraySpec) -> Problems:
@@ -38,7 +38,7 @@ def array_problems(spec: ArraySpec) -> Problems:
 
 
 def value_problems(spec: ArraySpec, dtype: str) -> Problems:
-    """Written values that `dtype` cannot hold."""
+    """Reports the written values that `dtype` cannot hold."""
     yield from _misfits(spec, dtype, spec.tile or spec.shape)
     for patch in spec.patch:
         for key, message in _misfits(patch, dtype, None):
@@ -148,7 +148,7 @@ def _shown(value: Number) -> str:
 
 @cache
 def _range_of(dtype: str) -> tuple[int, int, bool]:
-    """For a float, the magnitude at which rounding reaches infinity."""
+    """The range of a dtype. A float's ends where rounding reaches infinity."""
     kind = dtypes.as_dtype(dtype)
     if dtypes.is_float(kind):
         about = dtypes.finfo(kind)

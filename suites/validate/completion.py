@@ -36,7 +36,7 @@ def complete(case: Case, states_dtype: bool) -> Case:
 
 
 def _with_files_converted(case: Case) -> Case:
-    """Floats from a file take the dtype that the case states, as along an axis `dtype`."""
+    """Gives the case's dtype to floats from a file, so that an axis `dtype` varies them."""
 
     def converted(entry: Any) -> Any:
         if isinstance(entry, ArraySpec) and entry.file and not entry.dtype:
@@ -77,7 +77,7 @@ def _inheriting(step: OpStep, case: Case) -> OpStep:
 
 
 def _with_input_dtypes(call: _Call, dtype: str, uses: dict[str, str]) -> _Call:
-    """Also notes in `uses` the dtype that each named array's first use asks for."""
+    """Gives each input a dtype, and notes in `uses` that of each named array's first use."""
     inputs: list[ArraySpec | str] = []
     declared = _declared_dtypes(call.op, len(call.inputs), call.is_named)
     for entry, own in zip(call.inputs, declared, strict=True):

@@ -14,6 +14,8 @@ _SIZE = re.compile(r"[0-9]+|[A-Za-z_][A-Za-z0-9_]*")
 
 @dataclass(frozen=True)
 class Template:
+    """One parsed `--input`: its sizes, dtype and range of values."""
+
     sizes: tuple[int | str, ...]
     dtype: DType | None = None
     values: tuple[float, float] | None = None

@@ -15,7 +15,10 @@ _TELLING_KEYS = {
 
 
 def lint(case: Case, idle_axes: Iterable[str], targets: Iterable[str]) -> Iterator[str]:
-    """`idle_axes` are those that nothing uses, and `targets` those that `when` names."""
+    """The warnings for a case.
+
+    `idle_axes` are those that nothing uses, and `targets` those that `when` names.
+    """
     for axis in idle_axes:
         same = f"nothing uses the axis `{axis}`, so its points all test the same"
         if axis == "target":

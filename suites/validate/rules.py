@@ -48,7 +48,7 @@ _NEVER_LOOKED_AT = "is never looked at, since the call must raise; remove one of
 
 
 def problems(case: Case, unread: set[str], is_whole: bool, refuse_unused_expect: bool) -> Problems:
-    """Rules that need the `unread` keys are left out, as is all that a misspelt key may explain."""
+    """What is wrong with a case, apart from what an `unread` or misspelt key may explain."""
     for path, call in calls_of(case):
         if path or not {"op", "dtype"} & unread:
             yield from ((path + at, text) for at, text in _written_problems(call))

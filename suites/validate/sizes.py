@@ -27,7 +27,7 @@ _SMALL = 64
 
 
 def size_problems(case: Case, limits: Limits) -> Problems:
-    """Array files that lack what is asked of them, and a case past the limit of bytes."""
+    """Reports array files that lack what is asked of them, and a case over the limit of bytes."""
     sizes: list[tuple[int, Path]] = []
     for path, spec in _arrays(case):
         try:
@@ -113,7 +113,7 @@ def _form(spec: ArraySpec) -> tuple[Shape, str]:
 
 
 def _results(call: Invocation, named: dict[str, ArraySpec], limit: int) -> list[ArraySpec | None]:
-    """The outputs by the op's shape rule, where they are saved or could come near the limit."""
+    """The outputs by the op's shape rule, if they are saved or could come near the limit."""
     inputs = [spec for entry in call.inputs if (spec := _resolved(entry, named))]
     if call.op is None or call.raises or len(inputs) < len(call.inputs):
         return []
@@ -143,7 +143,7 @@ def _resolved(entry: ArraySpec | str, named: dict[str, ArraySpec]) -> ArraySpec 
 
 
 def _most_elements(call: Invocation, inputs: list[ArraySpec]) -> float:
-    """A rough ceiling: the product of every size, and of every number that may be one."""
+    """A rough limit on a result's size: the product of every size and size-like argument."""
     numbers: list[Any] = [*call.iargs, *call.targs]
     for value in (call.args or {}).values():
         numbers += value if isinstance(value, tuple) else [value]

@@ -7,7 +7,7 @@ from nd4py.core.formats.array_files import Entry, find_entry
 
 
 def stored_entry(path: str, name: str | None) -> Entry:
-    """Raises `FormatError` if the file has no such array."""
+    """The header of one array of a file. Raises `FormatError` if there is no such array."""
     return _found(path, name, os.stat(path).st_mtime_ns)
 
 

@@ -30,6 +30,8 @@ _SPARSEST = 4
 
 
 class DeviceArray:
+    """A strided view of an allocation on a device."""
+
     __slots__ = ("address", "allocation", "device", "dtype", "shape", "strides")
     __array_ufunc__ = None
 

@@ -11,8 +11,8 @@ _EXTRA = ("numba_cuda", "greenlet")
 _GET_DRIVER = "https://www.nvidia.com/drivers"
 _SIMULATE = "--target cuda-sim needs no GPU"
 _DRIVER = "libcuda.so.1"
-_NO_DEVICE = 100
-_OLDEST_DRIVER = 12000
+_NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+_OLDEST_DRIVER = 12000  # CUDA 12.0, which the extra's compiler needs.
 
 
 def why_unavailable(target: str) -> str | None:

@@ -25,6 +25,8 @@ class Geometry(NamedTuple):
 
 
 class Kernel(NamedTuple):
+    """A kernel's Python function, and the size of the blocks that it is built for."""
+
     function: Callable[..., None]
     threads: int
     """In each block."""
@@ -42,6 +44,8 @@ class Allocation:
 
 
 class Device(ABC):
+    """Something that holds arrays and runs kernels: a GPU or the simulator."""
+
     target: str
     name: str
     geometry = Geometry()

@@ -32,6 +32,8 @@ _MODULES = {
 
 
 class CudaEngine:
+    """The engines, on one device."""
+
     def __init__(self, device: Device) -> None:
         self.device, self.target = device, device.target
         self._kernels = LazyEngine(device.target, f"{__package__}.kernels", _MODULES)

@@ -24,7 +24,7 @@ from nd4py.core.backends.scalars import Dialect
 _DEFAULT_STREAM = 0
 # Freeing waits for the GPU, so freed blocks are kept for the next request of their size.
 _MOST_SPARE_BLOCKS = 1024
-_SPARE_SHARE = 8
+_SPARE_SHARE = 8  # Freed memory is kept for reuse, up to an eighth of the GPU's.
 # Launches that are kept for a repeat keep their temporaries too.
 _MOST_KEPT_LAUNCHES = 32
 
@@ -78,6 +78,8 @@ class _Journal(threading.local):
 
 
 class Gpu(Device):
+    """The first visible GPU, reached through the CUDA driver."""
+
     target = "cuda"
 
     def __init__(self) -> None:

@@ -5,6 +5,7 @@ import os
 from nd4py.core.errors import OpError, Unsupported
 
 _VARIABLE = "ND4PY_SIMULATOR_CAP"
+# Elements. Each simulated thread is Python, so a larger launch takes too long.
 _DEFAULT_CAP = 32_768
 _TABLE_ALLOWANCE = 8
 """An array may be this much larger than the cap, since a table is only looked into."""

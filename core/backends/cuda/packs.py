@@ -8,8 +8,8 @@ from typing import Any
 
 from nd4py.core.backends.cuda.views import Constant, Group, View, merge
 
-_WIDEST_ACCESS = 16
-_MOST_ELEMENTS = 8
+_WIDEST_ACCESS = 16  # The most bytes that one instruction loads.
+_MOST_ELEMENTS = 8  # Each takes a register once it is unpacked.
 
 
 class Packs:

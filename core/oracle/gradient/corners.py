@@ -11,7 +11,7 @@ from nd4py.core.declare import Op
 from nd4py.core.oracle.reference import arrays_in, data_arrays
 from nd4py.core.oracle.sums import summed_to
 
-_VAST = 2.0**64
+_VAST = 2.0**64  # The square of a larger gradient overflows float32.
 
 Masks = bool | list[Array]
 """The unspecified elements of each gradient, or one answer for them all."""
@@ -22,9 +22,10 @@ def touched(forward: Op, corner: Callable[..., Any], *inputs: Any, **args: Any) 
 
 
 def wild(forward: Op, *inputs: Any, **args: Any) -> Masks:
-    """A slope of zero may be a choice or a factor, and only a factor passes on what is not finite.
+    """Marks the gradients that depend on a NaN, or on a huge gradient of the output.
 
-    A kernel may also multiply the gradient by one part of the slope before it divides by another.
+    A kernel may select a slope of zero or multiply by it, and only the product passes a NaN on. It
+    may also multiply the gradient by one part of the slope before it divides by another.
     """
     *given, grad = inputs
     if forward.elementwise:

@@ -14,7 +14,7 @@ from nd4py.core.oracle.expectation import Expected
 from nd4py.core.oracle.reference import each_float
 from nd4py.core.oracle.rounding import finite_size
 
-_NUDGE = 2.0**-40
+_NUDGE = 2.0**-40  # Far below float32's rounding, and far above float64's.
 # The size of a nudge to 0, before it is scaled. Its cube still fits float64.
 _NEAR_ZERO = 1e-60
 # One nudge in some thousands is lost to rounding, or moves two equal numbers alike.
@@ -58,7 +58,7 @@ def _nudged(rng: np.random.Generator, nudge: float, array: Array) -> Array:
 
 
 def _between(got: Array, own: Expected, near: Array, far: Array) -> Expected:
-    """`near` and `far` stack the gradients at points around the call's own."""
+    """`own`, moved towards `got` within the gradients at the `near` and `far` points around it."""
     low = np.fmin(np.fmin.reduce(near), own.value)
     high = np.fmax(np.fmax.reduce(near), own.value)
     size, move = np.maximum(abs(low), abs(high)), high - low

@@ -26,7 +26,7 @@ from nd4py.core.oracle.reference import arrays_in, data_arrays, each_float
 from nd4py.core.oracle.rounding import Rounding, finite_size
 from nd4py.core.oracle.sums import summed_to
 
-_STEP = 2.0**-20
+_STEP = 2.0**-20  # Near the cube root of float64's epsilon, where a central difference errs least.
 # With no formula to follow, a kernel's roundings are counted generously.
 _ROUNDINGS = 64
 _STORED = 4  # of them may be to a half type
@@ -64,7 +64,7 @@ def gradient_op(forward: Op) -> Op:
 
 
 def _nearest(backward: Op, call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
-    """The declared op's own choices, and beyond them either side of any kink."""
+    """The valid gradient nearest to `got`, among the op's choices and the sides of a kink."""
     chosen = backward.nearest and backward.nearest(call, got, expect)
     return chosen or between_slopes(call, got, expect)
 
@@ -92,10 +92,10 @@ def _bound(forward: Op, rounding: Rounding, *inputs: Any, **args: Any) -> list[A
     reach = max(finite_size(array).max(initial=0) for array in arrays)
     terms = 1 if forward.elementwise else max(array.size for array in (*arrays, grad))
     bounds = []
-    for slope, doubt, magnitude, steepness in _differences(forward, inputs, args):
+    for slope, uncertainty, magnitude, steepness in _differences(forward, inputs, args):
         scale = max(finite_size(magnitude).max(initial=0), finite_size(grad).max(initial=0))
         roundings = (_ROUNDINGS + terms + grad.size / max(slope.size, 1)) * (1 + reach)
-        bound = doubt + roundings * rounding.unit * scale + rounding.smallest_normal
+        bound = uncertainty + roundings * rounding.unit * scale + rounding.smallest_normal
         if rounding.stored is not None:
             bound = bound + _STORED * rounding.of_storing(np.asarray(scale))
         # A slope that overflows gives NaN even against a gradient of zero.
@@ -106,7 +106,7 @@ def _bound(forward: Op, rounding: Rounding, *inputs: Any, **args: Any) -> list[A
 
 
 def _differences(forward: Op, inputs: Sequence[Any], args: dict[str, Any]) -> Iterator[list[Array]]:
-    """For each data input: the gradient, its doubt, and the sizes of its terms and slopes."""
+    """For each data input: the gradient, its uncertainty, and the sizes of its terms and slopes."""
     given = [each_float(np.copy, entry) for entry in inputs[:-1]]
     centre = np.array(forward.reference(*given, **args), float)
     grad = inputs[-1].reshape(centre.shape)
@@ -123,8 +123,8 @@ def _differences(forward: Op, inputs: Sequence[Any], args: dict[str, Any]) -> It
             array[place] = start[place]
             mean = (slopes[0] + slopes[1]) / 2
             noise = 2.0**-48 * np.abs(centre) / steps[place]
-            doubt = np.abs(slopes[0] - slopes[1]) + noise
-            terms = mean * grad, doubt * abs(grad), abs(mean * grad), abs(mean)
+            uncertainty = np.abs(slopes[0] - slopes[1]) + noise
+            terms = mean * grad, uncertainty * abs(grad), abs(mean * grad), abs(mean)
             for index, term in enumerate(terms):
                 whole = summed_to(term, array.shape) if place is ... else term.sum()
                 results[index, ...][place] = whole
@@ -132,6 +132,6 @@ def _differences(forward: Op, inputs: Sequence[Any], args: dict[str, Any]) -> It
 
 
 def _flops(*inputs: Any, **args: Any) -> float:
-    """Those of the differences, which is what a call costs to judge."""
+    """The operations of the central differences, which is what a call costs to judge."""
     count = sum(array.size for array in arrays_in(inputs))
     return count * (count + 1000.0)

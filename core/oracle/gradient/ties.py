@@ -44,7 +44,7 @@ def shared_among_ties(find: Callable[..., Ties]) -> Nearest:
 
 
 def ties_across(pick: Callable[..., Array], arrays: Sequence[Array]) -> Ties:
-    """Those of the elementwise extreme of arrays that broadcast together."""
+    """The ties in the elementwise extreme of arrays that broadcast together."""
     starts = np.cumsum([0, *(array.size for array in arrays)])
     holders = np.stack(np.broadcast_arrays(*map(numbered, arrays, starts)))
     stacked = np.stack(np.broadcast_arrays(*arrays))

@@ -201,7 +201,7 @@ class Noisy(Followed):
         self.noise.has_escaped |= is_float(self.value)
 
     def _like(self, result: Any, sources: Sequence[Any]) -> Any:
-        """`result` as a noisy array. Integers are that only if they stem from noisy integers."""
+        """`result` as a noisy array. Integers are noisy only if they stem from noisy integers."""
         if isinstance(result, list | tuple) and any(isinstance(one, np.ndarray) for one in result):
             return [self._like(one, sources) for one in result]
         if not isinstance(result, np.ndarray | np.generic):
@@ -249,7 +249,7 @@ class Noisy(Followed):
         return operands
 
     def _compared(self, sources: Sequence[Any]) -> list[Any]:
-        """Really rounded, in some runs: equal values must stay equal, and near ones may meet."""
+        """The operands of a comparison. Coherent runs round them, so equal values stay equal."""
         values = _unwrapped(sources)
         self.noise.has_branched |= any(map(is_float, values))
         if not self.noise.is_coherent:

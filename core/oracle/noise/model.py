@@ -11,7 +11,7 @@ from nd4py.core.oracle.rounding import Rounding, finite_size
 
 # A rounding errs by up to half a step, which over a binade is this share of the unit roundoff.
 _MEAN_HALF_STEP = 0.75
-_MOST_LANES = 64
+_MOST_LANES = 64  # A kernel's partial sums: those of a few vectors, or of a warp or two.
 
 
 class Noise:
@@ -43,7 +43,7 @@ class Noise:
             raise RuntimeError("too many steps to follow")
 
     def shaken(self, value: Array, width: Any) -> Array:
-        """`value`, off by up to `width`."""
+        """`value` with a random error of up to `width`."""
         return value + width * self._shares(value, self.rounding.unit)
 
     def stored(self, value: Array, size: Array | None = None) -> Array:
@@ -74,7 +74,7 @@ class Noise:
         return signs
 
     def _shares(self, value: Array, unit: float) -> Array:
-        """Evenly from `-gain` to `gain`. A coherent run rounds to a grid of this unit, shifted."""
+        """Draws from `-gain` to `gain`. A coherent run instead rounds to a shifted grid."""
         if self.is_coherent:
             phase = np.frexp(finite_size(value))[0] / unit + self.rng.random()
             return (np.rint(phase) - phase) * (2 * self.gain)

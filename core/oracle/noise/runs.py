@@ -20,7 +20,7 @@ def noisy_errors(
     args: dict[str, Any],
     clean: Sequence[Array],
 ) -> list[Array]:
-    """For an op's formula, whose results without noise are `clean`."""
+    """The errors of one noisy run of `formula`, whose results without noise are `clean`."""
 
     def noisy(array: Any) -> Any:
         if isinstance(array, list):
@@ -35,7 +35,7 @@ def noisy_errors(
 
 
 def deviation(noise: Noise, noisy: Array, clean: Array) -> Array:
-    """Into or out of NaN is infinitely far, and so is a NaN that an overflow may have caused."""
+    """`noisy - clean`. It is infinite where only one is NaN, or an overflow may have made a NaN."""
     noisy, clean = noisy.astype(np.float64, copy=False), np.asarray(clean, np.float64)
     moved = np.asarray(noisy - clean)
     if np.isfinite(moved).all():

@@ -189,7 +189,7 @@ class UserSampler:
 
     @cached_property
     def _terms(self) -> int:
-        """About how many input elements reach one result, by how few must move to move most."""
+        """Estimates how many input elements reach one result, by changing ever fewer of them."""
         rng, terms = np.random.default_rng(0), 1
         while terms < max((one.size for one in self._inputs), default=0):
             inputs = [
@@ -232,7 +232,7 @@ class _NoisyNumPy:
 
 
 def _shaken_apart(noise: Noise, value: Array, width: Any) -> Array:
-    """Equal values part too, since nothing is known of the steps that they take."""
+    """`value` with an independent error in each element, equal ones too."""
     return value + noise.gain * width * noise.rng.uniform(-1, 1, value.shape)
 
 
@@ -241,7 +241,7 @@ def _largest(array: Array) -> float:
 
 
 def _as(array: Array, dtype: Any) -> Array:
-    """A copy, in `dtype` if it holds floats."""
+    """A copy of the array, in `dtype` if it holds floats."""
     return array.astype(dtype if dtypes.is_float(array.dtype) else array.dtype)
 
 

@@ -58,7 +58,7 @@ def is_float(array: Any) -> bool:
 def _overflowed(
     noise: Noise, noisy: Array, result: Array, operands: Sequence[Array], is_function: bool
 ) -> Array:
-    """A function overflows in any kernel. Arithmetic may be scaled, so what follows is unknown.
+    """`noisy`, infinite where a function overflows. Arithmetic may be scaled, so it gives NaN.
 
     Minus infinity is kept, since that is what a mask which overflows should be.
     """

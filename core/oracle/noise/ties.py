@@ -17,7 +17,7 @@ def argsort(noise: Noise, x: Array, axis: int | None = -1, *_: Any, **__: Any) -
 
 
 def argpartition(noise: Noise, x: Array, kth: Any, axis: int | None = -1, **_: Any) -> Array:
-    """Of the valid answers, the kernel may give a sorted one or NumPy's own."""
+    """`np.argpartition` in a noisy run. The kernel may give a sorted answer, or NumPy's own."""
     return argsort(noise, x, axis) if noise.number % 4 < 3 else np.argpartition(x, kth, axis)
 
 

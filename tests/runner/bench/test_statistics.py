@@ -33,7 +33,7 @@ class Machine:
 
         return run
 
-    def race(self, ours, theirs, percent=5, risk=statistics.RISK, budget=1.5):
+    def compare(self, ours, theirs, percent=5, risk=statistics.RISK, budget=1.5):
         samplers = {"ours": self.kernel(ours), "theirs": self.kernel(theirs)}
         rule = rounds.Rule(budget, risk, percent)
         samples = rounds.interleave(samplers, rule, self.random.getrandbits(32), now=self.clock)
@@ -54,19 +54,19 @@ CONDITIONS = {
 
 @pytest.mark.parametrize("condition", CONDITIONS.values(), ids=CONDITIONS)
 def test_identical_kernels_raise_no_alarm(condition):
-    ratios = [Machine(seed, **condition).race(1e-3, 1e-3) for seed in range(100)]
+    ratios = [Machine(seed, **condition).compare(1e-3, 1e-3) for seed in range(100)]
     assert not any(statistics.gate(ratio, 5) == "slower" for ratio in ratios)
     assert Counter(map(statistics.verdict, ratios))["same"] >= 95
 
 
 @pytest.mark.parametrize("condition", CONDITIONS.values(), ids=CONDITIONS)
 def test_a_tenth_more_time_fails_a_gate_of_five_percent(condition):
-    ratios = [Machine(seed, **condition).race(1.1e-3, 1e-3) for seed in range(100)]
+    ratios = [Machine(seed, **condition).compare(1.1e-3, 1e-3) for seed in range(100)]
     assert sum(statistics.gate(ratio, 5) == "slower" for ratio in ratios) >= 97
 
 
 def test_shuffling_cancels_the_cost_of_going_second():
-    ratios = [Machine(seed, second_pays=1.3).race(1e-3, 1e-3, budget=0.3) for seed in range(60)]
+    ratios = [Machine(seed, second_pays=1.3).compare(1e-3, 1e-3, budget=0.3) for seed in range(60)]
     assert sum(statistics.gate(ratio, 5) == "slower" for ratio in ratios) <= 2
 
 
@@ -83,8 +83,8 @@ def test_an_interval_holds_however_often_it_is_looked_at():
 def test_many_cases_share_one_risk():
     def alarms(risk, run):
         machines = [Machine(1000 * run + case) for case in range(40)]
-        races = (machine.race(1.05e-3, 1e-3, risk=risk, budget=0.1) for machine in machines)
-        return any(statistics.gate(ratio, 5) == "slower" for ratio in races)
+        ratios = (machine.compare(1.05e-3, 1e-3, risk=risk, budget=0.1) for machine in machines)
+        return any(statistics.gate(ratio, 5) == "slower" for ratio in ratios)
 
     assert sum(alarms(statistics.shared_risk(40), run) for run in range(20)) <= 1
     assert sum(alarms(statistics.RISK, run) for run in range(20)) >= 3
@@ -92,15 +92,15 @@ def test_many_cases_share_one_risk():
 
 def test_a_clear_verdict_is_quick_and_a_hopeless_one_takes_the_budget():
     clear, hopeless = Machine(0, noise=0.002), Machine(0, noise=1.0)
-    assert statistics.verdict(clear.race(1e-3, 2e-3)) == "faster"
-    assert statistics.verdict(hopeless.race(1e-3, 1e-3)) == "unsure"
+    assert statistics.verdict(clear.compare(1e-3, 2e-3)) == "faster"
+    assert statistics.verdict(hopeless.compare(1e-3, 1e-3)) == "unsure"
     assert clear.now < 0.06
     assert 1.5 <= hopeless.now < 1.6
 
 
 def test_slow_kernels_get_the_rounds_that_a_verdict_needs_but_not_for_ever():
-    assert statistics.verdict(Machine(0).race(1.0, 0.5)) == "slower"
-    assert statistics.verdict(Machine(0).race(20.0, 10.0)) == "unsure"
+    assert statistics.verdict(Machine(0).compare(1.0, 0.5)) == "slower"
+    assert statistics.verdict(Machine(0).compare(20.0, 10.0)) == "unsure"
 
 
 def test_a_peer_that_drops_out_takes_its_samples_along():

@@ -24,7 +24,7 @@ from nd4py.core.backends.cpu.runtime import threads
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, minimum
 from nd4py.core.backends.cpu.simd.programs import program, read_record, steps_of, table, workspace
 
-_KEYS = 24 * ROWS
+_KEYS = 24 * ROWS  # One block of keys, whose scores stay in the L1 cache.
 _PANELS = 4
 """How many tiles' worth of queries pass over a block of keys while it is in the cache."""
 

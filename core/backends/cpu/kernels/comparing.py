@@ -1,6 +1,6 @@
 """Shows in one pass, with no temporary of their size, that two float arrays are close.
 
-It passes only what is certainly right. What it doubts, such as an element at the very limit, is
+It passes only what is certainly right. Anything else, such as an element at the very limit, is
 for the judge to decide and describe.
 """
 
@@ -26,10 +26,10 @@ from nd4py.core.backends.cpu.tiling.moves import staged_input
 from nd4py.core.backends.cpu.tiling.plans import KEPT_PLANS, Plan
 from nd4py.core.backends.cpu.tiling.routines import Tile, routine
 
-_TILE = 2048
-_AHEAD = 1024
-# One thread's record: the rule's two numbers, and whether it has met a doubt.
-_RELATIVE, _ABSOLUTE, _DOUBTED = range(3)
+_TILE = 2048  # Elements, so that a tile of both arrays fits the L1 cache.
+_AHEAD = 1024  # Elements to prefetch ahead, to hide the latency of memory.
+# One thread's record: the rule's two numbers, and whether it has met an unsure element.
+_RELATIVE, _ABSOLUTE, _UNSURE = range(3)
 
 
 def is_surely_close(
@@ -57,12 +57,12 @@ def is_surely_close(
     got, wanted = asarray(got), asarray(wanted)
     plan = _plan(rule, layout_of(got), layout_of(wanted))
 
-    def doubts(start: int, stop: int) -> bool:
+    def has_unsure(start: int, stop: int) -> bool:
         record = np.array([relative, absolute, 0], FLOAT64)
         plan.run_part((got, wanted, record), start, stop)
-        return bool(record[_DOUBTED])
+        return bool(record[_UNSURE])
 
-    return not any(threads.split(doubts, plan.folds, plan.nanoseconds))
+    return not any(threads.split(has_unsure, plan.folds, plan.nanoseconds))
 
 
 @lru_cache(KEPT_PLANS)
@@ -83,7 +83,7 @@ def _look(tile: Tile, rule: str, *stored: DType) -> None:
     relative, absolute = record[_RELATIVE], record[_ABSOLUTE]
     flags = np.dtype(f"i{real.itemsize}")
 
-    def doubt(place: Place) -> Value:
+    def is_unsure(place: Place) -> Value:
         for grid in grids:
             place.moved(0, _AHEAD).prefetch(grid)
         got, wanted = (place.load(grid).astype(real) for grid in grids)
@@ -99,8 +99,8 @@ def _look(tile: Tile, rule: str, *stored: DType) -> None:
 
     for row in loop(0, tile.rows):
         line = Across(tile, row, simd.lanes_of(real), 2)
-        with when(line.fold(operator.or_, as_value(0, flags), doubt) != 0):
-            record[_DOUBTED] = 1.0
+        with when(line.fold(operator.or_, as_value(0, flags), is_unsure) != 0):
+            record[_UNSURE] = 1.0
 
 
 def _is_within(got: Value, wanted: Value, allowed: Value) -> Value:

@@ -21,7 +21,7 @@ from nd4py.core.backends.cpu.tiling.axes import (
 from nd4py.core.backends.cpu.tiling.moves import add_move
 from nd4py.core.backends.cpu.tiling.plans import DIRECT_TILE, KEPT_PLANS, LARGE, Plan, Program
 
-_CROSSING_SIDE = 64
+_CROSSING_SIDE = 64  # A square tile of this side uses whole cache lines on both sides, and fits L1.
 
 
 def copy(out: Array, source: Any) -> None:

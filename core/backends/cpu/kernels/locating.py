@@ -21,7 +21,7 @@ from nd4py.core.backends.cpu.tiling.routines import Tile, routine
 from nd4py.core.backends.cpu.tiling.totals import Totals, folding_program
 from nd4py.core.backends.folds import Fold
 
-_VECTORS_IN_BLOCK = 4
+_VECTORS_IN_BLOCK = 4  # They share one update of the positions.
 
 
 def arg_reduce(fold: Fold, out: Array, x: Array) -> None:

@@ -46,7 +46,7 @@ from nd4py.core.backends.folds import Fold
 # Going down, this many rows are read side by side.
 # A tile of few rows takes twice as many, to pass over its totals less often.
 _STREAMS, _FEW_ROWS = 4, 64
-_MOST_ROWS_TOGETHER = 16
+_MOST_ROWS_TOGETHER = 16  # Each row takes a vector register while their lanes are folded.
 # Without mask registers, LLVM is slow to carry vectors of bools through a loop.
 _ON_BYTES = {"add": "larger", "larger": "larger", "multiply": "smaller", "smaller": "smaller"}
 

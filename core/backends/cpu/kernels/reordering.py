@@ -15,6 +15,7 @@ from nd4py.core.backends.cpu.tiling.plans import STREAMED_FROM, Plan, Program, V
 from nd4py.core.backends.cpu.tiling.shuffling import CACHED, Traffic
 
 _TARGET, _SOURCE = 0, 1
+# Elements. Smaller tiles spend their time on the walk, and larger ones leave the cache.
 _TILE = 8192
 # The columns of a transposed tile. Each is a stream through the source. Short ones come twice over.
 _COLUMNS = 32
@@ -24,7 +25,7 @@ _FETCHED_FROM = 1 << 20
 _SMALL_GROUP = 8
 # Runs are read in this many streams, or in as many as make this much of the target adjacent.
 _STREAMS, _ADJACENT_BYTES = 8, 512
-_LONG_RUN_BYTES = 16384
+_LONG_RUN_BYTES = 16384  # A longer run is copied as fast without a plan of this kind.
 
 
 def plan_reorder(axes: Sequence[Axis], dtype: DType) -> Plan | None:

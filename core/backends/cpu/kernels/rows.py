@@ -37,13 +37,14 @@ from nd4py.core.backends.cpu.tiling.plans import (
 from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
 from nd4py.core.backends.cpu.tiling.walk import ONCE, Extent
 
-_TILE = 4096
+_TILE = 4096  # Elements, so that the later sweeps find a tile in the L1 cache.
 # Lines that run down the columns are taken at least this many at a time.
 _STRIP = 64
 # Going down, a softmax tile of up to this many bytes stays in the second cache beside the next.
 _CACHED_BYTES = 160 << 10
 # One that cannot is wide instead, so that its rows are long streams.
 _WIDE_STRIP = 4096
+# Memory is fastest in a few long streams, unless they lie whole pages apart.
 _STREAMS, _PAGE = 4, 4096
 # The first and last rows of a softmax tile have nothing to overlap with.
 _PIPELINED_ROWS = 32

@@ -15,7 +15,7 @@ from nd4py.core.errors import Unsupported
 
 # The table of comparators grows as n·log²n, and here takes half a megabyte.
 _LONGEST_ROW = 4096
-_LEAST_ELEMENTS = 4096
+_LEAST_ELEMENTS = 4096  # Fewer do not repay transposing the rows into lanes.
 
 
 def sort(out: Array, x: Array) -> None:

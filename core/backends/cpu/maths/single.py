@@ -10,7 +10,7 @@ from nd4py.core.backends.cpu.simd import Value, as_value, copysign, fma, maximum
 
 # 1 / 2π to 196 binary places.
 _TURN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107, 1 << 196)
-_SHIFTER = 1.5 * 2.0**52
+_SHIFTER = 1.5 * 2.0**52  # Adding it rounds a float64 to an integer.
 
 
 def _turn_for(spacing: int) -> tuple[float, float]:

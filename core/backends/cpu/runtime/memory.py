@@ -19,7 +19,8 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType, Shape
 
 CACHE_LINE = 64
-_RECYCLED_FROM = 128 << 10
+_RECYCLED_FROM = 128 << 10  # From here malloc maps fresh pages, which are slow to touch.
+# Room for a network's temporaries, in a list that is quick to search.
 _MOST_KEPT_BYTES, _MOST_BLOCKS = 128 << 20, 48
 # A larger block is kept only until none has been asked for in this long.
 _HUGE_SECONDS = 1.0

@@ -27,12 +27,12 @@ SHARE_NANOSECONDS = 100_000
 POSTED_NANOSECONDS = 15_000
 LINGER_NANOSECONDS = 200_000
 """How long a thread that has nothing to do stays awake."""
-_LEAST_CLAIM_NANOSECONDS = 3_000
+_LEAST_CLAIM_NANOSECONDS = 3_000  # Well above what an atomic claim costs.
 _CAN_LINGER = hasattr(os, "sched_yield")
 
 
 class Word(IntEnum):
-    """The words of a board, which `lingering.py` reads. Those from `TASK` on are a posting."""
+    """The words of the board that `spin_wait.py` polls. Those from `TASK` on describe a task."""
 
     SIGNALS = 0  # Only a hint, so that a lost update does no harm.
     WATCHERS = 1

@@ -17,6 +17,8 @@ SHORT = 16
 
 
 class Axis(NamedTuple):
+    """One axis of a call: its size, each operand's step along it, and whether it is folded."""
+
     size: int
     steps: tuple[int, ...]
     """For each operand, in elements."""

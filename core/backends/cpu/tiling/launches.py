@@ -38,7 +38,10 @@ class _Header(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """The generator gets a call's operands, the tables, a workspace and a range of the items."""
+    """A compiled generator with its tables.
+
+    The generator gets a call's operands, the tables, a workspace and a range of the items.
+    """
 
     entry: Callable[[int, int, int, int], int]
     c_address: int

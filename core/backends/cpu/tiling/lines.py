@@ -91,6 +91,8 @@ def streaming_places(row: Any, length: Value, grid: Grid) -> Iterator[Place]:
 
 
 class Line(ABC):
+    """A line of a tile that generated code sweeps: `Across` a row, or `Down` some columns."""
+
     length: Value
     widths: tuple[int, ...]
     """The lanes that its places may have, widest first."""

@@ -15,6 +15,8 @@ _TIDYING = ("sroa", "instruction_combine", "simplify_cfg", "new_gvn")
 
 
 class Machine:
+    """LLVM's compiler and loader for one CPU."""
+
     def __init__(self, triple: str, cpu: str, features: str) -> None:
         self._triple = triple
         self._target = llvm.Target.from_triple(triple).create_target_machine(

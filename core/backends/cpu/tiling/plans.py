@@ -59,6 +59,8 @@ class View(NamedTuple):
 
 @dataclass(slots=True)
 class Plan:
+    """A program as the table that the walk reads, ready to run on arrays of its layouts."""
+
     table: "array[int]"
     folds: int
     """How many parts there are that threads may take."""

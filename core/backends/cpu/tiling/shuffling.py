@@ -15,7 +15,7 @@ from nd4py.core.backends.cpu.tiling.axes import Axis
 from nd4py.core.backends.cpu.tiling.plans import Program, View
 from nd4py.core.backends.cpu.tiling.routines import Tile, address_of, routine
 
-_MOST_LANES = 16
+_MOST_LANES = 16  # A square of more vectors would not fit the registers.
 
 
 def bits_of(dtype: DType) -> DType:

@@ -17,7 +17,7 @@ from nd4py.core.backends.engine import Scalar
 from nd4py.core.backends.scalars import is_unsigned, real_dtype, working_type
 from nd4py.core.backends.steps import map_strided_pairs
 
-_PACKS_AT_ONCE = 2
+_PACKS_AT_ONCE = 2  # Enough wide loads in flight, in few registers.
 
 
 class Operands(NamedTuple):

@@ -19,7 +19,7 @@ from nd4py.core.backends.engine import Scalar
 from nd4py.core.backends.folds import Fold
 from nd4py.core.backends.scalars import real_dtype, working_type
 
-_ROUNDS_PER_PART = 8
+_ROUNDS_PER_PART = 8  # A shorter part does not repay the pass over the parts' totals.
 
 
 def scan(fold: Fold, out: DeviceArray, x: DeviceArray, exclusive: bool = False) -> None:

@@ -18,6 +18,8 @@ _PLACE = ir.IntType(32)
 
 
 class PacksType(types.Type):
+    """Numba's type for `Packs`."""
+
     def __init__(self, packs: Packs, firsts: Any) -> None:
         self.firsts, self.width, self.adjacent = firsts, packs.width, packs.adjacent
         super().__init__(f"Packs({firsts}, {self.width}, {self.adjacent})")

@@ -14,6 +14,8 @@ from nd4py.core.backends.cuda.views import Constant, Layout, View
 
 
 class LayoutType(types.Type):
+    """Numba's type for a `Layout`."""
+
     def __init__(self, layout: Layout) -> None:
         self.ranks = tuple(map(len, layout.groups))
         self.index = types.int32 if layout.bits == 32 else types.int64
@@ -21,6 +23,8 @@ class LayoutType(types.Type):
 
 
 class ViewType(types.Type):
+    """Numba's type for a `View`."""
+
     def __init__(self, view: View) -> None:
         self.holds, self.reads, self.layout = view.array.dtype, view.reads, LayoutType(view.layout)
         self.cell = from_dtype(stored_dtype(self.holds))
@@ -28,6 +32,8 @@ class ViewType(types.Type):
 
 
 class ConstantType(types.Type):
+    """Numba's type for a `Constant`."""
+
     def __init__(self, constant: Constant) -> None:
         self.number = from_dtype(constant.value.dtype)
         super().__init__(f"Constant({self.number})")

@@ -31,6 +31,8 @@ _ONE_LAUNCH = threading.Lock()
 
 
 class Simulator(HostMemory, Device):
+    """The device of the `cuda-sim` target."""
+
     target = "cuda-sim"
     name = "Numba's CUDA simulator"
 

@@ -16,6 +16,8 @@ _ALL_LANES = 0xFFFFFFFF
 
 
 class CudaModule(kernelapi.FakeCUDAModule):
+    """Numba's simulated `cuda` module, with shuffles and votes added."""
+
     def __init__(self, grid_dim: Any, block_dim: Any, dynamic_bytes: int, warp: int = 32) -> None:
         super().__init__(grid_dim, block_dim, dynamic_bytes)
         self._local, self._shared, self._warp = _LocalMemory(), _SharedMemory(dynamic_bytes), warp

@@ -13,7 +13,7 @@ from nd4py.core.backends.cpu.runtime.threads import split
 from nd4py.core.backends.cpu.simd import Pointer, Value
 from nd4py.core.catalog.compression import HEADER, PER_WORD
 
-_NANOSECONDS_PER_WORD = 3
+_NANOSECONDS_PER_WORD = 3  # A rough cost, which only decides whether to use threads.
 
 
 def encode_bitmap(

@@ -15,11 +15,11 @@ from nd4py.core.backends.cpu.simd import Pointer, Value
 from nd4py.core.catalog.compression import HEADER, THRESHOLD_KIND
 
 _GROUP = 16  # Elements that are passed over together if none is a hit.
-_BLOCK = 4096
+_BLOCK = 4096  # Elements between checks that the message has room.
 # In one block. From here on, every group is sent as if it had one, which AVX-512 does cheaply.
 _MANY_HITS = 16 if simd.VECTOR_BYTES == 64 else 160
-_FIRST_ROOM = 1 << 14
-_ENTRIES_AHEAD = 384
+_FIRST_ROOM = 1 << 14  # Entries. Their rate then says how large the whole message will be.
+_ENTRIES_AHEAD = 384  # How far ahead to prefetch, so that many scattered misses overlap.
 
 # For each mask of 8 lanes, the lanes that it holds. Only AVX-512 can pack them together itself.
 _LANES_IN = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)

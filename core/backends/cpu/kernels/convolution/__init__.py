@@ -18,8 +18,8 @@ from nd4py.core.backends.cpu.kernels.windows.operands import PIXELS, is_dense, r
 from nd4py.core.backends.cpu.tiling.plans import temporary
 from nd4py.core.backends.engine import Window
 
-_FEW_FILTERS = 8
-_FEW_CHANNELS = 4
+_FEW_FILTERS = 8  # So few would leave most lanes of a matrix product's tile empty.
+_FEW_CHANNELS = 4  # Sums this short do not repay a channels-last copy.
 # With fewer outputs than this, transforming the weights for large tiles costs more than it saves.
 _LEAST_FOR_LARGE_TILES = 128
 

@@ -32,7 +32,7 @@ from nd4py.core.backends.engine import Window
 
 # A piece's padded copy and its sums should stay in the cache, but each packs the weights anew.
 _PIECE_BYTES = 320 << 10
-_LEAST_PIXELS = 512
+_LEAST_PIXELS = 512  # Enough rows in a piece to repay its pass over the filters.
 _IN_PLACE = Placement(0, 0, 0, 1)
 
 

@@ -20,7 +20,7 @@ from nd4py.core.backends.engine import Window
 
 # For each number of filters in a tile, how many vectors of pixels fill the registers.
 _VECTORS = {1: 8, 2: 6, 3: 6, 4: 5} if simd.REGISTERS == 32 else {1: 8, 2: 5, 3: 4, 4: 3}
-_TERMS_TOGETHER = 4 if simd.REGISTERS == 32 else 3
+_TERMS_TOGETHER = 4 if simd.REGISTERS == 32 else 3  # As many as the vector registers hold.
 
 
 class _Filters(NamedTuple):

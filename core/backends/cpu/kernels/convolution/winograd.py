@@ -25,7 +25,7 @@ from nd4py.core.backends.cpu.tiling.launches import Launch
 from nd4py.core.backends.engine import Window
 from nd4py.core.backends.winograd import TRANSFORMS, Coefficients
 
-_TILES_TOGETHER = 24
+_TILES_TOGETHER = 24  # Four strips of the matrix product, whose transforms stay in the cache.
 
 
 class _Plan(NamedTuple):

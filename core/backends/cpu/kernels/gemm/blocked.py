@@ -23,9 +23,11 @@ from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Pointer, Value, minimum
 from nd4py.core.backends.cpu.simd.programs import read_record
 
+# Terms of a sum in one block: enough to hide the loading and storing of a tile.
 DEPTH = 2048 // VECTORS
 BLOCK_BYTES = (512 if simd.VECTOR_BYTES == 64 else 256) << 10
 """Half of the L2 cache of most CPUs with such vectors."""
+# Rows of `a` that are packed at once, and stay in the cache beside a block of `b`.
 PACKED_ROWS = 8 * ROWS
 _COMPACT_BYTES = VECTORS * (16 << 10)
 """The rows of `b` are read where they lie if they span no more than this."""

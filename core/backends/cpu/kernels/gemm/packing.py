@@ -7,7 +7,7 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.tiles import VECTORS
 from nd4py.core.backends.cpu.simd import Pointer, Value
 
-_ROWS_TOGETHER = 4
+_ROWS_TOGETHER = 4  # Several streams keep more reads in flight.
 
 
 class Matrix(NamedTuple):

@@ -29,6 +29,8 @@ class Placement(NamedTuple):
 
 
 class Sizes(NamedTuple):
+    """The sizes of a batch of matrix products."""
+
     batch: Any
     rows: Any
     columns: Any

@@ -10,7 +10,7 @@ from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, minimum
 
 _LINES = max(VECTORS * simd.VECTOR_BYTES // CACHE_LINE, 1)
 """Those of one row of a tile."""
-_LEAST_FOLDED_DEPTH = 32
+_LEAST_FOLDED_DEPTH = 32  # A shorter sum does not repay folding the lanes afterwards.
 
 
 class Gathered(NamedTuple):

@@ -4,9 +4,10 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.products import Operands, as_factor, each_product
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable
 
-MOST_ROWS = 4
+MOST_ROWS = 4  # Up to here a product is bound by reading `b`, so packing it cannot pay.
 _SUMS = 12
 """How many vectors of sums or factors stay in registers."""
+# Rows of `b` that are read at once. The hardware prefetches only a few streams well.
 _MOST_STREAMS = 8
 
 

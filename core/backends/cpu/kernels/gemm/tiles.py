@@ -12,7 +12,7 @@ from nd4py.core.backends.cpu.simd import Pointer, Value, Variable
 ROWS = 6
 SHORT_ROWS = 4
 """A shorter tile than this would be no faster."""
-VECTORS = 4 if simd.REGISTERS == 32 else 2
+VECTORS = 4 if simd.REGISTERS == 32 else 2  # The tile's sums take three quarters of the registers.
 
 Terms: TypeAlias = Callable[[Any], tuple[Sequence[Any], Sequence[Any]]]
 """For one step of a sum: a scalar for each row of a tile, and a vector for each column.

@@ -23,7 +23,7 @@ from nd4py.core.backends.folds import Fold
 
 __all__ = ["max_pool_grad", "pool", "sum_pool_grad"]
 
-_SPOTS_TOGETHER = 4
+_SPOTS_TOGETHER = 4  # Independent folds hide each other's latency.
 
 
 def _larger(a: Value, b: Value) -> Value:

@@ -20,7 +20,7 @@ from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
 from nd4py.core.backends.cpu.tiling.launches import Launch
 from nd4py.core.backends.engine import Window
 
-_SPOTS_TOGETHER = 4
+_SPOTS_TOGETHER = 4  # Independent searches hide each other's latency.
 
 
 def max_pool_grad(grad_x: Array, x: Array, grad: Array, window: Window) -> None:

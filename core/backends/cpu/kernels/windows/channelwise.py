@@ -19,10 +19,12 @@ from nd4py.core.backends.cpu.simd.programs import read_record, steps_of
 from nd4py.core.backends.cpu.tiling.axes import Layout
 from nd4py.core.backends.engine import Window
 
-_VECTORS_TOGETHER = 4
+_VECTORS_TOGETHER = 4  # Independent sums hide each other's latency.
 
 
 class Image(NamedTuple):
+    """The sizes and steps of one image, as a kernel's table holds them."""
+
     rows: Any
     """Those of the output: all of its spatial axes but the last."""
     columns: Any
@@ -43,7 +45,7 @@ class Reach(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """A kernel's first tables."""
+    """The tables by which a kernel walks an image's outputs and taps."""
 
     image: Any
     rows: Any

@@ -36,6 +36,8 @@ class Side(NamedTuple):
 
 
 class Pieces(NamedTuple):
+    """How a batch is cut into pieces: groups of images, and bands of each."""
+
     images: Any
     together: Any
     """The most images in one piece."""
@@ -43,7 +45,7 @@ class Pieces(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Its moves in and out, and how many windows it has."""
+    """One band of an image: its moves in and out, and how many windows it has."""
 
     first_in: Any
     last_in: Any
@@ -53,7 +55,7 @@ class Band(NamedTuple):
 
 
 class Frames(NamedTuple):
-    """A kernel's first tables."""
+    """The tables by which a kernel stages pieces and writes their results."""
 
     x: Any
     out: Any
@@ -129,6 +131,8 @@ def _merged(moves: Array, step: int, pitch: int) -> Array:
 
 
 class Piece(NamedTuple):
+    """One piece at run time: a band of some images."""
+
     image: Value
     images: Value
     band: Band

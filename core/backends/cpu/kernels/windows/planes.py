@@ -22,7 +22,7 @@ from nd4py.core.backends.cpu.simd.programs import read_record, steps_of, table
 from nd4py.core.backends.cpu.tiling.axes import Layout
 from nd4py.core.backends.engine import Window
 
-_BAND_BYTES = 128 << 10
+_BAND_BYTES = 128 << 10  # A band stays in the L2 cache, with room for weights and results.
 
 
 class Spot(NamedTuple):
@@ -33,6 +33,8 @@ class Spot(NamedTuple):
 
 
 class Band(NamedTuple):
+    """One band of a plane: the range of its moves, and where its outputs go."""
+
     first_move: Any
     last_move: Any
     target: Any
@@ -54,7 +56,7 @@ class Planes(NamedTuple):
 
 
 class Staging(NamedTuple):
-    """The first four are a kernel's first tables."""
+    """How planes are staged. The first four fields are a kernel's first tables."""
 
     planes: Any
     bands: Any

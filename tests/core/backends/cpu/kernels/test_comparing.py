@@ -30,7 +30,7 @@ def _near_misses(dtype, wanted_dtype, size=1500):
 @pytest.mark.parametrize("rule", _RULES, ids=str)
 @pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
 @pytest.mark.parametrize("widened", [False, True])
-def test_one_wrong_element_among_right_ones_is_doubted(rule, dtype, widened):
+def test_one_wrong_element_among_right_ones_is_left_to_the_judge(rule, dtype, widened):
     got, wanted = _near_misses(dtype, dtypes.FLOAT64 if widened else dtype)
     with np.errstate(all="ignore"):
         wrong = measure(got, wanted, dtypes.convert(wanted, dtype), None, Margin(**rule)).wrong
