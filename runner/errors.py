@@ -8,8 +8,8 @@ from typing import Any
 from nd4py.runner.results import Failure, FailureKind
 
 _RUNNER = os.path.dirname(__file__) + os.sep
-_LONGEST_MESSAGE = 2000
-_MOST_FRAMES = 6
+_LONGEST_MESSAGE = 2000  # Characters. Numba's and PyTorch's errors can run to pages.
+_MOST_FRAMES = 6  # The innermost say where it happened, and more would bury the message.
 # Only a loop of retries or a recursion makes a longer chain.
 _MOST_EXCEPTIONS = 30
 
@@ -35,7 +35,7 @@ class Inconclusive(CaseError):
 
 
 class Failed(Exception):
-    """The kernel is at fault."""
+    """Raised when the kernel is at fault, with the `Failure` to report."""
 
     def __init__(self, failure: Failure, mask: Any = None) -> None:
         super().__init__(failure)
@@ -48,7 +48,7 @@ class Failed(Exception):
 
 
 def failed(kind: FailureKind, message: str, **details: Any) -> Failed:
-    """`details` are fields of `Failure`."""
+    """Makes a `Failed`. `details` are fields of `Failure`."""
     return Failed(Failure(kind=kind, message=message, **details))
 
 
@@ -63,12 +63,12 @@ def summary_of(error: BaseException) -> str:
 
 
 def trace_of(error: BaseException) -> str | None:
-    """Where it was raised. The exceptions that led to it come first, as Python prints them."""
+    """The traceback of an error, after those of the exceptions that led to it."""
     return "\n".join([*_earlier(error, {id(error)}), *_frames(error)]) or None
 
 
 def _earlier(error: BaseException, seen: set[int]) -> Iterator[str]:
-    """Its cause or context, and the members of a group, each with those before it."""
+    """The exceptions that led to this one: its cause or context, and a group's members."""
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     links = [(member, "which is part of:") for member in members]
     if error.__cause__ is not None:
@@ -83,7 +83,7 @@ def _earlier(error: BaseException, seen: set[int]) -> Iterator[str]:
 
 
 def _frames(error: BaseException) -> list[str]:
-    """The innermost ones that are neither the runner's nor the import system's."""
+    """The innermost frames that are neither the runner's nor the import system's."""
     frames = [
         f'File "{frame.filename}", line {frame.lineno} in {frame.name}\n  {frame.line}'.rstrip()
         for frame in traceback.extract_tb(error.__traceback__)

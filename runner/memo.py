@@ -9,7 +9,7 @@ _ENTRY_BYTES = 8192  # what the objects around the arrays cost, generously
 
 
 class Memo:
-    """Forgets what was used least recently, to stay within `capacity` bytes."""
+    """A cache of arrays that drops the least recently used, to stay within `capacity` bytes."""
 
     def __init__(self, capacity: int, weigh: Callable[[Any], int]) -> None:
         self._capacity, self._weigh = capacity, weigh
@@ -17,7 +17,7 @@ class Memo:
         self._held = 0
 
     def get(self, key: Hashable | None, make: Callable[[], _Value]) -> _Value:
-        """Nothing is kept under the key `None`."""
+        """The value under `key`, made by `make` if it is missing. A key of `None` is not kept."""
         if key in self._entries:
             self._entries.move_to_end(key)
             return self._entries[key][0]

@@ -58,6 +58,8 @@ class Element(Struct, kw_only=True):
 
 
 class Failure(Struct, kw_only=True, omit_defaults=True):
+    """Why a case did not pass, and where."""
+
     kind: FailureKind
     message: str
     array: str | None = None
@@ -86,7 +88,7 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def worst_in_words(self) -> str:
-        """Empty where the first wrong element is the worst."""
+        """A sentence on the worst element, or "" if that is the first wrong one."""
         worst = self.worst
         if worst is None:
             return ""
@@ -98,13 +100,13 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def account(self) -> str:
-        """The message with all that goes with it, where there is only text to carry it."""
+        """The message and all its details as plain text, for JUnit and assertions."""
         worst = f"The worst element: {self.worst_in_words}" if self.worst else None
         return "\n".join(filter(None, [self.message, worst, self.trace, *self.hints]))
 
 
 class Evidence(Struct, kw_only=True, omit_defaults=True):
-    """What a pass rests on."""
+    """How many elements a pass judged, and how small an error it would have seen."""
 
     judged: Count
     """The elements that exist, are specified, and where a wrong value would have been seen."""
@@ -200,6 +202,8 @@ class Coverage(Struct, kw_only=True, omit_defaults=True):
 
 
 class Result(Struct, kw_only=True, omit_defaults=True):
+    """The outcome of one case."""
+
     id: str
     suite: str
     name: str = ""
@@ -238,7 +242,7 @@ class Result(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def cause(self) -> str:
-        """One word for a heading. An error is not the kernel's fault, so no exception names it."""
+        """One word for why it did not pass, to head a report's entry."""
         if self.failure and (self.status == "failed" or self.failure.kind == "inconclusive"):
             return self.failure.kind
         return self.status
@@ -249,6 +253,8 @@ class Result(Struct, kw_only=True, omit_defaults=True):
 
 
 class Summary(Struct, kw_only=True):
+    """The number of cases with each status, and the time that the run took."""
+
     passed: Count = 0
     failed: Count = 0
     errors: Count = 0
@@ -263,6 +269,8 @@ class Summary(Struct, kw_only=True):
 
 
 class Shard(Struct, kw_only=True):
+    """Which share of a run a report holds. `nd4py merge` needs it."""
+
     index: Annotated[int, Meta(ge=1)]
     count: Annotated[int, Meta(ge=1)]
     plan: str
@@ -272,6 +280,8 @@ class Shard(Struct, kw_only=True):
 
 
 class Report(Struct, kw_only=True, omit_defaults=True):
+    """The results of one run of `run`, `check` or `bench`."""
+
     format: int
     kind: Kind
     seed: int
@@ -287,7 +297,7 @@ class Report(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def libraries(self) -> dict[str, str]:
-        """Those of all the cases. Shards that ran on other machines may differ in a version."""
+        """The libraries of all the cases. Shards from other machines may differ in a version."""
         versions: dict[str, dict[str, None]] = {}
         for case in self.cases:
             for name, version in case.libraries.items():

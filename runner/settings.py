@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-DEFAULT_TIMEOUT = 60.0
+DEFAULT_TIMEOUT = 60.0  # Seconds for one call: far beyond a sound kernel, and bearable for a hang.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The settings that every case of a run shares. They travel to its workers."""
+
     target: str = "cpu"
     seed: int = 0
     timeout: float | None = None

@@ -52,6 +52,8 @@ _WORTH_A_KERNEL = 1 << 20
 
 
 class KernelFault(AssertionError):
+    """Raised by `check_kernel` for a kernel that did not pass."""
+
     def __init__(self, result: Result) -> None:
         super().__init__(_account(result))
         self.result = result
@@ -203,7 +205,7 @@ def _case(keys: dict[str, Any], target: str) -> Case:
 
 
 def _address(function: Callable[..., Any] | str) -> str:
-    """Where another process finds it."""
+    """The address at which a worker can import this function."""
     if isinstance(function, str):
         return function
     plain = inspect.unwrap(getattr(function, "py_func", function))

@@ -66,7 +66,7 @@ class Picker(ABC):
         low: int = 0,
         high: int | None = None,
     ) -> Shape:
-        """Axes are named from the end, so the last one keeps its size when the rank shrinks."""
+        """A shape whose axes are named from the end, so their sizes survive a change of rank."""
         max_rank = max(min_rank, self.largest_rank) if max_rank is None else max_rank
         rank = self.choice(f"rank of {name}", range(min_rank, max_rank + 1))
         return tuple(self.size(f"{name}[{axis}]", low, high) for axis in range(-rank, 0))

@@ -12,7 +12,7 @@ from nd4py.runner.arrays.memory import HOST, Memory
 from nd4py.runner.arrays.poison import bits_of, poison_bits
 from nd4py.suites.model.arrays import ArraySpec, Padding
 
-_ALIGNMENT = 64
+_ALIGNMENT = 64  # A cache line, and the widest vector.
 # Each guard is as long as the array, within these limits, so a stray row or tile lands in it.
 _SHORTEST_GUARD, _LONGEST_GUARD = 1 << 11, 1 << 16
 
@@ -28,7 +28,7 @@ def placement_of(spec: ArraySpec, shape: Shape, order: str = "c") -> Placement:
 
 
 class Buffer:
-    """The host's copy is current after every call, wherever the call ran."""
+    """An array among poisoned guard cells. The host's copy is current after every call."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Buffer:
         values: Array | None = None,
         key: Hashable | None = None,
     ) -> None:
-        """Without `values` it is all poison. `key` stands for the values, whatever the storage."""
+        """Without `values` the array is poison too. `key` identifies the values, for caching."""
         self.dtype, self.placement, self.mark = dtype, placement, mark
         self.key = None if key is None or placement.may_overlap else key
         self.poison = poison_bits(dtype, mark)
@@ -68,7 +68,7 @@ class Buffer:
 
     @property
     def description(self) -> str:
-        """As in `float32[2,3]`, with the storage that its description gave it."""
+        """The array in words, as in `float32[2,3]`, with the storage that its case gave it."""
         words = [f"{self.dtype}[{','.join(map(str, self.placement.shape))}]"]
         spec = self.spec or ArraySpec()
         words += [spec.layout] if spec.layout else ["order f"] * (spec.order == "f")
@@ -96,7 +96,7 @@ class Buffer:
             bits_of(self.cells)[:] = bits_of(self._memory.download(self._uploaded))
 
     def push(self) -> None:
-        """Call this after changing the host's copy."""
+        """Uploads the host's copy to the device. Call it after changing that copy."""
         self.key = None
         if not self._memory.is_host:
             self._memory.write(self._uploaded, self.cells)
@@ -108,7 +108,7 @@ def _aligned(length: int, dtype: DType) -> Array:
 
 
 def _assign(array: Array, values: Array) -> None:
-    """Along an axis of stride zero, the first values are the ones kept."""
+    """Writes `values` into the array. Along an axis of stride zero, the first ones are kept."""
     if 0 in array.strides:
         first = tuple(slice(None if stride else 1) for stride in array.strides)
         array, values = array[first], np.broadcast_to(values, array.shape)[first]

@@ -25,7 +25,7 @@ _CONVERTERS = {"numba": interop.as_numba, "cupy": interop.as_cupy, "torch": inte
 
 
 class DeviceMemory(Memory):
-    """`convert` makes a view into the kind of array that the contender takes."""
+    """A GPU's memory. `convert` turns a view into the kind of array that the contender takes."""
 
     is_host = False
 

@@ -10,10 +10,10 @@ from nd4py.core.arrays.types import Array
 from nd4py.runner.arrays.poison import bits_of
 
 _BYTE = 0x7F  # repeated, it is a NaN or nearly the largest number of any dtype
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6  # glibc's numbers for `mallopt`.
 # NumPy and malloc each keep a few small blocks of every size, and hand those out as they are.
 _SMALL_BYTES, _KEPT_BLOCKS = 1024, 7
-_NUMBA_HEADER_BYTES = 112
+_NUMBA_HEADER_BYTES = 112  # What Numba allocates beyond an array's data.
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
@@ -22,7 +22,7 @@ _mallopt = getattr(_libc, "mallopt", lambda option, value: 0)  # glibc alone has
 
 
 def keep_freed_memory() -> None:
-    """Faulting in fresh pages for every temporary array would take a third of a run."""
+    """Has malloc keep freed memory, since faulting in fresh pages would take a third of a run."""
     _mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     _mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 

@@ -24,7 +24,7 @@ def bits_of(array: Array) -> Array:
 
 @cache
 def poison_bits(dtype: DType, mark: int) -> int:
-    """`mark` tells apart the arrays of one case."""
+    """The bits of the poison for a dtype. `mark` tells apart the arrays of one case."""
     tag = _FIRST_TAG + mark % _TAGS
     if not dtypes.is_float(dtype):
         return int.from_bytes(bytes([0x80 + tag]) * dtype.itemsize)

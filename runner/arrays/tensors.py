@@ -11,7 +11,7 @@ from nd4py.core.errors import Unsupported
 
 
 def is_tensor(value: Any) -> bool:
-    """Never imports PyTorch."""
+    """Whether this is a PyTorch tensor. It does not import PyTorch to find out."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 

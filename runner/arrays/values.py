@@ -27,7 +27,7 @@ def case_stream(run_seed: int, name: str, pinned: int | None) -> Stream:
 
 
 def values_key(spec: ArraySpec, dtype: DType, stream: Stream) -> Hashable | None:
-    """Equal for two descriptions that give the same values. `None` if that is not known."""
+    """A cache key that is equal for descriptions of the same values, or `None` if unknown."""
     if spec.given("values", "file", "copy", "initial") or spec.patch:
         return None
     # By its text, as 0.0 equals -0.0.
@@ -36,14 +36,17 @@ def values_key(spec: ArraySpec, dtype: DType, stream: Stream) -> Hashable | None
 
 
 def generate(spec: ArraySpec, shape: Shape, dtype: DType | None, stream: Stream) -> Array:
-    """Without a dtype, numbers keep all that was written. The result may be a broadcast view."""
+    """The values that `spec` describes.
+
+    Without a dtype, numbers keep all that was written. The result may be a broadcast view.
+    """
     if spec.tile is None:
         return _generate(spec, shape, dtype, stream)
     return tiled(_generate(spec, spec.tile, dtype, stream), shape)
 
 
 def tiled(tile: Array, shape: Shape) -> Array:
-    """Each position is taken modulo the tile's size."""
+    """`tile` repeated to fill `shape`."""
     if tile.ndim != len(shape) or (tile.size == 0 and 0 not in shape):
         raise CaseError(f"a tile of shape {list(tile.shape)} cannot fill {list(shape)}")
     for axis, size in enumerate(shape):

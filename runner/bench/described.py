@@ -22,11 +22,12 @@ from nd4py.suites.validate.sizes import size_problems
 
 _SPAN = 4
 """The width of the values drawn, where only one end is known."""
+# The range of integer inputs: small, so that sums and products rarely wrap.
 _WHOLE_NUMBERS = (-9, 9)
 
 
 def described_case(keys: dict[str, Any], inputs: Sequence[str]) -> Case:
-    """`keys` are those of a `Case`, and `inputs` are spelt `[DTYPE:]SHAPE[:LOW..HIGH]`.
+    """A case from its `keys`, and from `inputs` that are spelt `[DTYPE:]SHAPE[:LOW..HIGH]`.
 
     The id leaves the kernel out, so that a report of one kernel can be the baseline of another.
     """

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+# Seconds, in which a gate of 5% decides nearly every case on a shared machine.
 DEFAULT_BUDGET = 1.5
 
 

@@ -16,7 +16,7 @@ from nd4py.runner.bench.statistics import baseline, gate
 from nd4py.runner.bench.statistics import intervals as statistics
 from nd4py.runner.bench.statistics.rounds import Rule
 from nd4py.runner.bench.timing.contenders import SIMULATOR, is_kernel, probe
-from nd4py.runner.bench.timing.measure import Heat, time_case
+from nd4py.runner.bench.timing.measure import Job, time_case
 from nd4py.runner.bench.timing.revision import Revision, repository_of
 from nd4py.runner.errors import Unavailable, UsageError
 from nd4py.runner.execute.isolated import functions_of, lost_result
@@ -123,12 +123,12 @@ class Session:
             report.notes = [*report.notes, *(f"{case.id} is {case.reason}" for case in gone)]
 
     def _time(self, case: Case) -> Result:
-        heat = self._heat(case)
-        result = self._measure(heat)
+        job = self._job(case)
+        result = self._measure(job)
         if gate.suspects(result, case.fail_slower):
             self._worker(case.threads).close()
-            first, result = result, self._measure(heat)
-            gate.confirm(first, result, heat.rule)
+            first, result = result, self._measure(job)
+            gate.confirm(first, result, job.rule)
             result.seconds += first.seconds
             result.compile_seconds += first.compile_seconds
         if result.workload and result.workload.threads > core_count():
@@ -137,29 +137,29 @@ class Session:
         gate.apply(result, case.fail_slower, self._options.fail_unsure)
         return settle(result, case) if result.own_timing or result.status == "failed" else result
 
-    def _measure(self, heat: Heat) -> Result:
-        result = self._race(heat)
+    def _measure(self, job: Job) -> Result:
+        result = self._race(job)
         if self._baseline is not None:
-            self._baseline.compare(result, heat.case.fail_slower)
+            self._baseline.compare(result, job.case.fail_slower)
         return result
 
-    def _race(self, heat: Heat) -> Result:
-        worker = self._worker(heat.case.threads)
-        functions = functions_of(heat.case, "kernel", "reference")
-        functions |= set(filter(is_kernel, heat.case.vs))
+    def _race(self, job: Job) -> Result:
+        worker = self._worker(job.case.threads)
+        functions = functions_of(job.case, "kernel", "reference")
+        functions |= set(filter(is_kernel, job.case.vs))
         if self._functions_run.get(worker, functions) - functions:
             worker.close()  # what another case's kernel left behind must not reach this one
         self._functions_run[worker] = functions
         try:
-            result = worker.call(time_case, heat)
+            result = worker.call(time_case, job)
             result.printed = worker.printed if result.is_bad else ""
         except WorkerLost as lost:
-            if lost.note in heat.peers:
-                return self._race(heat.without({lost.note: gate.wrong(lost.failure)}))
-            return lost_result(heat.case, self._settings, lost, 0.0)
+            if lost.note in job.peers:
+                return self._race(job.without({lost.note: gate.wrong(lost.failure)}))
+            return lost_result(job.case, self._settings, lost, 0.0)
         return result
 
-    def _heat(self, case: Case) -> Heat:
+    def _job(self, case: Case) -> Job:
         peers: dict[str, str | Revision] = {name: self._source(name, case) for name in case.vs}
         gaps = {}
         if (ref := self._options.against) is not None:
@@ -169,7 +169,7 @@ class Session:
             else:
                 gaps[name] = "its kernel is in no git repository"
         ours = os.path.basename(case.kernel) if case.kernel else self._settings.target
-        return Heat(
+        return Job(
             case=replace(case, xfail=None),  # which is settled after the gate
             settings=self._settings,
             rule=Rule(self._options.budget, self._risk, case.fail_slower),
@@ -179,7 +179,7 @@ class Session:
         )
 
     def _source(self, name: str, case: Case) -> str:
-        """A file is relative to the suite that names it, and one from a flag to this folder."""
+        """Resolves a peer. A file is relative to its suite or, from a flag, to this folder."""
         address = Address.parse(name)
         if address.name:
             folder = "" if self._options.vs else os.path.dirname(case.file)
@@ -216,7 +216,7 @@ class Session:
                 raise Unavailable(f"{source} cannot be loaded: it {lost.failure.message}") from None
 
     def _worker(self, threads: int | None) -> Worker:
-        """Libraries size their pools as they load, so each thread count has its own process."""
+        """The worker for a thread count. Libraries size their pools once, as they load."""
         count = threads or 1
         if count not in self._workers:
             spinning = {key: os.environ.get(key, value) for key, value in _BRIEF_SPINNING.items()}

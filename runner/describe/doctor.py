@@ -21,11 +21,11 @@ from nd4py.runner.workers.worker import Worker, WorkerLost
 
 _NOTABLE_FEATURES = "sse4.2 avx2 fma f16c avx512f avx512bf16 avx512fp16 neon fullfp16 bf16 sve"
 _PACKAGES = ("llvmlite", "ml-dtypes")
-_IMPORT_SECONDS = 120.0
+_IMPORT_SECONDS = 120.0  # Importing Numba from a cold or remote disk can take this long.
 
 
 def examine() -> dict[str, Any]:
-    """Plain data, which `--json` prints as it is. Targets are really started, in workers."""
+    """What `doctor` finds, as the plain data of `--json`. It starts each target in a worker."""
     environment = describe_environment()
     versions = {name: environment[name] for name in ("nd4py", "python", "numpy", "numba")}
     sharing = defaultdict(list)

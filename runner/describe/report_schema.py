@@ -14,7 +14,7 @@ _NUMBER = {
 
 
 def report_schema() -> dict[str, Any]:
-    """Later releases may add fields to format 1, so it forbids none."""
+    """The report's schema. It allows unknown fields, since later releases may add some."""
     definitions = _with_non_finite(msgspec.json.schema(results.Report)["$defs"])
     for name, definition in definitions.items():
         for field, text in field_descriptions(getattr(results, name)).items():

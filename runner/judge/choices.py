@@ -48,7 +48,7 @@ def _runs(spread: Spread, sampler: Sampler, results: Sequence[Array]) -> Iterato
 
 
 def _has_repeats(array: Array) -> Array:
-    """For each row."""
+    """Marks each row that holds a value twice."""
     rows = np.sort(np.atleast_1d(array))
     repeats = (rows[..., 1:] == rows[..., :-1]).any(-1, keepdims=True)
     return repeats if array.ndim else repeats[0]

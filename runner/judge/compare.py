@@ -15,6 +15,7 @@ from nd4py.runner.results import Element, ErrorMap, Failure, FailureKind
 from nd4py.suites.model.spec import Tolerance
 
 _BLOCK = 1 << 15  # its float64 temporaries stay in the cache
+# The map of wrong elements fits a terminal, and stays small in the JSON.
 _MAP_ROWS, _MAP_COLUMNS = 24, 40
 
 
@@ -117,7 +118,7 @@ def _worst(flat: list[Any], wrong: Array, wanted: Wanted) -> Element | None:
 
 
 def located(kind: FailureKind, label: str, wrong: Array) -> Failed:
-    """A failure that knows where its elements lie, and has no message yet."""
+    """A failure with the positions of the wrong elements, and as yet no message."""
     failure = Failure(
         kind=kind,
         message="",
@@ -135,7 +136,7 @@ def element_name(failure: Failure) -> str:
 
 
 def number(element: Any) -> bool | int | float:
-    """A float gets the fewest digits that tell it from its neighbours in its own dtype."""
+    """An element as a Python number, with the fewest digits that identify it in its dtype."""
     element = np.asarray(element)
     if not dtypes.is_float(element.dtype):
         return element.item()

@@ -76,7 +76,7 @@ def _limit_over_size(wanted: Wanted, size: Array, dtype: DType) -> Array:
 
 
 def evidence_of(sights: Iterable[Sight], earlier: Evidence | None = None) -> Evidence:
-    """Of several outputs, and of the calls before them. The bluntest sets the resolution."""
+    """The evidence of several outputs and of earlier calls. The bluntest sets the resolution."""
     judged, resolutions = (earlier.judged, [earlier.resolution]) if earlier else (0, [])
     for sight in sights:
         judged += sight.telling + sight.trivial

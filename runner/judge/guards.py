@@ -1,4 +1,4 @@
-"""What a call did to its buffers, apart from the values of its results."""
+"""Checks what a call did to its buffers: stray writes, changed inputs, unwritten outputs."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -80,7 +80,7 @@ class Watched:
 
 
 def require_written(output: Watched, inputs: Iterable[Array]) -> None:
-    """For dtypes whose poison is no value: an integer's shows only where it is also wrong."""
+    """Fails an output that still holds poison. Integers are left to the test of values."""
     buffer = output.buffer
     if not output.was_blank or buffer.dtype.kind in "iu":
         return
@@ -96,7 +96,7 @@ def require_written(output: Watched, inputs: Iterable[Array]) -> None:
 
 
 def explained(problem: Failed, got: Array, output: Watched | None, others: list[Watched]) -> Failed:
-    """A mismatch, with what its first wrong element tells of poison."""
+    """Adds to a mismatch whether its first wrong element is poison, or came from it."""
     failure = problem.failure
     at = tuple(failure.index or ())
     element = np.asarray(got[at])
@@ -124,7 +124,7 @@ def explained(problem: Failed, got: Array, output: Watched | None, others: list[
 
 
 def _own_buffer_index(array: Array, at: Sequence[int]) -> int:
-    """For an array that a kernel made: counted from its element of the lowest address."""
+    """The buffer index in an array that the kernel made, counted from its lowest address."""
     axes = zip(at, array.shape, array.strides, strict=True)
     return (
         sum((i if step >= 0 else i + 1 - size) * step for i, size, step in axes) // array.itemsize

@@ -38,7 +38,7 @@ _GLANCE = 4096  # elements are enough for a median
 def require_explained(
     label: str, got: Array, wanted: Wanted, allowance: Array | float, sampler: Sampler, index: int
 ) -> tuple[Wanted, float | None]:
-    """Raises `Failed`, or gives the limit of each element and the resolution of the whole.
+    """The noise test. Raises `Failed`, or gives each element's limit and the resolution.
 
     Elements with an infinite bound in `wanted` are left out.
     """
@@ -131,7 +131,7 @@ class _Test:
         raise self._accusation(limit, wrong, deviation, allowed)
 
     def _deviation(self) -> Array:
-        """Infinite for an element that is unknown or may jump, which leaves it out of the RMS."""
+        """Each element's deviation. It is infinite, and so left out, if unknown or near a jump."""
         deviation = np.maximum(self._spread.deviation, self._least)
         if (bound := self._wanted.bound) is not None and self._spread.runs < _TRIES[-1]:
             # A few runs leave some elements nearly still. The bound says how far they should move.
@@ -146,7 +146,7 @@ class _Test:
         return self._wanted.within(np.asarray(limit))
 
     def _rms(self, errors: Array, deviation: Array) -> float:
-        """Of the elements that can err at all. One element cannot fail it alone among many."""
+        """The RMS error over the elements that can err. One among many cannot fail it alone."""
         counts = (deviation < np.inf) & ((self._size > 0) | (errors > 0))
         scores = np.fmin(errors / deviation, _WORST)
         return float(np.sqrt(np.mean(np.square(scores[counts])))) if counts.any() else 0.0

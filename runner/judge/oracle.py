@@ -45,7 +45,7 @@ _known = Memo(160 << 20, lambda dues: sum(due.wanted.values.size * 20 for due in
 
 
 class Oracle:
-    """Every array that it is given is a copy from before the call. It works only when asked."""
+    """Computes what a call should give, on demand, from copies of its arrays before the call."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class Oracle:
         return oracle
 
     def waiving(self, index: int) -> Wanted:
-        """The same as in `dues`, but sure to know the elements that are never held against one."""
+        """The entry of `dues`, with its waived elements marked even under a tolerance."""
         wanted = self.dues[index].wanted
         if wanted.tolerance is None or self._call is None or not self._is_op:
             return wanted
@@ -144,7 +144,7 @@ class Oracle:
 
     @property
     def float_dtype(self) -> DType:
-        """That of the first float input."""
+        """The dtype of the first float input."""
         return next(iter(self._float_dtypes), dtypes.FLOAT64)
 
     @property
@@ -256,7 +256,7 @@ class Oracle:
 
 
 def _allowance(allow: Allow, value: Array, dtype: DType) -> Array | float:
-    """An integer gets only the absolute part: a relative one would pass any index."""
+    """The extra error that `allow` grants. An integer gets only the absolute part."""
     if not dtypes.is_float(dtype) or allow == Allow():
         return allow.atol
     size = finite_size(value)
@@ -266,7 +266,7 @@ def _allowance(allow: Allow, value: Array, dtype: DType) -> Array | float:
 
 
 def _flushed(array: Array) -> Array:
-    """The array itself, if it has no subnormal."""
+    """The array with its subnormals flushed to zero, or the array itself if it has none."""
     if not dtypes.is_float(array.dtype):
         return array
     size = finite_size(array)
@@ -277,7 +277,7 @@ def _flushed(array: Array) -> Array:
 
 
 def _agrees(theirs: Array, own: Expected, chosen: Expected) -> bool:
-    """A formula that only comes near the op, as with another epsilon, is judged as itself."""
+    """Whether the user's reference computes the op, and not a near one with another epsilon."""
     bound = chosen.bound
     if bound is not None and own.dtype != dtypes.FLOAT64:
         bound = np.where(own.value == chosen.value, bound / _SAME_FORMULA, bound)

@@ -13,7 +13,10 @@ from nd4py.suites.model.case import Invocation
 def judge_exception(
     error: BaseException, invocation: Invocation, contender: Contender, oracle: Oracle
 ) -> None:
-    """Returns only if the case demands this refusal. `Unsupported` comes out as a skip."""
+    """Judges a call's exception.
+
+    Returns only if the case demands this refusal. `Unsupported` comes out as a skip.
+    """
     demand = invocation.raises
     if isinstance(error, Unsupported):
         if demand != "unsupported":

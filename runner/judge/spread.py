@@ -14,7 +14,7 @@ _DEVIATION_PER_MEAN_SIZE = np.sqrt(np.pi / 2)
 
 
 class Spread:
-    """Gathers runs as they are asked for, and keeps only their statistics."""
+    """The running statistics of one result over noisy runs, which are made on demand."""
 
     def __init__(self, sampler: Sampler, index: int) -> None:
         self._sampler, self._index = sampler, index

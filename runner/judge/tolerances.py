@@ -11,6 +11,8 @@ from nd4py.suites.model.spec import Margin, Tolerance
 
 
 class Measure(NamedTuple):
+    """For each element: whether it is wrong, its error, and the error that is allowed."""
+
     wrong: Array
     error: Array
     """Not finite where no distance can be given."""
@@ -18,7 +20,7 @@ class Measure(NamedTuple):
 
 
 def default_tolerance(dtype: DType, wanted: Array) -> Tolerance:
-    """The absolute part shrinks with the values, so that zeros never pass for small ones."""
+    """The tolerance for written values. Its absolute part shrinks with them, so zeros fail."""
     if not dtypes.is_float(dtype):
         return "exact"
     rtol = dtypes.RECORDS[dtype].written_rtol
@@ -26,7 +28,7 @@ def default_tolerance(dtype: DType, wanted: Array) -> Tolerance:
 
 
 def _largest_up_to_one(values: Array) -> float:
-    """Of the finite magnitudes. It reads in blocks, and most often only the first."""
+    """The largest finite magnitude, capped at 1. It usually reads only the first block."""
     distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
     flags: Any = "buffered", "external_loop", "zerosize_ok"
     largest = 0.0
@@ -55,14 +57,17 @@ def counts_ulps(tolerance: Tolerance | None) -> bool:
 
 
 def rejects_nan(tolerance: Tolerance | None) -> bool:
-    """By ND4J's rule a NaN matches nothing, not even a NaN."""
+    """Whether a NaN matches nothing, not even a NaN, as under ND4J's rule."""
     return isinstance(tolerance, Margin) and tolerance.eps is not None
 
 
 def measure(
     got: Array, wanted: Array, rounded: Array, bound: Array | None, tolerance: Tolerance | None
 ) -> Measure:
-    """`rounded` is `wanted` in the dtype of `got`. A tolerance takes the place of `bound`."""
+    """Measures each element's error.
+
+    `rounded` is `wanted` in the dtype of `got`. A tolerance takes the place of `bound`.
+    """
     margin = tolerance if isinstance(tolerance, Margin) else Margin()
     if not dtypes.is_float(got.dtype):
         result = _of_integers(got, wanted, bound if tolerance is None else margin.atol)
@@ -95,7 +100,7 @@ def _of_floats(
 
 
 def _in_ulps(got: Array, rounded: Array, ulps: int) -> Measure:
-    """Across zero only the two zeros match, an infinity only itself, and a NaN any NaN."""
+    """Measures in ULPs. Across zero only zeros match, an infinity only itself, a NaN any NaN."""
     ours, theirs = bits_of(got), bits_of(rounded)
     sign = ours.dtype.type(1 << (8 * got.itemsize - 1))
     infinity = bits_of(np.array(np.inf, got.dtype))
@@ -111,7 +116,7 @@ def _in_ulps(got: Array, rounded: Array, ulps: int) -> Measure:
 
 
 def _of_integers(got: Array, wanted: Array, allowed: Any) -> Measure:
-    """Exact beyond 2**53. Only an absolute margin applies: a relative one would pass any index."""
+    """Measures integers exactly, by an absolute margin: a relative one would pass any index."""
     allowed = 0.0 if allowed is None else allowed
     error = np.abs(got.astype(np.float64) - wanted.astype(np.float64))
     if got.itemsize == 8:

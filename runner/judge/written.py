@@ -39,7 +39,10 @@ def check_written(
     values_for: Callable[[Shape], Array],
     tolerance: Tolerance | None,
 ) -> None:
-    """`values_for` makes the expectation's values, in the shape given if it has none itself."""
+    """Raises `Failed` unless `got` meets a written expectation.
+
+    `values_for` makes the expectation's values, in the shape given if it has none itself.
+    """
     whole = got
     if expectation.at is not None:
         got = part_of(whole, expectation.at)

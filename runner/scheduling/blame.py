@@ -20,7 +20,7 @@ _PASSING_SECONDS, _FEWEST_PASSES = 60.0, 5
 # A fresh process takes from half a second to several. Once this many failures in a row have proved
 # real, the later ones share a process, which is replaced after as many again and so on.
 _FRESH_RETRIES = 8
-_MOST_NAMED = 3
+_MOST_NAMED = 3  # Cases in one warning, which stays one readable line.
 
 
 def kernels_of(case: Case, settings: Settings) -> frozenset[str]:
@@ -50,7 +50,7 @@ class Retrier:
     def is_worth_it(
         self, case: Case, failed: Result, earlier: Sequence[Case], settings: Settings
     ) -> bool:
-        """With no one else to blame, one retry for each kernel is enough to explain its fault."""
+        """Whether to retry: always after another kernel's case, and else once for each kernel."""
         kernels = kernels_of(case, settings)
         if any(not kernels & kernels_of(one, settings) for one in earlier):
             return True
@@ -133,7 +133,7 @@ class Retrier:
         return last.is_bad
 
     def _fewest(self, earlier: Sequence[Case], case: Case, settings: Settings) -> Sequence[Case]:
-        """Bisects cases after which this one fails."""
+        """Bisects `earlier` to the fewest cases after which this one still fails."""
         middle = len(earlier) // 2
         for half in (earlier[middle:], earlier[:middle]) if middle else ():
             if self._fails_after(half, case, settings):

@@ -24,7 +24,7 @@ def failed_files() -> list[str]:
 
 
 def remember(results: Sequence[Result]) -> None:
-    """A case that did not run keeps its standing. A cache that cannot be written is no error."""
+    """Records which cases failed. One that did not run stays as it was, and errors are ignored."""
     before = failed_before()
     ran = {(result.file or "", result.id) for result in results} if before else set()
     failed = before - ran | {(result.file or "", result.id) for result in results if result.is_bad}

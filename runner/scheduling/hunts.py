@@ -17,13 +17,13 @@ from nd4py.runner.settings import Settings
 from nd4py.suites.model.case import Case, Domain
 
 SUITE = "check"
-_CALLS_FOR_EACH = 300
+_CALLS_FOR_EACH = 300  # About three first rounds, which keeps a hunt of every op affordable.
 
 
 def check_one(
     session: Session, case: Case, results: list[Result], save_to: Path | None, exit_first: bool
 ) -> None:
-    """Adds its result to `results` and saves its findings, also when it is interrupted."""
+    """Runs one hunt, adds its result to `results` and saves its findings, even if interrupted."""
     if save_to is not None:
         require_savable(save_to)
     hunt = Hunt(case, session.worker(), session.settings)

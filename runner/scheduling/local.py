@@ -47,7 +47,7 @@ class LocalLane:
         self._spare.close()
 
     def _hunt(self, case: Case) -> Result:
-        """A hunt is too long to run again, so it shares no process with other foreign code."""
+        """Runs a hunt in a process free of other foreign code, as it is too long to retry."""
         from nd4py.runner.check.hunt import hunt_case
 
         if self._earlier:

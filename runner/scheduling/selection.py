@@ -17,7 +17,7 @@ from nd4py.suites.model.case import Case
 
 
 def suites_of_last_failures() -> list[str]:
-    """As arguments of `nd4py run`."""
+    """The suites that had failures last time, as arguments of `nd4py run`."""
     return [
         Path(file).stem
         if Path(file).parent.samefile(BUILTIN_FOLDER)
@@ -53,7 +53,7 @@ def choose(
 
 
 def selection_notes(cases: Sequence[Case], selection: Selection) -> list[str]:
-    """What was asked for and is not there, which is often a slip of the keyboard."""
+    """Notes on filters that matched nothing, which are often typos."""
     notes = []
     if selection.ids:
         ids = {case.id for case in cases}
@@ -71,7 +71,7 @@ def selection_notes(cases: Sequence[Case], selection: Selection) -> list[str]:
 
 
 def shard_positions(cases: Sequence[Case], index: int, count: int) -> list[int]:
-    """Deals from the largest case down, so shards get equal numbers and about equal work.
+    """The positions of one shard's cases. Dealing from the largest down evens out the work.
 
     The deal depends on the cases alone: not on their order, the machine or the seed.
     """
@@ -98,7 +98,7 @@ def _elements(case: Case) -> int:
 
 
 def _plan(cases: Sequence[Case], settings: Settings) -> str:
-    """Differs if the selection, the target or the text of a suite does."""
+    """A digest of the selection, the target and the suites' text, on which shards must agree."""
     plan = hashlib.sha256(_digest("\n".join([settings.target, *(case.id for case in cases)])))
     for file in dict.fromkeys(case.file for case in cases):
         if Path(file).is_file():

@@ -23,10 +23,12 @@ from nd4py.suites.model.case import Case
 
 # A worker takes half a second and 200 MB to start, which fewer cases than this seldom win back.
 _CASES_FOR_A_WORKER = 48
-_MOST_WORKERS = 8
+_MOST_WORKERS = 8  # Each takes time and memory to start, which more rarely repay.
 
 
 class Session:
+    """The workers of one run, from their start to their end."""
+
     def __init__(self, settings: Settings, spread: Spread | None = None) -> None:
         self.settings = with_dump_folder(settings)
         self._spread = spread or Spread()
@@ -41,7 +43,7 @@ class Session:
         self._resources.close()
 
     def workers(self, count: int) -> list[Worker]:
-        """That many, each with its share of the cores. They start without being waited for."""
+        """`count` workers, each with its share of the cores. It does not wait for them to start."""
         if len(self._workers) != count:
             for worker in self._workers:
                 worker.close()

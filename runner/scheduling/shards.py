@@ -10,7 +10,7 @@ from nd4py.runner.results import Report, ReportError, Shard, Summary, read_repor
 
 
 def merge_reports(paths: Sequence[str]) -> Report:
-    """Refuses a shard that is missing, doubled, unfinished or from another run."""
+    """Joins the shards' reports. Refuses one that is missing, doubled, unfinished or foreign."""
     parts = [(path, read_report(path)) for path in paths]
     shards = [_whole_shard(path, report) for path, report in parts]
     agreed: dict[str, Callable[[Any], Any]] = {

@@ -11,18 +11,20 @@ from nd4py.suites.model.case import Case
 
 # A batch grows until it takes about this long, which makes the cost of sending it negligible.
 _BATCH_SECONDS = 0.25
-_LARGEST_BATCH = 512
+_LARGEST_BATCH = 512  # Bounds a message's size, and the work that no other lane can take over.
 
 
 class Lane(Protocol):
+    """Something that runs cases one after another: a local worker, or a slot of a cluster."""
+
     def run(self, cases: Sequence[Case]) -> Iterator[Result]: ...
 
     def cancel(self) -> None:
-        """From any thread. `run` then raises `Cancelled`."""
+        """Makes `run` raise `Cancelled`. Any thread may call it."""
 
 
 class Shares:
-    """Each lane works through a stretch of its own, and then takes half of the longest left.
+    """The cases left to each lane. A lane that runs out steals half of the longest share.
 
     Neighbouring cases share kernels and references, so this saves compiling or computing one twice.
     """

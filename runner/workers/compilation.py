@@ -32,13 +32,13 @@ def _listen_to_numba(_: ModuleType) -> None:
 
 
 def _take_off_the_clock(name: str, module: ModuleType) -> None:
-    """The names are private. In a version without one, compilation is told by a second call."""
+    """Wraps a compiler's entry points. If a version lacks one, a second call finds its time."""
     if hasattr(module, name):
         setattr(module, name, clock.compiling()(getattr(module, name)))
 
 
 def _keep_compiling(config: ModuleType) -> None:
-    """After eight variants `torch.compile` runs the eager function, which is not the kernel."""
+    """Lifts `torch.compile`'s limit of eight variants, past which it runs the eager function."""
     for name in ("recompile_limit", "accumulated_recompile_limit"):
         if hasattr(config, name):
             setattr(config, name, _RECOMPILATIONS)

@@ -1,4 +1,4 @@
-"""Tells compilation by its effect: the first call of a new form is slow, and the next is quick.
+"""Detects an unknown compiler: the first call of a new shape or layout is slow, the next quick.
 
 A form is a kernel with the shapes, dtypes and storage of its arrays, and its arguments.
 """
@@ -30,6 +30,8 @@ def spent_once(first: float, later: float) -> float:
 
 
 class FirstCalls:
+    """Times a process's kernel calls, and remembers which forms of call it has seen."""
+
     def __init__(self) -> None:
         self._seen: set[int] = set()
         self._kernel_seconds = self._longest = 0.0

@@ -27,12 +27,14 @@ serve(*{args!r})"""
 _KEEPER = ["/bin/sh", "-c", "read _; kill -9 0"]
 # A `timeval`. No limit is watched while a message is read, so a worker must not stall in one.
 _LONGEST_PAUSE_IN_A_MESSAGE = struct.pack("ll", 30, 0)
-_MOST_PRINTED_BYTES = 1 << 20
+_MOST_PRINTED_BYTES = 1 << 20  # Keeps a kernel that prints in a loop from filling memory.
 # A crash orphans what has left the process group. Such processes still have this variable.
 _MARK = "ND4PY_WORKER"
 
 
 class Process:
+    """The parent's handle on one worker process, its connection and its output."""
+
     def __init__(
         self, environment: Mapping[str, str], preload: Sequence[str], folder: str | None
     ) -> None:
@@ -85,7 +87,7 @@ class Process:
             self._earlier_printed = take_printed(self._printed)
 
     def take_printed(self, latest: str | None = None) -> str:
-        """`latest` is what the worker itself took from the file."""
+        """The end of what the worker printed. `latest` is what it took from the file itself."""
         earlier, self._earlier_printed = self._earlier_printed, ""
         return (take_printed(self._printed) if latest is None else latest) or earlier
 
@@ -119,7 +121,7 @@ class Process:
         os.close(self._printed)
 
     def _note_descendants(self) -> None:
-        """Once the worker has ended, only a search of all processes finds them."""
+        """Lists the worker's descendants, which are hard to find once it has ended."""
         import psutil
 
         if self._child.poll() is None:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 
-_KEPT_BYTES = 4000
+_KEPT_BYTES = 4000  # About a screen of text, for the report.
 
 
 def scratch_file() -> int:

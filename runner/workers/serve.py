@@ -82,7 +82,7 @@ def _answer(
 
 
 def _leave() -> NoReturn:
-    """Skips the interpreter's own teardown, which takes long once Numba is loaded."""
+    """Exits without the interpreter's teardown, which is slow once Numba is loaded."""
     with suppress(Exception):
         atexit._run_exitfuncs()
         sys.stdout.flush()

@@ -10,18 +10,18 @@ from nd4py.runner.errors import UsageError
 from nd4py.runner.results import Failure
 from nd4py.runner.workers.watchdog import Slate
 
-TICK = 0.02
+TICK = 0.02  # Seconds between looks: soon enough to stop runaway memory, at almost no cost.
 # A longer gap between two looks means that this process was suspended, and the worker with it.
 _LONGEST_GAP = 0.25
-_LONGEST_COMPILATION = 900.0
+_LONGEST_COMPILATION = 900.0  # Seconds. Autotuning takes minutes, but a compiler can hang too.
 _MEMORY_VARIABLE = "ND4PY_MAX_KERNEL_BYTES"
-_BASE_BYTES = 4 << 30
+_BASE_BYTES = 4 << 30  # Room for a compiler or a framework that a call loads.
 # Room for float64 copies of narrow arrays, and for the temporaries of a plainly written kernel.
 _BYTES_PER_ARRAY_BYTE = 64
 
 
 class Watch:
-    """Looks at a busy worker every tick."""
+    """Checks a busy worker's time and memory at every tick."""
 
     def __init__(self, pid: int, slate: Slate) -> None:
         self._pid, self._slate = pid, slate

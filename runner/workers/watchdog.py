@@ -20,6 +20,8 @@ _NOTE_LENGTH_AT, _NOTE_AT = 64, 72
 
 
 class State(NamedTuple):
+    """What a worker tells its parent of the current call: its limits, and who is to blame."""
+
     lap: int
     """Changes whenever the count starts afresh."""
     limit: float
@@ -56,6 +58,8 @@ class Slate:
 
 
 class Clock:
+    """A worker's control of its own timeout, which the parent enforces."""
+
     def __init__(self) -> None:
         self.slate = Slate()
         self.compile_seconds = 0.0
@@ -95,7 +99,7 @@ class Clock:
             self.restart(*earlier)
 
     def suspect_kernel(self) -> None:
-        """A kernel has run, so the blame for a crash is its own until this limit ends."""
+        """Blames the kernel for any crash from now until this limit ends."""
         self._blame = True
         self._show()
 
@@ -109,7 +113,7 @@ class Clock:
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Stops the count. The known compilers do this by themselves."""
+        """Pauses the timeout for a block. The known compilers are wrapped in it already."""
         self.start_compiling()
         try:
             yield
@@ -118,7 +122,7 @@ class Clock:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Reports a block as compilation, but leaves the count running: an import may hang."""
+        """Counts a block as compilation but keeps the timeout running, as an import may hang."""
         started, earlier = time.perf_counter(), self.compile_seconds
         try:
             yield

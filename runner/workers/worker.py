@@ -55,6 +55,8 @@ class Cancelled(Exception):
 
 
 class Worker:
+    """A process that runs functions. It is restarted after a crash, a hang or `close`."""
+
     def __init__(
         self,
         threads: int | None = None,
@@ -103,13 +105,13 @@ class Worker:
             process.close()
 
     def cancel(self) -> None:
-        """From any thread: an unfinished call and all later ones raise `Cancelled`."""
+        """Makes the current call and all later ones raise `Cancelled`. Any thread may call it."""
         self._cancelled = True
 
     def call(
         self, function: Callable[..., _Value], *args: Any, timeout: float = DEFAULT_TIMEOUT
     ) -> _Value:
-        """`function(*args)`. The timeout leaves out start-up and Numba's compilations."""
+        """Runs `function(*args)` in the process. The timeout excludes start-up and compilation."""
         return self._receive(self._send(function, args, timeout))[1]
 
     def stream(
@@ -176,7 +178,7 @@ class Worker:
 
 
 def threads_for(workers: int) -> int:
-    """Each one's share of the cores, within `ND4PY_THREADS`."""
+    """The threads for each of so many workers: its share of the cores, within `ND4PY_THREADS`."""
     share, cap = max(core_count() // workers, 1), os.environ.get("ND4PY_THREADS", "")
     return min(share, int(cap) or share) if cap.isdecimal() else share
 

@@ -13,11 +13,11 @@ import numpy as np
 from nd4py.core.arrays.types import Array
 
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
-_ASSUMED_CACHE_BYTES = 32 << 20
+_ASSUMED_CACHE_BYTES = 32 << 20  # A common last-level cache, for a system that does not say.
 _CACHE_LINE = 64
 _HUGE_PAGES = 4 << 20
 """How far the resident size may overstate an allocation."""
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for `mallopt`.
 
 _libc = ctypes.CDLL(None)
 
@@ -42,7 +42,7 @@ def _ballast() -> Array:
 
 
 def steady_allocator() -> None:
-    """Fixes glibc's thresholds where a long-running program ends up.
+    """Sets glibc's thresholds to those of a long-running program, so they cannot drift.
 
     Left alone they follow what was freed before, and decide by chance which contender pays for
     fresh pages on every call.

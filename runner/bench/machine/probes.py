@@ -14,14 +14,15 @@ from nd4py.core.backends.cpu.runtime.threads import run_each
 
 _CHAINS = 24 if simd.REGISTERS > 16 else 12
 """Independent sums: enough to hide the latency of a multiply-add, yet all in registers."""
-_STEPS = 100_000
+_STEPS = 100_000  # Long enough to hide the cost of the call.
 _STREAMS = 4
 """A core's prefetcher goes faster on several streams than on one."""
-_UNROLL = 4
+_UNROLL = 4  # Keeps the loop's own instructions from being the limit.
 _TRIAL_BYTES = 32 << 20
 """A trial on one thread is short, so that even on a busy machine some escape the scheduler."""
 _WITH_THREADS = 4
 """On several it is this much longer for each, so that waking them is nothing beside it."""
+# For each probe: enough for one undisturbed trial, and short beside a benchmark.
 _SECONDS, _FEWEST_TRIALS = 0.025, 4
 
 
@@ -47,7 +48,7 @@ def peak_gbps(sizes: list[int], threads: int) -> list[tuple[float, float]]:
 
 
 def _best(probe: Callable[..., None], parts: list[tuple[Any, ...]], seconds: float) -> float:
-    """Other work can only slow a trial, so the fastest is the nearest to the limit."""
+    """The time of the fastest trial, which is nearest to the limit: other work only slows one."""
     run_each(probe, parts)
     trials: list[float] = []
     while len(trials) < _FEWEST_TRIALS or sum(trials) < seconds:

@@ -20,12 +20,15 @@ from nd4py.runner.workers.worker import WorkerLost
 
 SUSPECT_SHARE = 1.15
 """The limits are measurements too, so a sound kernel may beat one by a little."""
+# From within any L1 cache to past any last-level one.
 _SMALLEST_BYTES, _LARGEST_BYTES = 16 << 10, 512 << 20
 
 Rate = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Roofline(msgspec.Struct):
+    """The measured limits of this machine: its arithmetic, and its bandwidth by working set."""
+
     float32: Rate
     float64: Rate
     """GFLOP/s."""
@@ -33,7 +36,7 @@ class Roofline(msgspec.Struct):
     """For each of `working_sets`: reading alone, and reading and writing together."""
 
     def peak_gflops(self, dtype: str) -> float | None:
-        """Half types are computed in float32. Integers have no limit here."""
+        """The limit for a dtype. Half types have that of float32, and integers have none."""
         if dtype == "float64":
             return self.float64
         return self.float32 if "float" in dtype else None
@@ -63,7 +66,7 @@ class Limits:
         self._fresh: dict[int, Roofline | None] = {}
 
     def rate(self, result: Result) -> None:
-        """Fills in the rates and shares. A GPU has rates alone, as this is the host's roofline."""
+        """Fills in the rates and their shares of the roofline. On a GPU there are only rates."""
         work = result.workload
         if work is None:
             return
@@ -77,8 +80,8 @@ class Limits:
         if known:
             _set_shares(known, work, timings)
         # A roofline from a busy moment is too low, and would cast suspicion on a sound kernel.
-        is_in_doubt = known is None or any((timing.share or 0) > 1 for timing in timings)
-        if is_in_doubt and (fresh := self._measured(work.threads)):
+        needs_measuring = known is None or any((timing.share or 0) > 1 for timing in timings)
+        if needs_measuring and (fresh := self._measured(work.threads)):
             _set_shares(fresh, work, timings)
 
     def _measured(self, threads: int) -> Roofline | None:
@@ -99,7 +102,7 @@ def _set_shares(roofline: Roofline, work: Workload, timings: list[Timing]) -> No
 
 
 def working_sets() -> list[int]:
-    """Powers of two, from within the first cache to well past the last."""
+    """The sizes to measure: powers of two, from within the first cache to well past the last."""
     largest = min(4 * last_level_cache_bytes(), _LARGEST_BYTES)
     return [_SMALLEST_BYTES << shift for shift in range((largest // _SMALLEST_BYTES).bit_length())]
 
@@ -113,7 +116,7 @@ def cached(threads: int) -> Roofline | None:
 
 
 def measure(threads: int) -> Roofline:
-    """Runs in a worker. A busy machine measures low, so an earlier, higher figure stands."""
+    """Measures the roofline, in a worker. Load only lowers it, so a higher, earlier one stays."""
     from nd4py.runner.bench.machine import probes
 
     gflops = (probes.peak_gflops(dtype, threads) for dtype in ("float32", "float64"))
@@ -128,7 +131,7 @@ def measure(threads: int) -> Roofline:
 
 
 def _path(threads: int) -> Path:
-    """A cache folder may be restored on another machine, so the name holds the processor."""
+    """The roofline's file. Its name holds the processor, as a cache may move to another machine."""
     facts = [platform.machine(), *map(os.environ.get, ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"))]
     with suppress(OSError), open("/proc/cpuinfo") as lines:
         facts += sorted({line for line in lines if line.startswith(("model", "flags", "CPU part"))})

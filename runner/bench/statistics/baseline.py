@@ -20,6 +20,8 @@ _INCIDENTAL = {"against", "workers"}
 
 
 class Baseline:
+    """A saved report, with which new timings are compared case by case."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._cases = {case.id: case for case in report.cases if case.reason != _GONE}
@@ -118,7 +120,7 @@ def _alone(case: Result) -> Result:
 
 
 def _interval(timing: Timing) -> Interval:
-    """The samples give the spread, and the median the scale, as it is the figure of record."""
+    """The interval of a saved timing's fastest samples, scaled to its reported median."""
     if not timing.samples:
         low, high = min(timing.low, timing.median), max(timing.high, timing.median)
         return Interval(timing.median, low, high, timing.bounded)

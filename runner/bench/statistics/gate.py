@@ -20,7 +20,7 @@ def as_ratio(interval: Interval, allowed_percent: float | None) -> Ratio:
 
 
 def wrong(failure: Failure) -> str:
-    """The gap that a peer leaves when it fails."""
+    """The text that stands in place of a failing peer's time."""
     return f"wrong ({failure.kind}): {failure.message}"
 
 
@@ -29,7 +29,7 @@ def regressions(result: Result) -> list[str]:
 
 
 def suspects(result: Result, allowed_percent: float | None) -> list[str]:
-    """Those against which the ratio lies beyond the limit, whether or not its interval does."""
+    """The peers against which the ratio is beyond the limit, even if its interval is not."""
     ratios = result.ratios.items()
     return [name for name, ratio in ratios if intervals.leans_slower(ratio.value, allowed_percent)]
 
@@ -62,7 +62,7 @@ def _pooled(name: str, first: Result, second: Result, rule: Rule) -> Ratio:
 
 
 def apply(result: Result, allowed_percent: float | None, fail_unsure: bool) -> None:
-    """Fails a passing case that is shown to be too slow, or on request one that is in doubt."""
+    """Fails a passing case that is shown to be too slow or, on request, one that is `unsure`."""
     if result.status != "passed":
         return
     if allowed_percent is not None and not result.ratios:

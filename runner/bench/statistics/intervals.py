@@ -24,10 +24,12 @@ ALIKE = 0.05
 ratio that stays unsure for ever."""
 BETWEEN_RUNS = 0.03
 """What two processes differ by beyond anything that the samples of either can show."""
-_FEWEST_QUIET = 16
+_FEWEST_QUIET = 16  # Enough samples to give an interval.
 
 
 class Interval(NamedTuple):
+    """An estimate with its confidence interval."""
+
     value: float
     low: float
     high: float
@@ -68,7 +70,7 @@ def quietest(samples: Sequence[float]) -> list[int]:
 
 
 def quiet_interval(samples: Sequence[float]) -> Interval:
-    """The time of a call that nothing disturbs.
+    """The time of an undisturbed call, estimated from the fastest samples.
 
     A busy neighbour only ever adds time, and may double a run's median. The fastest samples stay.
     """
@@ -87,7 +89,7 @@ def unpaired_ratio(theirs: Interval, ours: Interval, drift: float = 1.0) -> Inte
 
 
 def verdict(ratio: Interval, allowed_percent: float | None = None) -> Verdict:
-    """What a ratio shows about us. What fails a gate is `slower`, however strict the gate."""
+    """Whether we are faster, slower, the same or unsure. Whatever fails a gate is `slower`."""
     if not ratio.bounded:
         return "unsure"
     if ratio.low > 1 + NEGLIGIBLE:

@@ -26,14 +26,14 @@ Samples = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class Rule:
-    """When to stop."""
+    """The rule that says when there are enough samples."""
 
     budget: float
     risk: float = intervals.RISK
     allowed_percent: float | None = None
 
     def is_met(self, samples: Samples, seconds: float) -> bool:
-        """`samples` has ours first, then the peers'."""
+        """Whether to stop. `samples` has ours first, and then the peers'."""
         ours, *peers = samples.values()
         if len(ours) < intervals.fewest_samples(self.risk):
             return seconds >= OVERTIME * self.budget
@@ -55,7 +55,7 @@ def interleave(
     between_rounds: Callable[[], object] = lambda: None,
     now: Callable[[], float] = time.perf_counter,
 ) -> Samples:
-    """One sample of each sampler in each round. The first is ours.
+    """Takes one sample from each sampler in each round, until `rule` is met. The first is ours.
 
     A sampler that returns `None` has dropped out, and its samples with it. If ours does, all stop.
     """

@@ -1,4 +1,4 @@
-"""Finds a kernel that keeps its answers. They are all right, so no judge of values can."""
+"""Detects a kernel that caches its results. They are right, so judging values cannot."""
 
 import tracemalloc
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _GAIN = 1.5
 """A cache that beats its own kernel makes a repeat at least twice as fast as a first call."""
 _TRAINED_GAIN = 3.0
 """Where the branch predictor can learn a call, that alone may make a sort twice as fast."""
-_TRIES, _MISSES = 12, 2
+_TRIES, _MISSES = 12, 2  # A sign must show in 10 of 12 tries, which noise alone rarely does.
 _LEAST_KEPT_BYTES = 1024
 """Less could be the interpreter's own bookkeeping."""
 
@@ -50,13 +50,13 @@ def _gain(new_and_seen: Callable[[int], tuple[Reading, Reading]], least: float) 
 
 
 def _new_and_timed(call_on: CallOn, version: int) -> tuple[Reading, Reading]:
-    """For a cache that admits only its first inputs, or frequent ones."""
+    """Times a new input and the timed one, for a cache that keeps only early or frequent ones."""
     _, timed, new = (call_on(each) for each in (0, 0, _TRIES + version))
     return new, timed
 
 
 def _returns_kept_arrays(call_on: CallOn, *versions: int) -> bool:
-    """A sound kernel returns a new array each time, or one buffer whatever its inputs."""
+    """Whether each input gets its own array back. A sound kernel gives new ones, or just one."""
     kept = []
     for version in versions:
         first, again = (call_on(version).returned for _ in range(2))
@@ -67,7 +67,7 @@ def _returns_kept_arrays(call_on: CallOn, *versions: int) -> bool:
 
 
 def _keeps_memory(call_on: CallOn, version: int, result_bytes: int) -> bool:
-    """A kernel that merely leaks does so on a repeat as well."""
+    """Whether a new input leaves a result in memory and a repeat does not, unlike a leak."""
 
     def growth() -> int:
         before = tracemalloc.get_traced_memory()[0]

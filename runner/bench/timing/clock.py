@@ -1,4 +1,4 @@
-"""The timed region, and nothing else."""
+"""The clocks that time a batch of calls, on the host or on a GPU."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,8 @@ Thunk = Callable[[], Any]
 
 
 class Reading(NamedTuple):
+    """The time of a batch of calls, and what the last one returned."""
+
     seconds: float
     returned: Any
     """What the last call gave, so that a timed call can be judged."""
@@ -69,7 +71,7 @@ class DeviceClock(HostClock):
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A collection would be charged to whichever contender happened to set it off."""
+    """Pauses the garbage collector, whose time would be charged to whoever set it off."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

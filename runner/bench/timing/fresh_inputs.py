@@ -11,12 +11,12 @@ from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.guards import Watched
 from nd4py.runner.targets.binding import bind_invocation
 
-_CHANGED = 8
-_DECOY = 48
-_SAMPLED = 256
+_CHANGED = 8  # Elements. A cache that samples its input is likely to miss so few.
+_DECOY = 48  # The number of a version that no other try uses.
+_SAMPLED = 256  # Elements, enough to tell whether most values are distinct.
 _NUDGE = 1 / 32
 """Little enough to leave the branches of a sort as they were."""
-_STRUCTURED_SCALE = 0.5
+_STRUCTURED_SCALE = 0.5  # A power of two, which scales a matrix exactly.
 
 
 class Unseen:
@@ -51,16 +51,16 @@ class Unseen:
 
     @property
     def keeps_branches(self) -> bool:
-        """A nudge moves a value past all its equals, so it is slight only among distinct floats."""
+        """Whether a nudged input takes the same branches, which needs mostly distinct floats."""
         some = max(self._timed.values(), key=np.size).flat[:_SAMPLED]
         return dtypes.is_float(some.dtype) and np.unique(some.astype(float)).size > some.size / 2
 
     def decoy(self) -> dict[int, Array]:
-        """Nearly `values`, so that its answer is a wrong one for them."""
+        """Inputs close to `values`, so that a sloppy cache would answer those with their result."""
         return self._changed(self.values, _DECOY, 1.0)
 
     def near_timed(self, version: int) -> dict[int, Array]:
-        """Version 0 is the inputs that were timed. No version is ever judged."""
+        """The timed inputs with a few elements nudged; version 0 has none. They are not judged."""
         return self._changed(self._timed, version, _NUDGE)
 
     def _changed(self, values: dict[int, Array], number: int, reach: float) -> dict[int, Array]:
@@ -93,7 +93,7 @@ def _is_drawn(entry: Watched) -> bool:
 
 
 def _may_have_structure(trial: Trial, entry: Watched) -> bool:
-    """Scaling keeps a matrix symmetric, triangular or definite, as other new values would not."""
+    """Whether an input may have to stay symmetric or definite, and so may only be scaled."""
     if not dtypes.is_float(entry.before.dtype):
         return False
     if trial.call is not None:
@@ -108,7 +108,7 @@ def _shrunk(values: Array, factor: float) -> Array:
 def _other_values(
     trial: Trial, entry: Watched, position: int, rng: np.random.Generator
 ) -> Array | None:
-    """`None` for an input whose valid values are not known, such as a written index."""
+    """New values for an input, or `None` if its valid ones are unknown, as for a written index."""
     spec, before, declared = entry.buffer.spec, entry.before, _declared(trial.call, entry.before)
     is_data = declared.role == "data" if declared else dtypes.is_float(before.dtype)
     if trial.call and any(callable(like.shape) for like in trial.call.results):
@@ -140,7 +140,7 @@ def _declared(call: Call | None, array: Array) -> Input | None:
 
 
 def _are_valid(trial: Trial, values: dict[int, Array]) -> bool:
-    """An op may demand more of its inputs than their ranges, as that a matrix be symmetric."""
+    """Whether the op accepts these values too, with the same arguments and result shapes."""
     if trial.call is None:
         return True
     entries = enumerate(trial.inputs)

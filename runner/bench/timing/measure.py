@@ -15,7 +15,7 @@ from nd4py.runner.bench.statistics import intervals as statistics
 from nd4py.runner.bench.statistics.rounds import Rule, Samples, interleave
 from nd4py.runner.bench.timing import contenders
 from nd4py.runner.bench.timing.clock import yardstick
-from nd4py.runner.bench.timing.remote import RemoteEntrant
+from nd4py.runner.bench.timing.remote import RemoteKernel
 from nd4py.runner.bench.timing.revision import Revision
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint
 from nd4py.runner.bench.timing.timed_kernel import Costs, TimedKernel
@@ -38,8 +38,8 @@ _HALF_STEPS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heat:
-    """One case and whom it is timed against."""
+class Job:
+    """One case to time, and the peers to time it against."""
 
     case: Case
     settings: Settings
@@ -50,34 +50,36 @@ class Heat:
     gaps: Mapping[str, str] = field(default_factory=dict)
     """Peers that are known to get no figure."""
 
-    def without(self, gaps: Mapping[str, str]) -> "Heat":
+    def without(self, gaps: Mapping[str, str]) -> "Job":
         peers = {name: peer for name, peer in self.peers.items() if name not in gaps}
         return replace(self, peers=peers, gaps={**self.gaps, **gaps})
 
 
-def time_case(heat: Heat) -> Result:
-    contenders.prepare_process(heat.case)
-    return attempt(heat.case, heat.settings, lambda context, result: _work(heat, context, result))
+def time_case(job: Job) -> Result:
+    contenders.prepare_process(job.case)
+    return attempt(job.case, job.settings, lambda context, result: _work(job, context, result))
 
 
-def _work(heat: Heat, context: CaseContext, result: Result) -> None:
-    case = heat.case
+def _work(job: Job, context: CaseContext, result: Result) -> None:
+    case = job.case
     if case.steps or case.raises:
         verify(context)
         raise Unsupported("passed, but only a single call that gives a result can be timed")
     if case.repeat > 1 or case.agree or case.optimize_data:
-        verify(CaseContext(case, heat.settings))
-    _Race(heat, context, result).run()
+        verify(CaseContext(case, job.settings))
+    _Measurement(job, context, result).run()
 
 
-class _Race:
-    def __init__(self, heat: Heat, context: CaseContext, result: Result) -> None:
-        self._heat, self._context, self._result = heat, context, result
+class _Measurement:
+    """Checks, times and checks again every contender of one job."""
+
+    def __init__(self, job: Job, context: CaseContext, result: Result) -> None:
+        self._job, self._context, self._result = job, context, result
         self._shared_arrays = SharedArrays(context)
-        self._gaps = dict(heat.gaps)
-        self._own = self._local(heat.case.kernel or heat.settings.target)
-        self._timed_kernels: dict[str, TimedKernel | RemoteEntrant] = {heat.ours: self._own}
-        for name, peer in heat.peers.items():
+        self._gaps = dict(job.gaps)
+        self._own = self._local(job.case.kernel or job.settings.target)
+        self._timed_kernels: dict[str, TimedKernel | RemoteKernel] = {job.ours: self._own}
+        for name, peer in job.peers.items():
             if timed_kernel := self._guarded(name, partial(self._timed_kernel, peer)):
                 self._timed_kernels[name] = timed_kernel
 
@@ -91,7 +93,7 @@ class _Race:
             name: partial(self._guarded, name, timed_kernel.sample)
             for name, timed_kernel in self._timed_kernels.items()
         }
-        rule, seed = self._heat.rule, self._heat.settings.seed
+        rule, seed = self._job.rule, self._job.settings.seed
         samples = interleave(samplers, rule, seed, lambda: yardsticks.append(yardstick()))
         was_spoiled = self._shared_arrays.is_spoiled()
         costs = {
@@ -100,18 +102,18 @@ class _Race:
             if (cost := self._guarded(name, timed_kernel.finish))
         }
         if not was_spoiled:
-            quiet = statistics.quietest(samples[self._heat.ours])
+            quiet = statistics.quietest(samples[self._job.ours])
             self._report(samples, costs, median(yardsticks[place] for place in quiet))
         elif self._gaps.keys() & samplers.keys():
             # The others ran on what a peer left of the inputs.
-            again = CaseContext(self._heat.case, self._heat.settings)
-            _Race(self._heat.without(self._gaps), again, self._result).run()
+            again = CaseContext(self._job.case, self._job.settings)
+            _Measurement(self._job.without(self._gaps), again, self._result).run()
         else:
             raise failed("mutated-input", "passed at first, but an input changed during the timing")
 
-    def _timed_kernel(self, source: str | Revision) -> TimedKernel | RemoteEntrant:
+    def _timed_kernel(self, source: str | Revision) -> TimedKernel | RemoteKernel:
         if isinstance(source, Revision):
-            return RemoteEntrant(self._context, source)
+            return RemoteKernel(self._context, source)
         return self._local(source)
 
     def _local(self, source: str) -> TimedKernel:
@@ -121,8 +123,8 @@ class _Race:
         )
 
     def _guarded(self, name: str, action: Callable[[], _Value]) -> _Value | None:
-        """A fault of ours ends the case. A peer's takes only that peer out of it."""
-        if name == self._heat.ours:
+        """Runs `action`. A fault of ours ends the case, and a peer's only drops that peer."""
+        if name == self._job.ours:
             return action()
         watchdog.note(name)
         try:
@@ -144,12 +146,12 @@ class _Race:
             isinstance(timed_kernel, TimedKernel) and timed_kernel.trial.contender.is_library
         )
         is_rounding = failure.kind == "mismatch" and dtypes.is_narrow(dtype)
-        if is_library and is_rounding and self._heat.case.tolerance is None:
+        if is_library and is_rounding and self._job.case.tolerance is None:
             return _HALF_STEPS.format(name=name, dtype=dtype)
         return ""
 
     def _report(self, samples: Samples, costs: dict[str, Costs], yardstick: float) -> None:
-        result, rule, ours = self._result, self._heat.rule, self._heat.ours
+        result, rule, ours = self._result, self._job.rule, self._job.ours
         result.gaps = self._gaps
         result.timings = {name: _timing(samples[name], cost, rule) for name, cost in costs.items()}
         result.ratios = {
@@ -160,7 +162,7 @@ class _Race:
             for name in costs
             if name != ours
         }
-        result.workload = _workload(self._heat, self._own.trial, costs[ours], yardstick)
+        result.workload = _workload(self._job, self._own.trial, costs[ours], yardstick)
         if self._shared_arrays.unseen is None:
             self._context.warn(_ONLY_SEEN)
 
@@ -173,21 +175,21 @@ def _timing(samples: list[float], costs: Costs, rule: Rule) -> Timing:
     )
 
 
-def _workload(heat: Heat, trial: Trial, costs: Costs, yardstick: float) -> Workload:
+def _workload(job: Job, trial: Trial, costs: Costs, yardstick: float) -> Workload:
     call = trial.call
     read = sum(_distinct_bytes(entry.before) for entry in set(trial.inputs) if entry)
     moved = call.byte_count() if call else read + sum(each.nbytes for each in trial.results)
     # The default count, one for each element, is too many for an op that touches only some.
     has_flops = call is not None and (call.op.flops is not None or call.op.traffic is None)
     return Workload(
-        contender=heat.ours,
+        contender=job.ours,
         call=trial.description,
         dtype=str(call.dtype if call and call.dtype else trial.oracle.float_dtype),
         flops=(float(call.flop_count()) or None) if call and has_flops else None,
         bytes=moved,
         read_bytes=min(read, moved),
-        threads=heat.case.threads or 1,
-        cold=bool(heat.case.cold),
+        threads=job.case.threads or 1,
+        cold=bool(job.case.cold),
         on_device=not trial.contender.memory.is_host,
         peak_bytes=footprint(trial) + costs.peak_bytes,
         yardstick=yardstick,
@@ -195,6 +197,6 @@ def _workload(heat: Heat, trial: Trial, costs: Costs, yardstick: float) -> Workl
 
 
 def _distinct_bytes(array: Array) -> int:
-    """An axis of stride zero is read once."""
+    """The bytes that an array's elements occupy. An axis of stride zero counts once."""
     sizes = (size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
     return min(array.itemsize * prod(sizes), array.nbytes)

@@ -13,6 +13,8 @@ from nd4py.suites.model.case import Invocation
 
 
 class PublicFunction(Target):
+    """A target whose calls go through `nd4py.core.ops`."""
+
     def __init__(self, name: str, invocation: Invocation, package: str = "nd4py") -> None:
         super().__init__(name)
         self.writes_outputs = bool(invocation.outputs or invocation.inplace)

@@ -28,8 +28,8 @@ from nd4py.suites.model.case import Case
 _OWN_WORK_SECONDS = 1800.0
 
 
-class RemoteEntrant:
-    """Stands for a `TimedKernel`. The two processes take turns, so they never share a core."""
+class RemoteKernel:
+    """A `TimedKernel` in another process. The two processes take turns, and never run at once."""
 
     def __init__(self, context: CaseContext, revision: Revision) -> None:
         self._context, self._revision = context, revision

@@ -20,6 +20,8 @@ OWN_ALIAS = "nd4py_revision"
 
 @dataclass(frozen=True)
 class Revision:
+    """One commit of a repository, exported to a scratch folder."""
+
     ref: str
     commit: str
     root: Path
@@ -28,7 +30,7 @@ class Revision:
 
     @classmethod
     def export(cls, ref: str, root: Path, scratch: Path) -> "Revision":
-        """Goes through an index of its own, so nothing in the repository changes."""
+        """Exports `ref` through a temporary index, so that nothing in the repository changes."""
         commit = _git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         if commit is None:
             raise UsageError(f"--against: the git repository {root} has no revision {ref!r}")
@@ -65,7 +67,7 @@ class Revision:
 
 
 class _Redirect:
-    """Catches what the search path misses, such as a package that is installed as editable."""
+    """An import finder for what the search path misses, such as an editable install."""
 
     def __init__(self, revision: Revision) -> None:
         self._revision = revision

@@ -26,6 +26,8 @@ _MOST_COLD_COPIES = 16
 
 
 class SharedArrays:
+    """The buffers of one case. All contenders use them, so none has a better alignment."""
+
     def __init__(self, context: CaseContext) -> None:
         self.context = context
         self._trials: list[Trial] = []
@@ -34,7 +36,7 @@ class SharedArrays:
         self._oracles: dict[object, Oracle] = {}
 
     def admit(self, contender: Contender) -> Trial:
-        """A trial on the shared arrays. Every contender is admitted before any of them runs."""
+        """Gives a contender its trial. All must be admitted before any of them runs."""
         case: Invocation = self.context.case
         alike = (each for each in self._trials if _has_same_outputs(each.contender, contender))
         if sibling := next(alike, None):
@@ -72,7 +74,7 @@ class SharedArrays:
         return unseen if unseen and unseen.values else None
 
     def unseen_trials(self, trial: Trial) -> list[Trial]:
-        """Judges for `trial`'s buffers once they hold the unseen values. Any one may pass it.
+        """Trials that judge `trial`'s buffers on the unseen values. One pass is enough.
 
         The case's tolerance was chosen for its own inputs, so the op's bound will do as well.
         """

@@ -41,7 +41,7 @@ class Costs(NamedTuple):
 
 
 class TimedKernel:
-    """Each method raises what a `Trial` does."""
+    """One contender as it is checked and timed. Its methods raise what those of `Trial` do."""
 
     def __init__(self, shared_arrays: SharedArrays, contender: Contender, clock: HostClock) -> None:
         self._shared_arrays, self._clock = shared_arrays, clock
@@ -54,7 +54,7 @@ class TimedKernel:
         self._launches: list[float] = []
 
     def qualify(self) -> None:
-        """The first check, and the warm-up."""
+        """Checks the kernel for the first time, and warms it up."""
         compiled = watchdog.compile_seconds
         restore(self.trial)
         try:
@@ -75,7 +75,7 @@ class TimedKernel:
         return reading.seconds / self._calls
 
     def finish(self) -> Costs:
-        """The second check. It calls as the timing does: on the same buffers, without poison."""
+        """Checks the kernel again, called as it was timed: on the same buffers, without poison."""
         restore(self.trial)
         try:
             with self._running():

@@ -1,4 +1,4 @@
-"""A run's presence on one Dask worker: copies of its files, and worker processes of its own.
+"""The part of a run that lives on one Dask worker: copies of its files, and worker processes.
 
 Kernels never run in Dask's process, so a crash or a hang costs one case there too.
 """
@@ -47,7 +47,7 @@ def probe(parcel: Parcel) -> dict[str, Any]:
 
 
 def run(parcel: Parcel, cases: Sequence[Case]) -> tuple[list[Result], dict[str, bytes]]:
-    """The results, and by name the files that `--dump` asks for."""
+    """Runs cases on this Dask worker. Gives their results, and the `--dump` files by name."""
     with _borrowed(parcel) as (lane, mirror), tempfile.TemporaryDirectory() as dump:
         lane.settings = replace(parcel.settings, dump=parcel.settings.dump and dump)
         results = list(lane.run([into_mirror(case, mirror) for case in cases]))

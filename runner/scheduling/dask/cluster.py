@@ -27,8 +27,8 @@ from nd4py.runner.workers.worker import Cancelled
 from nd4py.suites.model.case import Case
 
 _WAIT_VARIABLE = "ND4PY_CLUSTER_WAIT"
-_WAIT_SECONDS = 20.0
-_TICK = 0.2
+_WAIT_SECONDS = 20.0  # Long enough for a cluster that was started just before the run.
+_TICK = 0.2  # Seconds between checks for an interrupt or a lost cluster.
 
 
 class _ClusterLost(Exception):
@@ -39,7 +39,7 @@ class _ClusterLost(Exception):
 def cluster_lanes(
     spread: Spread, cases: Sequence[Case], settings: Settings, environment: dict[str, Any]
 ) -> Iterator[Sequence[Lane]]:
-    """Adds what it learns of the cluster to `environment`."""
+    """One lane for each slot of the cluster. It adds facts about that to `environment`."""
     files = pack(cases)
     with closing(_Cluster(str(spread.scheduler))) as cluster:
         threads = cluster.admit_workers()
@@ -75,7 +75,7 @@ class _Cluster:
             raise Unavailable(f"no Dask scheduler answers at {address}: {error}") from None
 
     def admit_workers(self) -> dict[str, int]:
-        """The threads of each worker, once all are known to have this nd4py."""
+        """Refuses workers with another nd4py, and gives the number of threads of each."""
         try:
             self._client.wait_for_workers(1, self._patience)
         except TimeoutError:
@@ -151,7 +151,7 @@ class _RemoteLane:
 
 
 class _Sealed:
-    """Keeps Dask from searching a value for tasks."""
+    """A wrapper that keeps Dask from searching a value for tasks."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

@@ -15,12 +15,12 @@ from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.case import Case
 
 _Value = TypeVar("_Value")
-_MOST_BYTES = 1 << 30
-_LONGEST_NAME = 255
+_MOST_BYTES = 1 << 30  # The scheduler and each worker hold the files in memory.
+_LONGEST_NAME = 255  # A longer string is taken for text, and not for a file's name.
 
 
 def pack(cases: Iterable[Case]) -> dict[str, bytes]:
-    """By absolute path: the data files, the kernels and references, and what those use.
+    """The files that the cases need, by absolute path: data, kernels, references and imports.
 
     A file that is missing is left out, so that its case ends as it would have here.
     """
@@ -55,12 +55,12 @@ def into_mirror(case: Case, mirror: str) -> Case:
 
 
 def out_of_mirror(record: _Value, mirror: str) -> _Value:
-    """With the paths in its messages and traces as the user knows them."""
+    """`record`, with the paths of the copies turned back into the user's own."""
     return _rewritten(record, lambda _, text: text.replace(mirror, ""))
 
 
 def _rewritten(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
-    """`change` gets each string with the name of the field that holds it."""
+    """`value` with `change` applied to each string, and to the name of its field."""
     if isinstance(value, str):
         return change(key, value)
     if isinstance(value, Struct):
