@@ -109,7 +109,13 @@ def command(
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
         names_kernel = any(Address.parse(word).is_file for word in suites)
-        if described.op or described.reference or described.inputs or names_kernel:
+        if (
+            described.op
+            or described.reference
+            or described.like
+            or described.inputs
+            or names_kernel
+        ):
             loaded = [_described_case(suites if is_typed("suites") else (), described)]
         else:
             _refuse_kernel_flags(ctx)

@@ -19,6 +19,9 @@ _ALLOWANCE_FORMS = "ftz, ulps=N, rtol=X or atol=X"
 class KernelFlags:
     op: str | None = None
     reference: str | None = None
+    like: str | None = None
+    backward: bool = False
+    no_grad: tuple[tuple[int, ...], ...] = ()
     inputs: tuple[str, ...] = ()
     """As typed: `[DTYPE:]SHAPE[:LOW..HIGH]`."""
     args: tuple[tuple[str, Any], ...] = ()
@@ -32,10 +35,20 @@ class KernelFlags:
     def case_keys(self, kernel: str | None) -> dict[str, Any]:
         """The keys of a `Case` for all of these but `inputs`, as loading would spell them."""
         from nd4py.core.declare import find_op
+        from nd4py.suites.model.case import Backward
         from nd4py.suites.model.spec import Allow
 
-        if self.op is None and self.reference is None:
-            raise click.UsageError("say what the kernel computes, with --op or --reference")
+        if not (self.op or self.reference or self.like):
+            raise click.UsageError("say what the kernel computes, with --op, --like or --reference")
+        if self.like and (self.op or self.reference):
+            raise click.UsageError("--like says what is computed, so --op and --reference must go")
+        if self.backward and (self.inplace or kernel is None):
+            raise click.UsageError(
+                "--backward needs a kernel, and one that does not work --inplace"
+            )
+        if self.no_grad and not self.backward:
+            raise click.UsageError("--no-grad goes with --backward")
+        optional = tuple(position for group in self.no_grad for position in group)
         op = find_op(self.op) if self.op else None
         if op is not None:
             bound = [name for _, name in self.bind if name not in op.inputs]
@@ -45,6 +58,8 @@ class KernelFlags:
             "op": op.name if op else None,
             "kernel": kernel and absolute_function(kernel),
             "reference": self.reference and absolute_function(self.reference),
+            "like": self.like and absolute_function(self.like),
+            "backward": Backward(optional=optional) if optional else self.backward,
             "args": dict(self.args),
             "bind": dict(self.bind),
             "inplace": tuple(position for group in self.inplace for position in group),
@@ -157,6 +172,17 @@ kernel_flags = grouped(
     KernelFlags,
     click.option("--op", metavar="NAME", help="The op that the kernel computes."),
     click.option("--reference", metavar="FILE.py:FUNC", help="Your own oracle, for any other op."),
+    click.option(
+        "--like", metavar="FILE.py:NAME", help="The PyTorch function or module that it replaces."
+    ),
+    click.option("--backward", is_flag=True, help="Also the gradients that autograd gives."),
+    click.option(
+        "--no-grad",
+        type=_Positions(),
+        multiple=True,
+        metavar="I",
+        help="The kernel need give no gradient for input I, counted from 0.",
+    ),
     click.option(
         "--input",
         "inputs",

@@ -21,12 +21,12 @@ import msgspec
 import numpy as np
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.tensors import as_numpy
 from nd4py.core.arrays.types import Array
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import suggestion
 from nd4py.core.state.isolation import clean_state
-from nd4py.runner.arrays.tensors import as_numpy
 from nd4py.runner.errors import Failed, UsageError
 from nd4py.runner.judge.compare import Wanted, compare
 from nd4py.runner.judge.evidence import NO_EVIDENCE

@@ -33,7 +33,7 @@ from nd4py.suites.syntax.parsing import LINE_BREAK, LOADER, decode, parse
 
 _SHORT_ROW = 16  # So many numbers fit on a line.
 _ARRAY_KEYS_FIRST = ("at", "dtype", "shape")
-_CASE_KEYS_FIRST = ("name", "op", "kernel", "reference", "arrays")
+_CASE_KEYS_FIRST = ("name", "op", "kernel", "reference", "like", "arrays")
 
 
 def spec_of(array: Array, **storage: Any) -> ArraySpec:

@@ -44,6 +44,11 @@ class Call:
         return [array for _, _, array in _each_array(self.op, self.inputs)]
 
     @property
+    def data_arrays(self) -> list[Array]:
+        each = _each_array(self.op, self.inputs)
+        return [array for _, declared, array in each if declared.role == "data"]
+
+    @property
     def reads_output(self) -> bool:
         return self.op.reads_output is not None and self.op.reads_output(**self.args)
 

@@ -39,7 +39,7 @@ def described_case(keys: dict[str, Any], inputs: Sequence[str]) -> Case:
     data = (one for one, role in zip(templates, declared, strict=True) if _is_data(role))
     dtype = next((one.dtype.name for one in data if one.dtype), "float32")
     specs = tuple(map(_array, inputs, templates, declared, [dtype] * len(inputs)))
-    name = keys["op"] or Address.parse(keys["reference"]).name
+    name = keys["op"] or Address.parse(keys["like"] or keys["reference"]).name
     words = [name, *inputs, *(f"{key}={label(value)}" for key, value in keys["args"].items())]
     case = Case(suite="bench", name=" ".join(words), dtype=dtype, inputs=specs, **keys)
     for _, problem in size_problems(case, Limits.from_environment()):

@@ -206,7 +206,7 @@ class Session:
         wanted = {(self._settings.target, ""): self._cases[0]} if self._cases else {}
         for case in self._cases:
             # What flags name is a matter of usage. What a suite names is that case's error.
-            flagged = () if case.file else filter(None, (case.kernel, case.reference))
+            flagged = () if case.file else filter(None, (case.kernel, case.specification))
             for name in (*flagged, *case.vs):
                 wanted.setdefault((self._source(name, case), os.path.dirname(case.file)), case)
         for (source, beside), case in wanted.items():

@@ -102,7 +102,7 @@ class Hunt:
         doubts = [search.doubt for search in self._searches] or [INTERRUPTED]
         for search in self._searches:
             trouble = search.unjudged and search.unjudged.trouble
-            is_ours = not search.executor.subject.case.reference
+            is_ours = not search.executor.subject.case.specification
             if trouble and (is_ours or search.is_mostly_unjudged or search.doubt):
                 result.status, result.failure = "error", trouble
                 return

@@ -66,7 +66,7 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
     try:
         kernel, reference = (
             context.function(text, case)[1] if text else None
-            for text in (case.kernel, case.reference)
+            for text in (case.kernel, case.specification)
         )
     except CaseError as error:
         raise UsageError("\n".join(filter(None, (str(error), error.trace)))) from None

@@ -35,6 +35,7 @@ def probe_target(worker: Worker, settings: Settings) -> dict[str, Any]:
 
 def functions_of(case: Case, *keys: str) -> set[str]:
     """What the case and its steps give for these keys: `kernel`, `reference` or both."""
+    keys += ("like",) if "reference" in keys else ()
     calls = [one for one in (case, *case.steps) if isinstance(one, Invocation)]
     return {text for call in calls for key in keys if (text := getattr(call, key))}
 
@@ -51,8 +52,7 @@ def lost_result(case: Case, settings: Settings, lost: WorkerLost, seconds: float
     result = blank_result(case, settings)
     result.status = "failed" if lost.blame else "error"
     result.failure, result.printed, result.seconds = lost.failure, lost.printed, round(seconds, 6)
-    culprit = "the kernel" if lost.blame else "setting up or judging the case"
-    result.failure.message = f"{culprit} {result.failure.message}"
+    result.failure.message = f"{lost.culprit} {result.failure.message}"
     return settle(result, case)
 
 

@@ -21,6 +21,7 @@ def judge_outputs(
     results: Sequence[Array],
     outputs: Sequence[Watched | None],
     watched: list[Watched],
+    left_out: Sequence[int] = (),
 ) -> list[Sight]:
     """Raises `Failed`, or gives the evidence of each result that was held to a reference."""
     expect, sights = invocation.expect, []
@@ -35,7 +36,9 @@ def judge_outputs(
         home = home if home is not None and home.buffer.array is got else None
         label = f"output {index}"
         try:
-            if isinstance(expect, str):
+            if index in left_out:
+                sights.append(Sight(0, 0))
+            elif isinstance(expect, str):
                 sights.append(_against_reference(oracle, results, index, home, inputs))
             elif (expectation := expect[index]) is not None:
                 if home is None and not _states_shape(expectation, got):
@@ -47,7 +50,8 @@ def judge_outputs(
             if problem.failure.kind != "mismatch" or problem.mask is None:
                 raise
             found = explained(problem, got, home, watched)
-            if found.failure.kind == "mismatch" and (invocation.op or "").startswith("grad("):
+            is_gradient = invocation.upstream_count or (invocation.op or "").startswith("grad(")
+            if found.failure.kind == "mismatch" and is_gradient:
                 found.failure.kind = "gradient"
             raise found from None
     return sights

@@ -122,11 +122,12 @@ def _new_output(
 
 
 def _likes_without_op(invocation: Invocation, contender: Contender, oracle: Oracle) -> list[Like]:
-    if invocation.raises or not contender.writes_outputs:
+    has_more_results = invocation.like and invocation.inplace
+    if invocation.raises or not (contender.writes_outputs or has_more_results):
         # The call is to be refused, so any buffer will do as its `out`.
         needs_any = contender.is_users and contender.writes_outputs and not invocation.outputs
         return [Like((0,), dtypes.FLOAT32)] if needs_any else []
-    if invocation.reference is not None:
+    if invocation.specification is not None:
         return [Like(np.shape(due.wanted.values), due.dtype) for due in oracle.dues]
     expected = () if isinstance(invocation.expect, str) else invocation.expect
     return [

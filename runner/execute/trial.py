@@ -26,6 +26,7 @@ from nd4py.runner.arrays.poison import bits_of
 from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.judging import judge_outputs
+from nd4py.runner.execute.like import sample_like
 from nd4py.runner.execute.outputs import adopt_supplied, make_outputs, shared_outputs
 from nd4py.runner.execute.reference import sample_reference
 from nd4py.runner.judge.evidence import Sight
@@ -51,10 +52,10 @@ class Trial:
     ) -> None:
         """`contender` and `inputs` take the place of the invocation's own."""
         self.invocation, self.context = invocation, context
-        self.contender = contender or context.contender(invocation)
         self._watched: dict[Buffer, Watched] = {}
         buffers = context.inputs(invocation) if inputs is None else inputs
         self.inputs = self._watch("input", buffers, invocation.inputs)
+        self.contender = contender or context.contender(invocation, _before(self.inputs))
         self._refusal: OpError | None = None
         self.call = self._bind()
         """Bound to the copies of the inputs that were taken beforehand."""
@@ -62,8 +63,9 @@ class Trial:
         keys = [entry.key if entry else "none" for entry in self.inputs]
         is_ours = self.contender.has_engine
         reference = None
-        if invocation.reference is not None:
-            reference = partial(sample_reference, invocation, context, self.args)
+        if invocation.specification is not None:
+            sample = sample_reference if invocation.like is None else sample_like
+            reference = partial(sample, invocation, context, self.args)
         self.oracle = Oracle(invocation, self.call, _before(self.inputs), keys, is_ours, reference)
         context.warn(*self.contender.input_warnings(buffers))
         self._shared = shared_outputs(invocation, self.call, buffers)
@@ -148,7 +150,13 @@ class Trial:
         self._judge_buffers()
         self.results = self.context.results = self._collect(returned)
         self.sights = judge_outputs(
-            self.invocation, self.context, self.oracle, self.results, self.outputs, self.watched
+            self.invocation,
+            self.context,
+            self.oracle,
+            self.results,
+            self.outputs,
+            self.watched,
+            self.contender.left_out,
         )
         return self.results
 

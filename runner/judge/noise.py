@@ -24,8 +24,9 @@ _RMS = 2.0
 _CONFIDENCE = 6.0
 # An element may also be this much farther off than in any run, which is not yet two jumps.
 _BEYOND_RUNS = 1.9
-# Errors of more than this many roundings, or deviations, come from a jump and not from rounding.
-_JUMP = 64
+# A deviation of this many roundings, or a run's error of this many deviations, comes from a jump.
+_JUMP, _LOUD_JUMP = 64, 24
+_JUMPED_ROW = 0.25
 # A result passes as soon as it can. It fails only after the later numbers of runs and loud pairs.
 _TRIES, _CONFIRMATIONS = (1, 2, 4, 8), ((16, 0), (16, 6), (48, 18))
 # Below `_RMS`, since a deviation from a few runs may be too large.
@@ -46,13 +47,9 @@ def require_explained(
         return _Test(label, got, wanted, allowance, sampler, index).run()
 
 
-def is_negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: float) -> bool:
-    """Whether every error is so small that no run is needed."""
-    with np.errstate(all="ignore"):
-        return wrong_elements(got, _negligible(got, wanted, allowance, unit)) is None
-
-
-def _negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: float) -> Wanted:
+@np.errstate(all="ignore")
+def negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: float) -> Wanted:
+    """The limits within which an error is so small that no run is needed."""
     size = finite_size(wanted.values)
     free = _NEGLIGIBLE * unit * (size + _typical(size)) + allowance
     if dtypes.is_narrow(got.dtype):
@@ -82,7 +79,7 @@ class _Test:
     ) -> None:
         self._label, self._got, self._wanted = label, got, wanted
         self._spread, self._size = Spread(sampler, index), finite_size(wanted.values)
-        free = _negligible(got, wanted, allowance, sampler.rounding.unit)
+        free = negligible(got, wanted, allowance, sampler.rounding.unit)
         self._free = np.asarray(free.bound)
         beyond = wrong_elements(got, free)
         error = np.abs(got.astype(np.float64) - wanted.values) - self._free
@@ -136,7 +133,9 @@ class _Test:
         if (bound := self._wanted.bound) is not None and self._spread.runs < _TRIES[-1]:
             # A few runs leave some elements nearly still. The bound says how far they should move.
             deviation = np.fmax(deviation, _typical(deviation / bound) * bound / 2)
-        jumps = self._spread.farthest > _JUMP * deviation + self._free
+        jumps = self._spread.farthest > _LOUD_JUMP * deviation + self._free
+        if jumps.ndim and jumps.size:  # One choice moves a whole row, and some of it only a little.
+            jumps = jumps | (jumps.mean(-1, keepdims=True) > _JUMPED_ROW)
         return np.where(jumps | (self._free == np.inf), np.inf, deviation)
 
     def _limit(self, deviation: Array) -> Wanted:

@@ -12,7 +12,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare.call import Call
 from nd4py.core.oracle.expectation import Expected, as_result, expect, rounding_of
-from nd4py.core.oracle.noise.samplers import OpSampler, Sampler, UserSampler
+from nd4py.core.oracle.noise.samplers import OpSampler, RoundingFor, Sampler, Specification
 from nd4py.core.oracle.reference import evaluate
 from nd4py.core.oracle.rounding import Rounding, finite_size, half_step, rounding_for
 from nd4py.runner.errors import CaseError
@@ -54,7 +54,7 @@ class Oracle:
         inputs: Sequence[Array | None],
         keys: Sequence[Hashable | None] = (None,),
         is_ours: bool = False,
-        reference: Callable[[Sequence[Array | None], Rounding], UserSampler] | None = None,
+        reference: Callable[[Sequence[Array | None], RoundingFor], Specification] | None = None,
     ) -> None:
         """`keys` stand for the values of the inputs. `is_ours` says that the kernel is nd4py's."""
         self.is_ours = is_ours
@@ -76,11 +76,27 @@ class Oracle:
 
     @cached_property
     def sampler(self) -> Sampler:
-        if not all(due.is_bounded for due in self.dues):
+        if not self._is_op:
             return self._users
         assert self._call is not None
         rounding = rounding_of(self._call, self._precision, self._allow.ftz)
         return OpSampler(self._call, self.outputs, rounding)
+
+    @property
+    def specification(self) -> Specification | None:
+        """What the user's own code says, where that is what the results are held to."""
+        return None if self._is_op else self._users
+
+    def label(self, index: int) -> str:
+        """What messages call a result."""
+        count, users = self._invocation.upstream_count, self.specification
+        if not count or users is None:
+            return f"output {index}"
+        inputs = enumerate(self._inputs[:-count])
+        names = [
+            f"input {at}" for at, one in inputs if one is not None and dtypes.is_float(one.dtype)
+        ]
+        return f"the gradient of {[*names, *users.parameters][index]}"
 
     def meet(self, results: Sequence[Array]) -> None:
         """Where several answers are valid, makes `dues` the one that is nearest to `results`."""
@@ -209,14 +225,17 @@ class Oracle:
         ]
 
     @cached_property
-    def _users(self) -> UserSampler:
+    def _users(self) -> Specification:
         assert self._reference is not None
-        floats = frozenset(self._float_dtypes)
-        results = frozenset(filter(dtypes.is_float, self._stated_dtypes.values()))
-        results = results or frozenset([self._promoted])
-        narrowest = min({self._promoted} | results, key=lambda dtype: dtype.itemsize)
-        rounding = rounding_for(narrowest, self._precision, floats, results, self._allow.ftz)
-        return self._reference(self._inputs, rounding)
+        return self._reference(self._inputs, self._users_rounding)
+
+    def _users_rounding(self, own: Sequence[DType] | None) -> Rounding:
+        results = frozenset(filter(dtypes.is_float, own or self._stated_dtypes.values()))
+        # Without floats among the inputs, PyTorch computes in float32.
+        worked = self._promoted if self._float_dtypes or own is None else dtypes.FLOAT32
+        narrowest = min({worked} | results, key=lambda dtype: dtype.itemsize)
+        floats, results = frozenset(self._float_dtypes), results or frozenset([worked])
+        return rounding_for(narrowest, self._precision, floats, results, self._allow.ftz)
 
     @property
     def _promoted(self) -> DType:
@@ -245,13 +264,18 @@ class Oracle:
         return all(map(_agrees, values, self._bounded, chosen or self._bounded))
 
     def _by_user(self) -> list[Due]:
-        values, stated = self._users.values, self._stated_dtypes
-        bound = None if self._users.is_defined else np.array(np.inf)
-        guessed = (self._promoted if one.dtype.kind == "f" else one.dtype for one in values)
-        is_bounded = bound is not None or self._invocation.tolerance is not None
+        users, stated = self._users, self._stated_dtypes
+        values = users.values
+        bounds = users.bounds or [None if users.is_defined else np.array(np.inf)] * len(values)
+        guessed = [self._promoted if one.dtype.kind == "f" else one.dtype for one in values]
+        has_tolerance = self._invocation.tolerance is not None
         return [
-            self._due(Expected(value, stated.get(index, dtype), bound), is_bounded)
-            for index, (value, dtype) in enumerate(zip(values, guessed, strict=True))
+            self._due(
+                Expected(value, stated.get(at, dtype), bound), has_tolerance or bound is not None
+            )
+            for at, (value, dtype, bound) in enumerate(
+                zip(values, users.dtypes or guessed, bounds, strict=True)
+            )
         ]
 
 

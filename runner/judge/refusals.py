@@ -25,6 +25,8 @@ def judge_exception(
         may_refuse = not contender.has_engine and invocation.expect == "reference"
         if may_refuse and (corner := _excuse(error, oracle)):
             raise Unsupported(f"refused an unspecified corner: {corner}")
+        if invocation.specification and invocation.expect == "reference":
+            oracle.dues  # noqa: B018 (it raises if the reference cannot take these inputs either)
         raise as_failure(error)
     elif demand == "unsupported":
         raise as_failure(error, ", wanted nd4py.core.Unsupported")

@@ -11,7 +11,7 @@ from nd4py.runner.errors import Failed, failed
 from nd4py.runner.judge.choices import require_valid_choice
 from nd4py.runner.judge.compare import compare, mismatch, wrong_elements
 from nd4py.runner.judge.evidence import Sight, sight_of
-from nd4py.runner.judge.noise import is_negligible, require_explained
+from nd4py.runner.judge.noise import negligible, require_explained
 from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.written import require_dtype, require_shape
 
@@ -28,7 +28,7 @@ def require_count(oracle: Oracle, results: Sequence[Array]) -> None:
 
 def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
     """Raises `Failed`, or gives the evidence of one result."""
-    label, got, due = f"output {index}", results[index], oracle.dues[index]
+    label, got, due = oracle.label(index), results[index], oracle.dues[index]
     require_dtype(label, got.dtype, due.dtype)
     require_shape(label, got.shape, due.wanted.values.shape)
     try:
@@ -48,7 +48,7 @@ def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> 
     wanted, is_float = due.wanted, dtypes.is_float(got.dtype)
     if not due.is_bounded:
         if is_float:
-            return _by_noise(label, got, oracle, index, None)
+            return _by_users_noise(label, got, oracle, index)
         with np.errstate(all="ignore"):
             require_valid_choice(label, got, wanted, oracle.sampler, index, results)
         return sight_of(wanted, got.dtype)
@@ -62,9 +62,40 @@ def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> 
     if not is_float or wanted.bound is None or wanted.tolerance is not None or not got.size:
         return sight
     is_sharp = (sight.resolution or 0) < _BLUNT and sight.telling + sight.trivial > 0
-    if is_sharp and is_negligible(got, wanted, due.allowance, oracle.sampler.rounding.unit):
+    unit = oracle.sampler.rounding.unit
+    if is_sharp and wrong_elements(got, negligible(got, wanted, due.allowance, unit)) is None:
         return sight
     return _by_noise(label, got, oracle, index, sight)
+
+
+def _by_users_noise(label: str, got: Array, oracle: Oracle, index: int) -> Sight:
+    due, users = oracle.dues[index], oracle.specification
+    assert users is not None
+    if users.is_costly:
+        least = negligible(got, due.wanted, due.allowance, users.rounding.unit)
+        if wrong_elements(got, least) is None and (sight := sight_of(least, got.dtype)).telling:
+            return replace(sight, resolution=None)
+    try:
+        return _by_noise(label, got, oracle, index, None)
+    except Failed as problem:
+        if users.eager is not None:
+            problem.failure.message += _beside_eager(got, users.eager[index], due.wanted.values)
+        raise
+
+
+def _beside_eager(got: Array, eager: Array, exact: Array) -> str:
+    """How far off each is, by the norm of its errors over that of the exact result."""
+    with np.errstate(all="ignore"):
+        counts = np.isfinite(exact) & np.isfinite(eager.astype(np.float64))
+        size = np.linalg.norm(exact[counts])
+        ours, theirs = (np.linalg.norm((one - exact)[counts]) / size for one in (got, eager))
+    if not np.isfinite(ours):
+        return ""
+    return f"; in all the kernel is {_percent(ours)} off, and the eager code {_percent(theirs)}"
+
+
+def _percent(share: float) -> str:
+    return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"
 
 
 def _by_noise(label: str, got: Array, oracle: Oracle, index: int, by_bound: Sight | None) -> Sight:

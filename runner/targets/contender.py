@@ -35,6 +35,8 @@ class Contender:
     """What it may refuse a call with, beside `OpError`."""
     state: OwnState | None = None
     """The settings of the process that it keeps between calls. nd4py's own kernels keep none."""
+    left_out: Sequence[int] = ()
+    """The results that it need not give, and did not in its latest call."""
     has_engine = False
     """Whether it is nd4py's own kernels, which `nd4py.core.ops` and a network know by name."""
     has_fast_path = False

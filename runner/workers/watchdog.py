@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 SLATE_BYTES = 1 << 20
-_STATE = struct.Struct("qdq??d")
+_STATE = struct.Struct("qdq??d16s")
 _NOTE_LENGTH = struct.Struct("q")
 _NOTE_LENGTH_AT, _NOTE_AT = 64, 72
 
@@ -30,6 +30,8 @@ class State(NamedTuple):
     blame: bool
     grace: float = 0.0
     """How long past the limit a call may go on, as it may be compiling."""
+    culprit: bytes = b""
+    """Whose code runs, where it is neither the kernel's nor ours."""
 
 
 class Slate:
@@ -68,7 +70,7 @@ class Clock:
         self._lap = 0
         self._limit = self._grace = 0.0
         self._array_bytes = 0
-        self._blame = True
+        self._blame, self._culprit = True, ""
         self._compilers = 0
         self._compiling_since = 0.0
         self._lock = threading.Lock()
@@ -97,6 +99,17 @@ class Clock:
             yield
         finally:
             self.restart(*earlier)
+
+    @contextmanager
+    def blaming(self, culprit: str, seconds: float) -> Iterator[None]:
+        """Limits other code of the user's, which a crash or a hang then names in 16 bytes."""
+        earlier, self._culprit = self._culprit, culprit
+        try:
+            with self.limit(seconds, self._array_bytes, blame=False):
+                yield
+        finally:
+            self._culprit = earlier
+            self._show()
 
     def suspect_kernel(self) -> None:
         """Blames the kernel for any crash from now until this limit ends."""
@@ -145,7 +158,8 @@ class Clock:
 
     def _show(self) -> None:
         paused = self._compilers > 0
-        self.slate.show(self._lap, self._limit, self._array_bytes, paused, self._blame, self._grace)
+        limits = self._lap, self._limit, self._array_bytes
+        self.slate.show(*limits, paused, self._blame, self._grace, self._culprit.encode())
 
 
 clock = Clock()

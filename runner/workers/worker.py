@@ -40,7 +40,9 @@ _STACK_HEADING = re.compile(r"(Fatal Python error: .*\n+)?Stack \(most recent ca
 class WorkerLost(Exception):
     """The process crashed, exited, hung or outgrew its memory. The next call starts another."""
 
-    def __init__(self, failure: Failure, note: Any, printed: str, blame: bool) -> None:
+    def __init__(
+        self, failure: Failure, note: Any, printed: str, blame: bool, culprit: str = ""
+    ) -> None:
         super().__init__(failure.message)
         self.failure = failure
         self.note = note
@@ -48,6 +50,7 @@ class WorkerLost(Exception):
         self.printed = printed
         self.blame = blame
         """False if it happened where the clock was told that the kernel is not to blame."""
+        self.culprit = "the kernel" if blame else culprit or "setting up or judging the case"
 
 
 class Cancelled(Exception):
@@ -172,7 +175,9 @@ class Worker:
         process.exit_status(patience=10.0)
         printed, *stack = _STACK_HEADING.split(process.take_printed())
         failure.trace = _outside_frames(stack[-1]) if stack else None
-        lost = WorkerLost(failure, process.slate.note(), printed, process.slate.state().blame)
+        state = process.slate.state()
+        culprit = state.culprit.rstrip(bytes(1)).decode()
+        lost = WorkerLost(failure, process.slate.note(), printed, state.blame, culprit)
         self.close()
         return lost
 

@@ -26,7 +26,7 @@ def hand_down(steps: Node, defaults: Mapping) -> Node:
     if not isinstance(steps, Mapping) or step_kind(steps.entries) is not OpStep:
         return steps
     ops = {_op_of(keys) for keys in (steps, defaults)} - {None}
-    has_own_oracle = "op" not in steps.entries and "reference" in steps.entries
+    has_own_oracle = "op" not in steps.entries and {"reference", "like"} & set(steps.entries)
     return steps if len(ops) > 1 or has_own_oracle else layer(steps, defaults, REPLACES)
 
 

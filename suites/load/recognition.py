@@ -13,7 +13,7 @@ import yaml
 from nd4py.suites.syntax.parsing import LOADER
 
 _SUITE_KEYS = ("suite", "cases", "op")
-_CALL_KEYS = ("op", "kernel", "reference", "variable", "network")
+_CALL_KEYS = ("op", "kernel", "reference", "like", "variable", "network")
 _REPORT_KINDS = ("run", "check", "bench")
 _REPORT_KEYS = {"format", "kind", "environment", "summary"}
 _WORD_AND_COLON = re.compile(r"""\b(\w++)["']?[^\S\n]*+:""")

@@ -24,6 +24,21 @@ from nd4py.suites.model.spec import (
 from nd4py.suites.model.variables import VariableStep
 
 
+class Backward(Spec, kw_only=True):
+    """Also judges the gradients of the call's float inputs, and of a module's parameters."""
+
+    values: Literal["normal", "ones", "one-hot", "large", "small"] = "normal"
+    """Those of the upstream gradients."""
+    storage: Literal["c", "f", "strided", "broadcast"] = "c"
+    """That of the upstream gradients."""
+    optional: tuple[Size, ...] = ()
+    """The inputs for which the kernel need give no gradient. One that it gives is judged."""
+    kernel: Function | None = None
+    """In place of autograd: a function of the inputs and then the upstream gradients."""
+    upstream: Size = 0
+    """This many of the last `inputs` are the upstream gradients. Only gradients are then judged."""
+
+
 class Invocation(Spec, kw_only=True):
     """One call of an op or a kernel, and what it must give."""
 
@@ -33,6 +48,10 @@ class Invocation(Spec, kw_only=True):
     """Your kernel, as FILE.py:FUNC or module:func. Without it, the target's own."""
     reference: Function | None = None
     """Your own oracle, as FILE.py:FUNC. `op` is then optional."""
+    like: Function | None = None
+    """In place of `op`: the PyTorch function, module or module class that the kernel replaces."""
+    backward: bool | Backward = False
+    """Also judges the gradients that autograd gives through the kernel."""
     inputs: tuple[ArraySpec | str, ...] = ()
     """One entry for each array: a mapping, a list of values, or the name of an array."""
     args: dict[str, Any] | None = None
@@ -70,6 +89,25 @@ class Invocation(Spec, kw_only=True):
     def is_named(self) -> bool:
         """Whether the call asks for the named convention, and not ND4J's."""
         return self.args is not None or self.kernel is not None
+
+    @property
+    def specification(self) -> str | None:
+        """The user's own code that says what is due: NumPy's or PyTorch's."""
+        return self.like or self.reference
+
+    @property
+    def upstream_count(self) -> int:
+        return self.backward.upstream if isinstance(self.backward, Backward) else 0
+
+    @property
+    def uses_autograd(self) -> bool:
+        return self.backward is True or bool(self.backward and self.backward.kernel is None)
+
+    @property
+    def kernel_takes(self) -> str:
+        """`pass_as`, or what `like` and autograd imply."""
+        is_implied = self.pass_as == "numpy" and (self.like or self.uses_autograd)
+        return "torch" if is_implied else self.pass_as
 
 
 class OpStep(Invocation, kw_only=True):

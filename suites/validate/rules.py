@@ -28,13 +28,13 @@ _NOT_WITH_DOMAIN = (
     "inputs", "outputs", "expect", "raises", "status", "arrays", "steps", "agree", *_POSITIONAL,
 )  # fmt: skip
 _NOT_WITH_STEPS = (
-    "op", "kernel", "reference", "inputs", "outputs", "args", "inplace", "bind", "expect", "raises",
-    "status", *_POSITIONAL,
+    "op", "kernel", "reference", "like", "backward", "inputs", "outputs", "args", "inplace", "bind",
+    "expect", "raises", "status", *_POSITIONAL,
 )  # fmt: skip
 
 REPLACES = {"expect": ("raises",), "args": _POSITIONAL} | dict.fromkeys(_POSITIONAL, ("args",))
 """The keys that a key of a `when` clause takes the place of."""
-HANDED_TO_STEPS = ("op", "kernel", "reference", "bind", "args")
+HANDED_TO_STEPS = ("op", "kernel", "reference", "like", "bind", "args")
 """The defaults that a case with `steps` passes on to them."""
 EXCLUDES = REPLACES | {
     "domain": _NOT_WITH_DOMAIN,
@@ -125,10 +125,20 @@ def _input_problems(spec: ArraySpec, path: Path) -> Problems:
 
 
 def _call_problems(call: Invocation, is_hunt: bool) -> Problems:
-    if call.op is None and call.reference is None:
-        yield ("op",), "is missing; name the op, or give your own `reference`"
-    elif call.op is None and call.kernel is None:
+    has_grad = isinstance(call, Case) and call.domain and call.domain.grad
+    has_kernel = call.kernel or (call.backward and not call.uses_autograd)
+    if call.op is None and call.specification is None:
+        yield ("op",), "is missing; name the op, or give your own `reference` or `like`"
+    elif call.op is None and not has_kernel and not has_grad:
         yield ("kernel",), "is missing; without an `op` there is nothing else to run"
+    if call.like and (call.op or call.reference):
+        yield ("like",), "says what is computed, so `op` and `reference` must go"
+    if call.backward and not has_kernel:
+        yield ("backward",), "needs a `kernel` to take gradients through"
+    if call.backward and (call.inplace or call.raises):
+        yield ("backward",), "cannot go with `inplace` or `raises`"
+    if call.upstream_count >= max(len(call.inputs), 1):
+        yield ("backward", "upstream"), "leaves no input before the upstream gradients"
     for key in _POSITIONAL if call.is_named else ():
         if getattr(call, key):
             beside = "`args`" if call.args is not None else "a `kernel`"

@@ -21,15 +21,10 @@ from nd4py.core.declare.samples import sample_calls
 from nd4py.core.errors import require
 from nd4py.core.oracle.expectation import Expected
 from nd4py.core.oracle.gradient.corners import touched, wild
+from nd4py.core.oracle.gradient.differences import Slopes, bound_of, differences
 from nd4py.core.oracle.gradient.kinks import between_slopes
 from nd4py.core.oracle.reference import arrays_in, data_arrays, each_float
-from nd4py.core.oracle.rounding import Rounding, finite_size
-from nd4py.core.oracle.sums import summed_to
-
-_STEP = 2.0**-20  # Near the cube root of float64's epsilon, where a central difference errs least.
-# With no formula to follow, a kernel's roundings are counted generously.
-_ROUNDINGS = 64
-_STORED = 4  # of them may be to a half type
+from nd4py.core.oracle.rounding import Rounding
 
 
 @cache
@@ -81,54 +76,26 @@ def _is_differentiable(forward: Op) -> bool:
 
 
 def _gradient(forward: Op, *inputs: Any, **args: Any) -> Any:
-    slopes = [slope for slope, *_ in _differences(forward, inputs, args)]
+    slopes = [one.gradient for one in _differences(forward, inputs, args)]
     data = [entry for entry in forward.inputs.values() if entry.role == "data"]
     return slopes if len(data) > 1 or data[0].arity == "many" else slopes[0]
 
 
 def _bound(forward: Op, rounding: Rounding, *inputs: Any, **args: Any) -> list[Array]:
-    arrays = data_arrays(forward, inputs[:-1])
-    grad = inputs[-1]
-    reach = max(finite_size(array).max(initial=0) for array in arrays)
+    arrays, grad = data_arrays(forward, inputs[:-1]), inputs[-1]
     terms = 1 if forward.elementwise else max(array.size for array in (*arrays, grad))
-    bounds = []
-    for slope, uncertainty, magnitude, steepness in _differences(forward, inputs, args):
-        scale = max(finite_size(magnitude).max(initial=0), finite_size(grad).max(initial=0))
-        roundings = (_ROUNDINGS + terms + grad.size / max(slope.size, 1)) * (1 + reach)
-        bound = uncertainty + roundings * rounding.unit * scale + rounding.smallest_normal
-        if rounding.stored is not None:
-            bound = bound + _STORED * rounding.of_storing(np.asarray(scale))
-        # A slope that overflows gives NaN even against a gradient of zero.
-        peak = np.maximum(max(reach, scale), steepness)
-        is_sure = np.isfinite(slope) & (peak**4 < rounding.largest)
-        bounds.append(np.where(is_sure, bound, np.inf))
-    return bounds
+    return [
+        bound_of(one, rounding, arrays, grad, terms + grad.size / max(one.gradient.size, 1))
+        for one in _differences(forward, inputs, args)
+    ]
 
 
-def _differences(forward: Op, inputs: Sequence[Any], args: dict[str, Any]) -> Iterator[list[Array]]:
-    """For each data input: the gradient, its uncertainty, and the sizes of its terms and slopes."""
+def _differences(forward: Op, inputs: Sequence[Any], args: dict[str, Any]) -> Iterator[Slopes]:
     given = [each_float(np.copy, entry) for entry in inputs[:-1]]
-    centre = np.array(forward.reference(*given, **args), float)
-    grad = inputs[-1].reshape(centre.shape)
     for array in data_arrays(forward, given):
-        start = array.copy()
-        steps = _STEP * np.maximum(np.abs(start), min(1.0, np.abs(start).max(initial=0)) or 1.0)
-        results = np.zeros((4, *array.shape))
         # The elements of an elementwise op do not meet, so all can move at once.
-        for place in [...] if forward.elementwise else np.ndindex(array.shape):
-            slopes = []
-            for step in (steps[place], -steps[place]):
-                array[place] = start[place] + step
-                slopes.append((forward.reference(*given, **args) - centre) / step)
-            array[place] = start[place]
-            mean = (slopes[0] + slopes[1]) / 2
-            noise = 2.0**-48 * np.abs(centre) / steps[place]
-            uncertainty = np.abs(slopes[0] - slopes[1]) + noise
-            terms = mean * grad, uncertainty * abs(grad), abs(mean * grad), abs(mean)
-            for index, term in enumerate(terms):
-                whole = summed_to(term, array.shape) if place is ... else term.sum()
-                results[index, ...][place] = whole
-        yield [results[index, ...] for index in range(len(results))]
+        places = [...] if forward.elementwise else np.ndindex(array.shape)
+        yield differences(partial(forward.reference, *given, **args), array, inputs[-1], places)
 
 
 def _flops(*inputs: Any, **args: Any) -> float:

@@ -12,6 +12,12 @@ from nd4py.core.oracle.rounding import Rounding, finite_size
 # A rounding errs by up to half a step, which over a binade is this share of the unit roundoff.
 _MEAN_HALF_STEP = 0.75
 _MOST_LANES = 64  # A kernel's partial sums: those of a few vectors, or of a warp or two.
+# In roundings. Terms of order one may cancel in a kernel's formula, as in 1 - tanh² for sech².
+_CANCELLED = 4
+# For steps that are not followed: the roundings of a formula, and of a sum for each equal term.
+_UNSEEN, _UNSEEN_HALVES, _PER_EQUAL_TERM = 8, 2, 0.3
+ACCUMULATOR = 16
+"""A value at the end of this many additions is a sum, which no kernel may keep in a half type."""
 
 
 class Noise:
@@ -46,11 +52,32 @@ class Noise:
         """`value` with a random error of up to `width`."""
         return value + width * self._shares(value, self.rounding.unit)
 
+    def scattered(self, value: Array, width: Any) -> Array:
+        """As `shaken`, but equal values part too, since nothing is known of their steps."""
+        return value + self.gain * width * self.rng.uniform(-1, 1, np.shape(value))
+
+    @property
+    def cancelled(self) -> float:
+        """What another formula may lose where it has terms of order one."""
+        return _CANCELLED * self.rounding.unit
+
+    def unseen_share(self, terms: int, is_stored: bool = True) -> float:
+        """The relative error of steps that are not followed, with sums of this many terms."""
+        rounding = self.rounding
+        roundings = _UNSEEN + 2 * math.sqrt(terms) + self.is_coherent * _PER_EQUAL_TERM * terms
+        coarse = rounding.intermediate_unit if is_stored else 0.0
+        if rounding.precision is not None:
+            coarse += float(rounding.operand_step(np.ones(())))
+        return roundings * rounding.unit + _UNSEEN_HALVES * coarse
+
     def stored(self, value: Array, size: Array | None = None) -> Array:
         """`value`, once it has been kept in a half type, or a part of it that has this `size`."""
         size = finite_size(value) if size is None else size
-        width = _MEAN_HALF_STEP * self.rounding.of_storing(size)
-        return value + width * self._shares(value, self.rounding.intermediate_unit)
+        return self.kept(value, self.rounding.of_storing(size), self.rounding.intermediate_unit)
+
+    def kept(self, value: Array, worst: Array, unit: float) -> Array:
+        """`value`, after one rounding of this unit, which errs by `worst` at the most."""
+        return value + _MEAN_HALF_STEP * worst * self._shares(value, unit)
 
     def truncated(self, value: Array, step: Array) -> Array:
         """`value`, moved towards zero by up to `step`, as matrix units cut their operands."""

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import Array
+from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare.call import Call
 from nd4py.core.oracle.followed import plain
 from nd4py.core.oracle.noise.array import Noisy
@@ -28,10 +28,11 @@ _MAKERS = frozenset(
 )
 # A reference that takes more steps loops over elements, and following it would take too long.
 _MOST_STEPS = 4000
-# In roundings. Terms of order one may cancel in a kernel's formula, as in 1 - tanh² for sech².
-_CANCELLED = 4
-# For steps that are not followed: the roundings of a formula, and of a sum for each equal term.
-_UNSEEN, _UNSEEN_HALVES, _PER_EQUAL_TERM = 8, 2, 0.3
+# In half roundings: what may cancel among steps that are not followed.
+_CANCELLED_HALVES = 1 / 8
+
+RoundingFor = Callable[[Sequence[DType] | None], Rounding]
+"""Takes the dtypes of the results, where the reference has its own."""
 
 
 class Sampler(Protocol):
@@ -67,7 +68,30 @@ class OpSampler:
         return evaluate(self._call, self._outputs)
 
 
-class UserSampler:
+class Specification:
+    """What the user's own code says of one call."""
+
+    values: list[Array]
+    """Floats are in float64."""
+    rounding: Rounding
+    dtypes: list[DType] | None = None
+    """Those of the results, if the code has any but float64."""
+    bounds: list[Array] | None = None
+    """Only where there is no noise to judge by."""
+    is_defined = True
+    """It is not for the mean of nothing, or the like."""
+    is_costly = False
+    """Whether it is known to round, and a noisy run is worth saving."""
+    eager: list[Array] | None = None
+    """What it gives in the kernel's own dtypes."""
+    parameters: Sequence[str] = ()
+    """The names of the weights, whose gradients follow those of the inputs."""
+
+    def errors(self, noise: Noise) -> list[Array]:
+        return [np.zeros(value.shape) for value in self.values]
+
+
+class UserSampler(Specification):
     """Noisy runs of any NumPy function.
 
     Its steps are followed as far as they can be. Where some cannot, as inside SciPy, its inputs and
@@ -89,7 +113,6 @@ class UserSampler:
             warnings.simplefilter("always")
             self.values = self._results(self._widened())
         self.is_defined = not (complaints and any(array.size == 0 for array in inputs))
-        """It is not for the mean of nothing, or the like."""
 
     def errors(self, noise: Noise) -> list[Array]:
         with _quietly():
@@ -145,7 +168,7 @@ class UserSampler:
         for index, array in enumerate(inputs):
             if dtypes.is_float(array.dtype):
                 size = finite_size(array)
-                array = _shaken_apart(noise, array, self._unseen_share(noise) * size)
+                array = noise.scattered(array, noise.unseen_share(self._terms) * size)
                 if noise.number % 4 == 1:
                     array = array * np.select([size > most, abs(array) < least], [np.inf, 0], 1)
                     noise.has_overflowed |= bool((size > most).any())
@@ -153,39 +176,15 @@ class UserSampler:
         return inputs
 
     def _finished(self, noise: Noise, result: Array, index: int) -> Array:
-        size = finite_size(result)
+        cancelled = noise.cancelled if noise.has_called_a_function else 0.0
         if self._has_unseen_steps:
-            result = _shaken_apart(noise, result, self._unseen_share(noise) * size)
-        if self._has_unseen_steps or noise.has_called_a_function:
-            unit = self.rounding.intermediate_unit if self._has_unseen_steps else 0.0
-            cancelled = max(_CANCELLED * self.rounding.unit, unit / _UNSEEN) * self._scales[index]
-            result = _shaken_apart(noise, result, cancelled)
-        return result
-
-    def _unseen_share(self, noise: Noise) -> float:
-        rounding, terms = self.rounding, self._terms
-        roundings = _UNSEEN + 2 * math.sqrt(terms) + noise.is_coherent * _PER_EQUAL_TERM * terms
-        coarse = _UNSEEN_HALVES * rounding.intermediate_unit
-        if rounding.precision is not None:
-            coarse += _UNSEEN_HALVES * float(rounding.operand_step(np.ones(())))
-        return roundings * rounding.unit + coarse
+            result = noise.scattered(result, noise.unseen_share(self._terms) * finite_size(result))
+            cancelled = max(noise.cancelled, _CANCELLED_HALVES * self.rounding.intermediate_unit)
+        return noise.scattered(result, cancelled * self._scales[index]) if cancelled else result
 
     @cached_property
     def _scales(self) -> list[float]:
-        """For each result, the size of the terms that may cancel in it. None exceeds 1.
-
-        They are no larger than the inputs, nor than the result is when no input is extreme.
-        """
-        inputs = self._widened()
-        largest = min(1.0, max((_largest(one) for one in inputs), default=0))
-        scales = list(map(_largest, self.values))
-        if min(scales) < largest:
-            tamed = [
-                np.asarray(one.clip(-1, 1)) if one.dtype.kind == "f" else one for one in inputs
-            ]
-            with suppress(Exception):  # A reference need not accept them.
-                scales = list(map(max, scales, map(_largest, self._results(tamed))))
-        return [min(scale, largest) for scale in scales]
+        return cancelling_scales(self.values, self._widened(), self._results)
 
     @cached_property
     def _terms(self) -> int:
@@ -231,9 +230,25 @@ class _NoisyNumPy:
         return lambda *args, **kwargs: self._nothing.moved(found, *args, **kwargs)
 
 
-def _shaken_apart(noise: Noise, value: Array, width: Any) -> Array:
-    """`value` with an independent error in each element, equal ones too."""
-    return value + noise.gain * width * noise.rng.uniform(-1, 1, value.shape)
+def cancelling_scales(
+    values: Sequence[Array],
+    inputs: Sequence[Array],
+    run: Callable[[Sequence[Array]], Sequence[Array]],
+) -> list[float]:
+    """For each result, the size of the terms that may cancel in it. None exceeds 1.
+
+    They are no larger than the inputs, nor than the result is when no input is extreme.
+    """
+    largest = min(1.0, max(map(_largest, inputs), default=0))
+    scales = list(map(_largest, values))
+    if min(scales) < largest:
+        tamed = [
+            np.asarray(one.clip(-1, 1), one.dtype) if dtypes.is_float(one.dtype) else one
+            for one in inputs
+        ]
+        with suppress(Exception):  # A reference need not accept them.
+            scales = list(map(max, scales, map(_largest, run(tamed))))
+    return [min(scale, largest) for scale in scales]
 
 
 def _largest(array: Array) -> float:

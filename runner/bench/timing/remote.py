@@ -85,7 +85,7 @@ def _qualify(case: Case, settings: Settings, revision: Revision) -> None:
     _enter(revision)
     contenders.prepare_process(case)
     dtypes.set_default_dtype(case.default_dtype or "float32", None if case.default_dtype else "f32")
-    functions = {key: getattr(case, key) for key in ("kernel", "reference")}
+    functions = {key: getattr(case, key) for key in ("kernel", "reference", "like")}
     moved = {key: text and revision.function(text) for key, text in functions.items()}
     kernel = Address.parse(moved["kernel"] or "")
     if kernel.is_file and not os.path.exists(kernel.source):

@@ -70,7 +70,7 @@ class SharedArrays:
     @cached_property
     def unseen(self) -> Unseen | None:
         case = self.context.case
-        unseen = Unseen(self._trials[0]) if case.op or case.reference else None
+        unseen = Unseen(self._trials[0]) if case.op or case.specification else None
         return unseen if unseen and unseen.values else None
 
     def unseen_trials(self, trial: Trial) -> list[Trial]:

@@ -5,6 +5,7 @@ from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.errors import CaseError, Failed
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.dump import dumping
+from nd4py.runner.execute.gradients import gradient_call
 from nd4py.runner.execute.sharp_inputs import require_evidence
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.written import require_dtype, require_shape
@@ -52,10 +53,18 @@ def _step(step: Step, context: CaseContext) -> None:
 def _call(invocation: Invocation, context: CaseContext) -> Trial:
     inputs = _optimized(invocation, context) if context.case.optimize_data else None
     trial = Trial(invocation, context, inputs=inputs)
-    with dumping(trial):
+    if invocation.kernel is not None or invocation.op is not None:
+        _judged(trial)
+    if invocation.backward and not invocation.upstream_count:
+        _judged(Trial(gradient_call(invocation, trial.oracle.dues), context), "backward")
+        context.results = trial.results
+    return trial
+
+
+def _judged(trial: Trial, stage: str = "") -> None:
+    with dumping(trial, stage):
         trial.run()
     require_evidence(trial, long_sums=True)
-    return trial
 
 
 def _keep(step: OpStep, trial: Trial) -> None:

@@ -1,13 +1,12 @@
 """A user's kernel as a contender."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.tensors import as_numpy, as_tensor, is_tensor
 from nd4py.core.installing import install_command
 from nd4py.runner.arrays.memory import Memory
-from nd4py.runner.arrays.tensors import as_numpy, as_tensor, is_tensor
 from nd4py.runner.errors import CaseError, failed
 from nd4py.runner.results import Failure
 from nd4py.runner.targets.contender import Contender, Request
@@ -17,6 +16,7 @@ from nd4py.runner.targets.user.signature import Signature
 class UserKernel(Contender):
     is_users = True
     refusals = (ValueError, TypeError)
+    writes_in_place = False
 
     def __init__(
         self,
@@ -36,11 +36,7 @@ class UserKernel(Contender):
         inputs = [passed[id(array)] for array in request.inputs]
         outs = [passed[id(array)] for array in request.outputs]
         out = tuple(outs) if len(outs) > 1 else next(iter(outs), None)
-        positional, keywords = self.signature.arrange(inputs, out, request.args)
-        if request.call is None and self.signature.takes_any_keyword:
-            named = self.signature.arguments.values()
-            keywords.update({key: request.args[key] for key in request.args if key not in named})
-        return partial(self._function, *positional, **keywords)
+        return self.signature.bound(self._function, inputs, out, request.args)
 
     def collect(self, returned: Any) -> Sequence[Any]:
         """Python's own numbers are left as they are, for they have no dtype to be judged by."""

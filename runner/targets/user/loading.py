@@ -24,7 +24,7 @@ from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.address import Address
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Loaded:
     """A user's function, and what it has done to the settings of the process."""
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from inspect import Parameter
 from typing import Any
 
@@ -79,6 +80,15 @@ class Signature:
             leading.pop()
         positional = [filled.pop(entry.name, entry.default) for entry in leading]
         return positional + rest, filled
+
+    def bound(
+        self, function: Callable[..., Any], inputs: Sequence[Any], out: Any, args: Mapping[str, Any]
+    ) -> Callable[[], Any]:
+        """The bare call. Without an op to declare them, `**keywords` gets all other arguments."""
+        positional, keywords = self.arrange(inputs, out, args)
+        if self._op is None and self.takes_any_keyword:
+            keywords |= {key: args[key] for key in args if key not in self.arguments.values()}
+        return partial(function, *positional, **keywords)
 
     def warnings(self, inputs: Sequence[Any]) -> list[str]:
         """Raises `CaseError` if it cannot be called with these inputs at all."""

@@ -26,7 +26,7 @@ def judged(reference, inputs, *results):
         Invocation(),
         None,
         inputs,
-        reference=lambda arrays, rounding: UserSampler(reference, arrays, rounding),
+        reference=lambda arrays, rounding: UserSampler(reference, arrays, rounding(None)),
     )
     results = list(map(np.asarray, results))
     try:

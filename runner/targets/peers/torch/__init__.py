@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.tensors import as_numpy, as_tensor
 from nd4py.core.arrays.types import DType
 from nd4py.core.declare import Op, find_op
 from nd4py.core.declare.call import Call
-from nd4py.runner.arrays.tensors import as_numpy, as_tensor
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
 from nd4py.runner.targets.peers.torch import coding, formulas, layers, windows
 

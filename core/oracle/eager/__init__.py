@@ -1,0 +1,1 @@
+"""PyTorch code as a reference: its ATen ops are run in float64, with and without noise."""

@@ -1,0 +1,128 @@
+"""Runs of the user's PyTorch code: as it is, in float64, and with noise."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import as_strided
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.tensors import as_numpy, as_tensor
+from nd4py.core.arrays.types import Array, DType
+from nd4py.core.oracle.eager.mode import Float64Mode
+from nd4py.core.oracle.eager.shadows import is_inexact
+from nd4py.core.oracle.noise.model import Noise
+from nd4py.core.oracle.noise.runs import deviation
+from nd4py.core.oracle.noise.samplers import RoundingFor, Specification, cancelling_scales
+from nd4py.core.oracle.rounding import finite_size
+
+# Below this many rounded elements a noisy run costs little, and gives the pass its resolution.
+_CHEAP = 1 << 15
+Code = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
+
+
+class EagerSampler(Specification):
+    """The eager run says what is due and what the code itself loses, which no kernel need beat."""
+
+    def __init__(
+        self,
+        code: Code,
+        inputs: Sequence[Array],
+        rounding_for: RoundingFor,
+        has_gradients: bool = False,
+    ) -> None:
+        self._code, self._inputs, self._has_gradients = code, inputs, has_gradients
+        self.eager: list[Array] = [as_numpy(one) for one in code(list(map(_copied, inputs)))]
+        self.dtypes: list[DType] = [result.dtype for result in self.eager]
+        self.rounding = rounding_for(self.dtypes)
+        mode = Float64Mode()
+        self.values = self._run(mode, inputs)
+        self.unfollowed = list(mode.unfollowed)
+        self.is_costly = mode.rounded_elements > _CHEAP
+        if [one.shape for one in self.values] != [one.shape for one in self.eager]:
+            self.values, self.is_defined = self.eager, False  # Rounding has decided a shape.
+
+    def errors(self, noise: Noise) -> list[Array]:
+        try:
+            results = self._run(Float64Mode(noise), self._inputs, noise)
+        except Exception:  # The code need not accept other values than it was given.
+            results = self.values
+        if [one.shape for one in results] != [one.shape for one in self.values]:
+            results = self.values
+        noise.has_branched |= self._has_gradients
+        with np.errstate(all="ignore"):
+            return [self._errors(noise, index, result) for index, result in enumerate(results)]
+
+    def _errors(self, noise: Noise, index: int, result: Array) -> Array:
+        value = self.values[index]
+        own = deviation(noise, self.eager[index], value)
+        if not dtypes.is_float(self.dtypes[index]):
+            return own if noise.number % 8 == 1 and noise.gain else deviation(noise, result, value)
+        if noise.has_called_a_function:
+            result = noise.scattered(result, noise.cancelled * self._scales[index])
+        errors = deviation(noise, result, value)
+        if self.rounding.half is not None and self.rounding.is_strict:
+            own = np.where(np.isfinite(own), 0.0, own)
+        errors = np.where(np.abs(own) > np.abs(errors), own, errors)
+        return np.where(np.isnan(value), np.inf, errors)
+
+    @cached_property
+    def _scales(self) -> list[float]:
+        return cancelling_scales(
+            self.values, self._inputs, lambda inputs: self._run(Float64Mode(), inputs)
+        )
+
+    def _run(
+        self, mode: Float64Mode, inputs: Sequence[Array], noise: Noise | None = None
+    ) -> list[Array]:
+        tensors = list(map(_copied, inputs))
+        if noise is not None and self._has_gradients and abs(noise.gain) > 1:
+            tensors = [self._off_its_kinks(mode, noise, tensor) for tensor in tensors]
+        with _plainly(), mode:
+            results = self._code(tensors)
+        wide = (mode.shadows.wide(one) if is_inexact(one) else one for one in results)
+        return [np.array(as_numpy(one), order="C") for one in wide]
+
+    def _off_its_kinks(self, mode: Float64Mode, noise: Noise, tensor: torch.Tensor) -> torch.Tensor:
+        """At a tie for a maximum, or at relu's 0, the gradient of either side is right."""
+        if not tensor.is_floating_point():
+            return tensor
+        wide = tensor.double().numpy()
+        width = self.rounding.unit * finite_size(wide) + self.rounding.smallest_normal
+        moved = torch.from_numpy(np.asarray(noise.scattered(wide, width)))
+        return mode.shadows.adopt(moved, tensor.dtype, mode.shadows.origin(tensor))
+
+
+def _copied(array: Array) -> torch.Tensor:
+    """With the same strides, for the code may refuse some as the kernel does."""
+    if not array.size or min(array.strides, default=0) < 0:
+        return as_tensor(np.array(array, order="C"))
+    span = sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True))
+    bits = array.view(f"u{array.itemsize}")
+    cells = as_strided(bits, (span // array.itemsize + 1,), (array.itemsize,)).copy()
+    return as_tensor(as_strided(cells, array.shape, array.strides).view(array.dtype))
+
+
+@contextmanager
+def _plainly() -> Iterator[None]:
+    """Turns off the fused paths whose insides the dispatcher does not show."""
+    was_fast, was_mkldnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.mkldnn.enabled
+    is_compiling = "torch._dynamo" in sys.modules
+    torch.backends.mha.set_fastpath_enabled(False)
+    torch.backends.mkldnn.enabled = False
+    try:
+        with (
+            sdpa_kernel(SDPBackend.MATH),
+            warnings.catch_warnings(action="ignore"),
+            np.errstate(all="ignore"),
+            torch.compiler.set_stance("force_eager") if is_compiling else nullcontext(),
+        ):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fast)
+        torch.backends.mkldnn.enabled = was_mkldnn

@@ -1,0 +1,126 @@
+"""PyTorch code as the specification: runs it, and blames it for its own faults."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nd4py.core.arrays.tensors import as_numpy, is_tensor
+from nd4py.core.arrays.types import Array
+from nd4py.core.errors import Unsupported
+from nd4py.core.oracle.noise.samplers import RoundingFor, Specification
+from nd4py.runner.arrays.poison import bits_of
+from nd4py.runner.errors import CaseError, summary_of, trace_of
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.targets.user.autograd import (
+    flattened,
+    float_positions,
+    gradients,
+    zeros_for_none,
+)
+from nd4py.runner.workers.watchdog import clock
+from nd4py.suites.model.address import Address
+from nd4py.suites.model.case import Invocation
+
+# Eager code is slower than a kernel, and a noisy run takes some tens of eager ones.
+_TIMEOUTS_PER_RUN, _TIMEOUTS_PER_NOISY_RUN = 2, 40
+
+
+def sample_like(
+    invocation: Invocation,
+    context: CaseContext,
+    args: dict[str, Any],
+    inputs: Sequence[Array | None],
+    rounding_for: RoundingFor,
+) -> Specification:
+    """Runs the code as it is and in float64. Raises `CaseError` if it is no specification."""
+    with clock.compiling():
+        from nd4py.core.oracle.eager.mode import DrawsRandomNumbers
+        from nd4py.core.oracle.eager.sampler import EagerSampler
+
+    code = _Code(invocation, context, args, inputs)
+    try:
+        sampler = EagerSampler(code, code.arrays, rounding_for, bool(code.upstream))
+    except (CaseError, Unsupported):
+        raise
+    except DrawsRandomNumbers as error:
+        raise code.draws(str(error)) from None
+    except (Exception, SystemExit) as error:
+        raise CaseError(f"{code.name} raised {summary_of(error)}", trace_of(error)) from None
+    if sampler.unfollowed:
+        ops = ", ".join(sampler.unfollowed)
+        context.warn(f"rounding is not followed through {ops}, so the limits there are estimates")
+    sampler.parameters = list(code.built.parameters)
+    return sampler
+
+
+class _Code:
+    """The user's function or module, from flat tensors to flat tensors."""
+
+    def __init__(
+        self,
+        invocation: Invocation,
+        context: CaseContext,
+        args: dict[str, Any],
+        inputs: Sequence[Array | None],
+    ) -> None:
+        assert invocation.like is not None
+        self.name = f"the reference {Address.parse(invocation.like).short}"
+        self.built, self._function, self._signature = context.like(invocation, inputs)
+        self.upstream = invocation.upstream_count
+        self._signature.warnings(inputs[: len(inputs) - self.upstream])
+        self.arrays = [array for array in inputs if array is not None]
+        self._args, self._inplace, self._timeout = args, invocation.inplace, context.timeout
+        self._has_run = False
+
+    def __call__(self, tensors: Sequence[Any]) -> list[Any]:
+        if self._has_run:
+            with clock.blaming("the judge", _TIMEOUTS_PER_NOISY_RUN * self._timeout):
+                return self._results(tensors)
+        self._has_run, generators = True, _generators()
+        with clock.blaming("the reference", _TIMEOUTS_PER_RUN * self._timeout):
+            results = self._results(tensors)
+        if _generators() != generators:
+            raise self.draws("NumPy's or Python's generator")
+        self._require_unchanged(tensors)
+        return results
+
+    def draws(self, source: str) -> CaseError:
+        return CaseError(
+            f"{self.name} draws random numbers ({source}), so no kernel can repeat it;"
+            " pass them in as an input"
+        )
+
+    def _results(self, tensors: Sequence[Any]) -> list[Any]:
+        if not self.upstream:
+            return self._forward(tensors)
+        inputs, upstream = tensors[: -self.upstream], tensors[-self.upstream :]
+        places, parameters = float_positions(inputs), list(self.built.parameters.values())
+        found = gradients(self._forward, inputs, places, parameters, upstream)
+        return zeros_for_none(found, [*(inputs[at] for at in places), *parameters])
+
+    def _forward(self, tensors: Sequence[Any]) -> list[Any]:
+        returned = self._signature.bound(self._function, tensors, None, self._args)()
+        written = [tensors[at] for at in self._inplace]
+        others = [one for one in flattened(returned) if not any(one is own for own in written)]
+        for result in (*written, *others) or [returned]:
+            if not is_tensor(result) or result.is_complex() or result.is_sparse:
+                what = f"a tensor of {result.dtype}" if is_tensor(result) else type(result).__name__
+                raise CaseError(
+                    f"{self.name} returned {what}, and not dense tensors of real numbers"
+                )
+        return [*written, *others]
+
+    def _require_unchanged(self, tensors: Sequence[Any]) -> None:
+        for at, (tensor, array) in enumerate(zip(tensors, self.arrays, strict=True)):
+            now = as_numpy(tensor)
+            is_same = now.shape == array.shape and np.array_equal(bits_of(now), bits_of(array))
+            if not is_same and at not in self._inplace:
+                hint = f"clone it first, or say --inplace {at} if the kernel is to do so too"
+                raise CaseError(f"{self.name} changed its input {at}; {hint}")
+
+
+def _generators() -> tuple[Any, ...]:
+    _, keys, *rest = np.random.get_state()
+    return np.asarray(keys).tobytes(), *rest, random.getstate()
