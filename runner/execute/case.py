@@ -30,7 +30,7 @@ from nd4py.suites.model.case import Agreement, Case
 
 # Making inputs and references is no part of the case's timeout, but it must end some day too.
 _OWN_WORK_SECONDS = 1800.0
-_OWN_WORK_BYTES = 1 << 40
+_OWN_WORK_BYTES = 1 << 40  # In effect no limit, as the suite's own limit has admitted these arrays.
 _VALUE_KINDS = ("mismatch", "gradient")
 
 _baselines = Memo(128 << 20, lambda arrays: sum(array.nbytes for array in arrays.values()))
@@ -46,7 +46,7 @@ def compiling_apart(
     work: Callable[[CaseContext, Result], object],
     slow: float = math.inf,
 ) -> Result:
-    """`attempt`, made again if a first call took more than `slow` seconds, or than its timeout."""
+    """Runs `attempt`, and again if a first call took over `slow` seconds or timed out."""
     slow = min(slow, case.timeout or settings.timeout or DEFAULT_TIMEOUT)
     results, once = first_calls.twice_if_slow(lambda: attempt(case, settings, work), slow)
     result = next((one for one in results if one.is_bad), results[0])
@@ -154,7 +154,7 @@ def _agree(context: CaseContext, agreement: Agreement) -> None:
 
 
 def _by_value(ours: Array, theirs: Array, agreement: Agreement) -> tuple[Array, Wanted]:
-    """ULPs are those of this point's dtype. Under any other rule neither side is rounded."""
+    """Compares two points by value. ULPs are this point's; under other rules none is rounded."""
     if ours.dtype != theirs.dtype and getattr(agreement.tolerance, "ulps", None) is None:
         ours = ours.astype(np.float64) if dtypes.is_float(ours.dtype) else ours
     return ours, Wanted(theirs, None, agreement.tolerance)

@@ -60,6 +60,8 @@ _generated = Memo(96 << 20, lambda array: array.nbytes)
 
 
 class CaseContext:
+    """What the steps of one case share: its named arrays, contenders and warnings."""
+
     def __init__(self, case: Case, settings: Settings) -> None:
         self.case, self.settings = case, settings
         self.target = find_target(settings.target)
@@ -95,7 +97,7 @@ class CaseContext:
         return first_calls.timed(form, self.timeout, grace, array_bytes)
 
     def in_state_of(self, contender: Contender) -> AbstractContextManager[None]:
-        """Wraps all that a contender does: it has its own settings of the process, and we ours."""
+        """Runs a block under the contender's own settings of the process, and restores ours."""
         state = contender.state or self._own_kernels_state
         self._states[state] = contender.name
         return state.entered()
@@ -136,7 +138,7 @@ class CaseContext:
         return buffer
 
     def filled(self, spec: ArraySpec, place: tuple[int, ...]) -> Buffer:
-        """`place` says which of the case's arrays this is, and so seeds its random values."""
+        """A buffer with its values. `place` is its position in the case, which seeds them."""
         self.target.admit(prod(spec.shape or ()))
         values, key = self._values_and_key(spec, place)
         placement = placement_of(spec, values.shape)
@@ -307,7 +309,7 @@ class CaseContext:
     def _made(
         self, spec: ArraySpec, shape: Shape, dtype: DType | None, place: tuple[int, ...]
     ) -> Array:
-        """`shape` serves a description that has none of its own."""
+        """The values of `spec`, in `shape` if it states none of its own."""
         stream = (*self._stream, *place)
         values = self._taken(spec)
         keeps_dtype = dtype is not None or values is not None

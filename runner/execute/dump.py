@@ -16,11 +16,11 @@ from nd4py.runner.errors import CaseError
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.guards import Watched
 
-_LONGEST_STEM = 150
+_LONGEST_STEM = 150  # Leaves room for the digest and suffixes in a name of 255 bytes.
 
 
 def file_stem(case_id: str) -> str:
-    """Safe on any file system and in any shell. The digest keeps two ids from sharing one."""
+    """A file name for a case, safe in any shell. Its digest keeps two ids from sharing one."""
     readable = re.sub(r"[^A-Za-z0-9=-]+", "_", case_id).strip("_-")[:_LONGEST_STEM]
     digest = hashlib.sha256(case_id.encode(errors="backslashreplace")).hexdigest()[:8]
     return f"{readable or 'case'}-{digest}"
@@ -28,7 +28,7 @@ def file_stem(case_id: str) -> str:
 
 @contextmanager
 def dumping(trial: Trial, stage: str = "") -> Iterator[None]:
-    """The inputs are saved first, so that they outlive a crash."""
+    """Saves a trial's arrays around a block: the inputs first, so that they outlive a crash."""
     context = trial.context
     if context.settings.dump is None:
         yield

@@ -16,6 +16,7 @@ from nd4py.suites.model.case import Case, Invocation
 
 # Covers only the moments between cases: each case sets its own limits.
 _IDLE_SECONDS = 600.0
+# A case this slow had large arrays, and a collection costs little beside it.
 _LARGE_CASE_SECONDS = 0.02
 
 
@@ -25,7 +26,7 @@ def new_worker(settings: Settings, threads: int | None, folder: str | None = Non
 
 
 def probe_target(worker: Worker, settings: Settings) -> dict[str, Any]:
-    """Raises `Unavailable`, or gives the facts about the target that a report keeps."""
+    """The facts about the target for the report. Raises `Unavailable` if it cannot run."""
     try:
         return worker.call(_probe, settings.target, timeout=_IDLE_SECONDS)
     except WorkerLost as lost:

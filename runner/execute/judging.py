@@ -58,7 +58,7 @@ def judge_outputs(
 
 
 def _states_shape(expectation: Expectation, got: Array) -> bool:
-    """If it does not, the op's holds: one number, or none, must not pass for a `fill`."""
+    """Whether an expectation sets the shape. If not, the result must have the op's."""
     is_that_list = expectation.values is not None and got.shape == (len(expectation.values),)
     return expectation.at is None and (expectation.shape is not None or is_that_list)
 

@@ -44,7 +44,7 @@ def make_outputs(
     oracle: Oracle,
     shared: dict[int, Buffer],
 ) -> list[Buffer | None]:
-    """One for each output, or `None` where the contender makes that itself."""
+    """A buffer for each output, or `None` where the contender allocates it."""
     likes = call.results if call else _likes_without_op(invocation, contender, oracle)
     count = max(len(likes), len(invocation.outputs), max(shared, default=-1) + 1)
     adds_on = call is not None and call.reads_output
@@ -64,7 +64,7 @@ def make_outputs(
 
 
 def adopt_supplied(invocation: Invocation, call: Call, outputs: Sequence[Buffer | None]) -> None:
-    """A user's kernel is judged in the dtypes that the case supplies, as float32 for half inputs.
+    """Gives the results the dtypes of the case's `outputs`, such as float32 for half inputs.
 
     It is not to blame for a buffer that cannot hold the op's result.
     """

@@ -19,11 +19,11 @@ from nd4py.suites.model.arrays import ArraySpec
 
 _SPIKE = 16  # dominates a softmax, and its square fits every float
 _ORDINARY = 2  # the size of ordinary floats
-_LONG_SUM = 256
+_LONG_SUM = 256  # In a shorter sum, ordinary inputs show a lost term anyway.
 
 
 def require_evidence(trial: Trial, long_sums: bool = False) -> None:
-    """For a trial that has passed. Raises `Failed` or `Inconclusive`, or adds to the evidence.
+    """Adds a passed trial's evidence, or raises `Failed` or `Inconclusive` on sharper inputs.
 
     With `long_sums`, sharper inputs are also tried where one dropped term could hide.
     """
@@ -88,7 +88,7 @@ def _is_random(entry: Watched) -> bool:
 
 
 def _is_free(entry: Watched, trial: Trial) -> bool:
-    """Whether other numbers are valid there, as they are not in an index or a mask."""
+    """Whether an input may be given other values, which an index or a mask may not."""
     if trial.call is None:
         return dtypes.is_float(entry.buffer.dtype)
     return any(spec.role == "data" for spec in _declared(entry, trial))

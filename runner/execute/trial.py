@@ -43,6 +43,8 @@ _ON_THE_FAST_PATH = ", on the fast path that a repeated call takes"
 
 
 class Trial:
+    """One call of a contender, with its guarded buffers and the oracle that judges it."""
+
     def __init__(
         self,
         invocation: Invocation,
@@ -50,7 +52,7 @@ class Trial:
         contender: Contender | None = None,
         inputs: Sequence[Buffer | None] | None = None,
     ) -> None:
-        """`contender` and `inputs` take the place of the invocation's own."""
+        """Sets the call up. `contender` and `inputs`, if given, replace the invocation's own."""
         self.invocation, self.context = invocation, context
         self._watched: dict[Buffer, Watched] = {}
         buffers = context.inputs(invocation) if inputs is None else inputs
@@ -146,7 +148,7 @@ class Trial:
             raise
 
     def judge(self, returned: Any) -> list[Array]:
-        """The results of the call that returned this, if they and all its buffers are right."""
+        """Judges what a call returned, and its buffers. Gives the results, or raises `Failed`."""
         self._judge_buffers()
         self.results = self.context.results = self._collect(returned)
         self.sights = judge_outputs(
@@ -268,7 +270,7 @@ class Trial:
         return []
 
     def _collect(self, returned: Any) -> list[Array]:
-        """Each result is read from its buffer where the contender was to write there."""
+        """The results as arrays, each read from its buffer if the contender was to write there."""
         homes = [entry and entry.buffer.array for entry in self.outputs]
         writes = self.contender.writes_outputs
         own = [

@@ -11,7 +11,7 @@ from nd4py.suites.model.case import Case
 
 
 def blank_result(case: Case, settings: Settings) -> Result:
-    """A pass that took no time."""
+    """A passing result for this case, for the run to fill in."""
     return Result(
         id=case.id,
         suite=case.suite,
@@ -29,7 +29,7 @@ def blank_result(case: Case, settings: Settings) -> Result:
 
 
 def settle(result: Result, case: Case) -> Result:
-    """Says what the op's names mean elsewhere, and applies `xfail`, which excuses no error."""
+    """Applies `xfail`, which excuses no error, and notes what the op's names mean elsewhere."""
     if case.kernel and case.op and result.failure and result.failure.kind in MISREAD_KINDS:
         hints = result.failure.hints
         hints += [note for note in find_op(case.op).notes_on(case.op) if note not in hints]
@@ -44,7 +44,7 @@ def settle(result: Result, case: Case) -> Result:
 def repeat_command(
     case: Case, settings: Settings, command: str = "run", flags: Sequence[str] = ()
 ) -> str:
-    """For a POSIX shell, in the folder that the run was started in."""
+    """The POSIX shell command that repeats a case, from the folder that the run began in."""
     origin = os.path.join(os.curdir, case.origin) if case.origin.startswith("-") else case.origin
     words = ["nd4py", command, origin, "--id", case.id]
     for name in ("target", "seed", "timeout"):
@@ -55,7 +55,7 @@ def repeat_command(
 
 
 def _quoted(word: str) -> str:
-    """A control character is spelt out, so that the command stays one harmless line."""
+    """A word quoted for the shell. Control characters are spelt out, to keep one safe line."""
     if word.isprintable():
         return shlex.quote(word)
     data = word.encode(errors="surrogateescape")

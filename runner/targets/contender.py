@@ -64,7 +64,7 @@ class Contender:
         return [self.memory.download(array) for array in (returned if several else [returned])]
 
     def input_warnings(self, inputs: Sequence[Any]) -> list[str]:
-        """Asked before the call. Raises `CaseError` if it cannot take these inputs at all."""
+        """Warnings about the inputs, before the call. Raises `CaseError` if it cannot take them."""
         return []
 
     def failure_hints(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:

@@ -15,6 +15,8 @@ from nd4py.runner.targets.target import Target
 
 
 class Cuda(Target):
+    """nd4py's kernels on a GPU."""
+
     memory: DeviceMemory
 
     def __init__(self, name: str) -> None:
@@ -38,6 +40,8 @@ class Cuda(Target):
 
 
 class Simulated(Cuda):
+    """The same kernels in the simulator, which takes only small calls."""
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         # These put the user's own Numba and Triton kernels in their simulators too.

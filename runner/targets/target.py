@@ -11,7 +11,7 @@ from nd4py.runner.targets.contender import Contender, Request
 
 
 class Target(Contender):
-    """Runs nd4py's own kernels of this name, unless `prepare` is overridden.
+    """A library of kernels for many ops. Override `prepare` to run others than nd4py's own.
 
     It is made in the parent too, so neither its module nor `__init__` may import Numba or a peer.
     """
@@ -30,7 +30,7 @@ class Target(Contender):
         return {}
 
     def probe_in_own_state(self) -> dict[str, Any]:
-        """`probe` often imports a library, and what that changes belongs to this target."""
+        """Runs `probe` so that what its imports change in the process stays with this target."""
         with (self.state or OwnState()).entered():
             return self.probe()
 

@@ -87,7 +87,7 @@ def _settings(step: NetworkStep) -> dict[str, Any]:
 
 @contextmanager
 def _blaming_the_target() -> Iterator[None]:
-    """A refusal is the suite's fault, and any other exception a kernel's."""
+    """Turns a refusal into an error of the suite, and any other exception into a failure."""
     try:
         yield
     except OpError:

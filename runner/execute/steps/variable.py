@@ -15,7 +15,7 @@ from nd4py.runner.execute.context import OTHER, CaseContext
 from nd4py.runner.results import FailureKind
 from nd4py.suites.model.variables import NewVariable, VariableExpectation, VariableStep
 
-_SCRIBBLE = 113
+_SCRIBBLE = 113  # An odd value that fits every numeric dtype.
 _KINDS: dict[str, FailureKind] = {"dtype": "dtype", "shape": "shape"}
 
 

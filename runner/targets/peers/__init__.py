@@ -35,6 +35,8 @@ _STATES = {name: OwnState(is_reported=False) for name in LIBRARIES}
 
 
 class Peer(Target):
+    """Another library as a target. Its module is imported when it is first used."""
+
     has_engine = False
     is_library = True
     writes_outputs = False
@@ -57,7 +59,7 @@ class Peer(Target):
             raise Unavailable(f"{self.name} cannot be imported ({error}): {install}") from None
 
     def prepare(self, request: Request) -> Callable[[], Any]:
-        """It may copy constants such as weights, so prepare again after changing the inputs."""
+        """The bare call. It may copy constants such as weights, so prepare again if they change."""
         if request.call is None:
             raise Unsupported(f"{self.name} cannot tell what a reference of yours computes")
         if not self._library.has(request.call.op):

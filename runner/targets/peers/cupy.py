@@ -19,7 +19,7 @@ _HOST_ONLY = ("layer_norm", "rms_norm", "group_norm")
 
 
 def _shifted(function: Any, x: Any, **args: Any) -> Thunk:
-    """NumPy's recipes for these give `max` an initial value, and CuPy's takes none."""
+    """Subtracts the maximum first. NumPy's recipes use `initial=`, which CuPy's `max` lacks."""
     lacks(not x.size, "maximum of no elements")
     return partial(function, x, **args)
 

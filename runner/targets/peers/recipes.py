@@ -20,7 +20,7 @@ Thunk: TypeAlias = Callable[[], Any]
 
 @dataclass(frozen=True)
 class Staged:
-    """A recipe that first does what its expert would do only once, and then returns the call.
+    """A recipe with a set-up, which it does once before it returns the call to time.
 
     If it has a parameter `out`, that gets the case's output buffer, or `None`.
     """
@@ -46,7 +46,7 @@ def stage(recipe: Recipe, op: Op, inputs: list[Any], args: Mapping[str, Any], ou
 
 
 def lacks(condition: object, what: str) -> None:
-    """Leaves a gap where the library has no such thing."""
+    """Raises `Unsupported` for something that the library lacks, if the condition holds."""
     if condition:
         raise Unsupported(f"the library has no {what}")
 
@@ -62,7 +62,7 @@ def by_name(library: Any, names: str) -> dict[str, Recipe]:
 
 
 def as_direct(convolution: Callable[..., Any]) -> Callable[..., Any]:
-    """For `conv2d_winograd`: a library picks its own algorithm, so it has no use for `tile`."""
+    """A recipe for `conv2d_winograd` that drops `tile`, as a library picks its own algorithm."""
     return lambda *inputs, tile, **args: convolution(*inputs, **args)
 
 

@@ -14,6 +14,8 @@ from nd4py.runner.targets.user.signature import Signature
 
 
 class UserKernel(Contender):
+    """A user's function as a contender: it converts the arrays and fits them to its signature."""
+
     is_users = True
     refusals = (ValueError, TypeError)
     writes_in_place = False
@@ -39,7 +41,7 @@ class UserKernel(Contender):
         return self.signature.bound(self._function, inputs, out, request.args)
 
     def collect(self, returned: Any) -> Sequence[Any]:
-        """Python's own numbers are left as they are, for they have no dtype to be judged by."""
+        """The results as NumPy arrays. A Python number stays one, as it has no dtype to judge."""
         if returned is None:
             return []
         is_arrays = isinstance(returned, list) and any(hasattr(one, "shape") for one in returned)

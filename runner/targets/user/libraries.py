@@ -21,7 +21,7 @@ _packages = cache(metadata.packages_distributions)
 
 
 def libraries_of(module: ModuleType) -> dict[str, str]:
-    """By the name of each distribution. The user's own modules are followed to their imports."""
+    """The version of each distribution that a module imports, also through the user's modules."""
     found: dict[str, str] = {}
     waiting, seen = [module.__name__], set()
     while waiting:
@@ -55,7 +55,7 @@ def _imports(module: ModuleType) -> list[str]:
 
 @cache
 def _written_imports(module: ModuleType) -> list[str]:
-    """Those inside functions too. A module without source has none."""
+    """The modules that the source imports, inside functions too."""
     names = []
     with suppress(OSError, SyntaxError, ValueError, ImportError):
         with open(getattr(module, "__file__", None) or "", "rb") as file:

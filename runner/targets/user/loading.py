@@ -43,14 +43,14 @@ _roots: list[Path] = []
 
 
 class _SourceOnly(machinery.SourceFileLoader):
-    """Bytecode goes stale unseen if an edit keeps the file's size and its second."""
+    """A loader that ignores bytecode, which would miss a quick edit that keeps the file's size."""
 
     def get_code(self, fullname: str) -> Any:
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
 def load_function(text: str, beside: str = "") -> Loaded:
-    """A module is also looked for in the folder `beside`, and in the current one."""
+    """Imports a user's function. A module is also sought in `beside` and the current folder."""
     key = text, beside
     if key not in _loaded:
         try:
@@ -107,7 +107,7 @@ def _load(text: str, beside: str) -> Loaded:
 
 
 def _add_hidden_float_mode(state: OwnState, text: str, beside: str) -> None:
-    """The module may share a library that set the mode on loading. A fresh process shows that."""
+    """Adds the mode that an already loaded library set, by importing in a fresh process."""
     with Worker() as worker, suppress(WorkerLost, CaseError):
         if mode := worker.call(_float_mode_after_import, text, beside):
             with state.entered():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 def import_root(file: Path) -> Path:
-    """The folder above its outermost package, or its own if it is in none."""
+    """The folder from which a file is imported: that above its outermost package, or its own."""
     folder = file.parent
     while (folder / "__init__.py").is_file() and folder.name.isidentifier():
         folder = folder.parent

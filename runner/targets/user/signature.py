@@ -16,6 +16,8 @@ _ANY_INPUTS = [Parameter("inputs", Parameter.VAR_POSITIONAL)]
 
 
 class Signature:
+    """The parameters of a user's function, each matched to an input, an argument or `out`."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -69,7 +71,7 @@ class Signature:
     def arrange(
         self, inputs: Sequence[Any], out: Any, args: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        """What to call it with: by position wherever the signature allows."""
+        """The positional and keyword arguments of a call, by position wherever that is allowed."""
         inputs = self._with_gaps(inputs)
         filled = self._fill(inputs, out, args)
         rest = list(inputs[len(self.slots) :]) if self._takes_rest else []
@@ -91,7 +93,7 @@ class Signature:
         return partial(function, *positional, **keywords)
 
     def warnings(self, inputs: Sequence[Any]) -> list[str]:
-        """Raises `CaseError` if it cannot be called with these inputs at all."""
+        """Warnings about a call on these inputs. Raises `CaseError` if it cannot be made."""
         inputs = self._with_gaps(inputs)
         found = [f"`bind` names {key!r}, which {self._name} lacks" for key in self.unused_binds]
         for position, array in enumerate(inputs):
@@ -168,7 +170,7 @@ class Signature:
         return slots
 
     def _could_be_array(self, entry: Parameter, taken: Collection[str]) -> bool:
-        """So that the `eps` of `layer_norm(x, gain, eps=1e-5)` is not given the bias."""
+        """Whether a parameter may take an input, as `eps` in `norm(x, gain, eps=1e-5)` may not."""
         has_no_value = entry.default is None or entry.default is entry.empty
         return has_no_value and entry.name not in taken and not self._likely_argument(entry.name)
 

@@ -50,7 +50,7 @@ def _swiglu(gate: Array, x: Array) -> Array:
 
 
 def _softplus(x: Array) -> Array:
-    """`np.logaddexp` is the same, but not vectorised."""
+    """Softplus in several steps, since `np.logaddexp` is not vectorised."""
     y = np.copysign(x, -1, out=np.empty_like(x))
     np.log1p(np.exp(y, out=y), out=y)
     y += np.maximum(x, 0)

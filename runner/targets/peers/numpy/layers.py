@@ -8,7 +8,7 @@ import numpy as np
 from nd4py.core.arrays.types import Array
 from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks
 
-_SCORES_AT_ONCE = 1 << 18
+_SCORES_AT_ONCE = 1 << 18  # So many stay in the L2 cache.
 
 
 def _attention(
@@ -63,7 +63,7 @@ def _cross_entropy(logits: Array, target: Array, ignore_index: int, reduction: s
 
 
 def _top_k(x: Array, k: int, axis: int, largest: bool) -> Thunk:
-    """Among equal values the choice is the partition's, so ties are not supported."""
+    """Top k by `np.argpartition`, which leaves the choice among equal values open."""
     lacks(x.dtype.kind != "f" or not k, "partition that keeps equal values in order")
 
     def top() -> list[Array]:

@@ -21,7 +21,7 @@ from nd4py.runner.targets.peers.recipes import (
     spellings,
 )
 
-_ATTENTION_OPSET = 23
+_ATTENTION_OPSET = 23  # The first with an `Attention` node.
 _ONE_NODE = """
     abs=Abs ceil=Ceil cos=Cos erf=Erf exp=Exp floor=Floor log=Log neg=Neg reciprocal=Reciprocal
     sin=Sin sqrt=Sqrt tanh=Tanh relu=Relu sigmoid=Sigmoid softplus=Softplus
@@ -110,7 +110,7 @@ def _as_stored(matrix: Array, transposed: bool) -> tuple[Array, bool]:
 def _windowed(
     graph: Graph, kind: str, x: Array, *constants: Any, at: Geometry, layout: str, **options: Any
 ) -> str:
-    """The optimiser fuses the transposes around channels-last data into its own reorders."""
+    """A convolution or pooling node. The optimiser fuses the transposes for channels-last data."""
     lacks(not x.size, "window over nothing")
     kernel, stride, dilation, before = at.window
     options |= {"kernel_shape": kernel, "strides": stride, "dilations": dilation}
@@ -122,7 +122,7 @@ def _windowed(
 
 
 def _convolution(graph: Graph, x: Array, w: Array, bias: Array | None, **args: Any) -> str:
-    """Weights are constants of the model, as in any real one, so they are packed beforehand."""
+    """A convolution whose weights are constants, as in a real model, and so are packed once."""
     plan = plan_convolution(x.shape, w.shape, **args)
     constants = [arranged(w, plan.weight_format, "oi"), *([] if bias is None else [bias.ravel()])]
     options: Any = {"at": plan.geometry, "layout": plan.data_format, "group": plan.groups}

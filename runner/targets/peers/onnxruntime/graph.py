@@ -25,6 +25,8 @@ _REFUSALS = (
 
 
 class Graph:
+    """An ONNX graph under construction."""
+
     def __init__(self) -> None:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
@@ -36,7 +38,7 @@ class Graph:
     def node(
         self, kind: str, *operands: Array | str | None, results: int = 1, **attributes: Any
     ) -> Any:
-        """An operand is an earlier result, or an array, which is then fed on every run."""
+        """Adds a node. An operand is an earlier result, or an array that is fed on every run."""
         names = [f"value{len(self._nodes)}_{index}" for index in range(results)]
         inputs = [self._name(operand) for operand in operands if operand is not None]
         domain = attributes.pop("domain", "")

@@ -52,7 +52,7 @@ to_numpy = as_numpy
 
 
 def _backward(call: Call, inputs: list[Any]) -> Thunk:
-    """Autograd's pass alone: the forward pass, which saves what it needs, comes beforehand."""
+    """Autograd's backward pass as the bare call. The forward pass is made beforehand."""
     *operands, grad = inputs
     forward = find_op(str(call.op.gradient_of))
     given = [each for each in operands if each is not None and each.is_floating_point()]

@@ -116,7 +116,7 @@ def _matmul(a: Tensor, b: Tensor, alpha: float, beta: float, out: Any, **flags: 
 
 
 def _has_slow_product(a: Tensor) -> bool:
-    """Without instructions for a half type, widening first is many times faster."""
+    """Whether this CPU lacks instructions for the half type, so that widening is faster."""
     native = {
         torch.float16: "_is_mkldnn_fp16_supported",
         torch.bfloat16: "_is_mkldnn_bf16_supported",

@@ -20,7 +20,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: 
 
 
 def _rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Thunk:
-    """The tables are a model's constants, so they are put in their best form beforehand."""
+    """Rotary embedding. The tables are a model's constants, so they are prepared beforehand."""
     cos, sin = torch.broadcast_tensors(cos.to(x.dtype), sin.to(x.dtype))
     half = x.shape[-1] // 2
     if interleaved and x.dtype.itemsize > 2 and x.is_contiguous() and not x.storage_offset() % 2:

@@ -23,7 +23,7 @@ def _over_channels(function: Callable[[Tensor], Tensor], x: Tensor, data_format:
 
 
 def _pads(geometry: Geometry) -> list[int]:
-    """As `functional.pad` takes them, last axis first."""
+    """The padding as `functional.pad` takes it, last axis first."""
     pairs = zip(geometry.window[3], geometry.after, strict=True)
     return [size for pair in reversed(list(pairs)) for size in pair]
 
