@@ -1,4 +1,4 @@
-"""The list of commands. Command X is `command` in `cli/X.py`, imported only when it is used."""
+"""The list of commands. Each has a module in `subcommands`, imported only when it is used."""
 
 import importlib
 import os
@@ -51,7 +51,9 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return importlib.import_module(f"nd4py.cli.{name}").command if name in _COMMANDS else None
+        if name not in _COMMANDS:
+            return None
+        return importlib.import_module(f"nd4py.cli.subcommands.{name}").command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import pytest
 
-from nd4py.cli import run
 from nd4py.cli.commands import nd4py
 from nd4py.cli.config import defaults_for
+from nd4py.cli.subcommands import run
 from nd4py.runner.check.readings.in_runs import add_readings
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.execute.isolated import new_worker, probe_target

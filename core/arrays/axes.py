@@ -77,3 +77,11 @@ def require_indices(name: str, indices: Array, size: int, from_end: bool = False
 def extent(*indices: Array) -> int:
     """The size of the shortest axis that holds all these indices."""
     return max((int(np.asarray(one).max()) + 1 for one in indices if one.size), default=0)
+
+
+def summed_to(terms: Array, shape: Shape) -> Array:
+    """Undoes broadcasting from `shape`, as a gradient does."""
+    full = np.broadcast_shapes(terms.shape, shape)
+    padded = (1,) * (len(full) - len(shape)) + tuple(shape)
+    spread = tuple(axis for axis, size in enumerate(padded) if size != full[axis])
+    return np.broadcast_to(terms, full).sum(spread).reshape(shape)

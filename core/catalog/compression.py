@@ -13,14 +13,10 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
+from nd4py.core.backends.coding import BITMAP_KIND, HEADER, PER_WORD, THRESHOLD_KIND
 from nd4py.core.backends.engine import Engine
 from nd4py.core.declare import FLOAT, Drawn, Input, Int, Like, Picker, Positional, Real, op
 from nd4py.core.errors import OpError, require
-
-HEADER = 4
-THRESHOLD_KIND, BITMAP_KIND = 0, 1
-PER_WORD = 16
-"""The elements in one word of a bitmap: their value bits, and above those their sign bits."""
 
 _WORD_BYTES = 4
 _LARGEST = 2**31 - 1

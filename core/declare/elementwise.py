@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.axes import broadcast_shape
+from nd4py.core.arrays.axes import broadcast_shape, summed_to
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends.engine import Engine, Scalar
 from nd4py.core.backends.steps import sum_onto
@@ -20,7 +20,6 @@ from nd4py.core.declare.positional import Positional, empty_fits_anything
 from nd4py.core.declare.record import FLOAT, Input, Like, Op
 from nd4py.core.declare.reductions import in_input_dtype
 from nd4py.core.declare.registry import declare
-from nd4py.core.oracle.sums import summed_to
 
 
 def keeping_integers(**slots: Any) -> Positional:

@@ -169,9 +169,3 @@ class Op:
         """The notes of `elsewhere` that concern someone who calls the op by this name."""
         meant = self.name.lower(), name.lower()
         return [note for spelling, note in self.elsewhere.items() if spelling.lower() in meant]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Declarations hold lambdas, so an op travels to a worker by name.
-        from nd4py.core.declare.registry import find_op
-
-        return find_op, (self.name,)

@@ -1,5 +1,6 @@
 """The list of ops, and how a declaration gets onto it."""
 
+import copyreg
 import pkgutil
 from collections.abc import Callable
 from functools import cache, partial
@@ -57,6 +58,10 @@ def find_op(name: str) -> Op:
     if name.lower() not in _by_name:
         raise OpError(f"unknown op {name!r}{suggestion(name, _by_name)}")
     return _by_name[name.lower()]
+
+
+# Declarations hold lambdas, so an op travels to a worker by name.
+copyreg.pickle(Op, lambda declared: (find_op, (declared.name,)))
 
 
 def all_ops() -> list[Op]:

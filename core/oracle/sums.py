@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.followed import Followed, plain
 from nd4py.core.oracle.rounding import finite_size
 
@@ -35,14 +35,6 @@ def sum_of_products(
 def sum_of_terms(linear: Callable[[Array], Array], terms: Any) -> Any:
     """`linear(terms)`, each element of which is a sum of some of the terms."""
     return sum_of_products(lambda part, one: linear(part) * one, terms, np.ones((), terms.dtype))
-
-
-def summed_to(terms: Array, shape: Shape) -> Array:
-    """Undoes broadcasting from `shape`, as a gradient does."""
-    full = np.broadcast_shapes(terms.shape, shape)
-    padded = (1,) * (len(full) - len(shape)) + tuple(shape)
-    spread = tuple(axis for axis, size in enumerate(padded) if size != full[axis])
-    return np.broadcast_to(terms, full).sum(spread).reshape(shape)
 
 
 def integer_overflow(magnitudes: Callable[..., Array], least_bits: int = 64) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nd4py.core.state.floats import DEFAULT_MODE
+from nd4py.core.float_mode import DEFAULT_MODE
 from nd4py.core.state.pytorch import AT_IMPORT, watch_pytorch
 from nd4py.core.state.settings import FLOAT_MODE, SETTINGS, Setting
 

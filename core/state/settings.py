@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from nd4py.core import float_mode
 from nd4py.core.arrays import dtypes
 from nd4py.core.backends.cpu.runtime import threads
-from nd4py.core.state import floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +26,10 @@ class Setting:
     """Whether a user's reference keeps this value from its import: it must cost no precision."""
 
 
-def _write_float_mode(mode: floats.FloatMode) -> None:
-    floats.set_float_mode(floats.DEFAULT_MODE)  # the search for runtimes must not trap
-    floats.share_with_openmp(mode)
-    floats.set_float_mode(mode)
+def _write_float_mode(mode: float_mode.FloatMode) -> None:
+    float_mode.set_float_mode(float_mode.DEFAULT_MODE)  # the search for runtimes must not trap
+    float_mode.share_with_openmp(mode)
+    float_mode.set_float_mode(mode)
 
 
 def _write_filters(filters: list[Any]) -> None:
@@ -65,7 +65,7 @@ def _write_folder(folder: str | None) -> None:
 
 FLOAT_MODE = Setting(
     "the floating-point mode",
-    floats.float_mode,
+    float_mode.float_mode,
     _write_float_mode,
     lambda old, new: f"({', '.join(new.departures) or 'to the default'})",
 )

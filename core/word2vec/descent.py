@@ -15,7 +15,7 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.runtime.compiling import kernel
 from nd4py.core.backends.cpu.runtime.memory import aligned_empty, empty
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, loop
-from nd4py.core.catalog.word2vec.steps import MAX_EXP
+from nd4py.core.backends.word2vec import MAX_EXP
 from nd4py.core.word2vec.planning import Sampler, choose_windows, list_targets
 from nd4py.core.word2vec.replica import Replica
 

@@ -14,7 +14,7 @@ from nd4py.core.backends.cuda import interop
 from nd4py.core.backends.cuda.arrays import DeviceArray, on_device
 from nd4py.core.backends.cuda.availability import why_unavailable
 from nd4py.core.backends.cuda.device import Device
-from nd4py.core.backends.cuda.engine import open_device
+from nd4py.core.backends.engine import load_engine
 from nd4py.core.errors import Unsupported
 from nd4py.core.installing import install_command
 from nd4py.runner.arrays.memory import Memory
@@ -35,7 +35,7 @@ class DeviceMemory(Memory):
     @cached_property
     def device(self) -> Device:
         with clock.compiling():
-            return open_device(self._target)
+            return load_engine(self._target).device
 
     def upload(self, cells: Array) -> DeviceArray:
         uploaded = on_device(self.device, cells)

@@ -122,10 +122,8 @@ class DeviceArray:
         return self.reshape(-1)
 
     def copy(self, order: str = "C") -> DeviceArray:
-        from nd4py.core.backends.cuda.kernels.copying import copy  # It is built on this module.
-
         packed = empty(self.device, self.shape, self.dtype, order)
-        copy(packed, self)
+        self.device.copy(packed, self)
         return packed
 
     def restrided(self, shape: Shape, strides: Shape, skip: int = 0) -> DeviceArray:

@@ -49,6 +49,8 @@ class Device(ABC):
     target: str
     name: str
     geometry = Geometry()
+    copy: Callable[[Any, Any], None]
+    """`copy(out, source)` for its arrays. That is a kernel, so the device's engine sets it."""
 
     def __init__(self) -> None:
         self._dialects: dict[tuple[DType, bool], Dialect] = {}

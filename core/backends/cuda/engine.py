@@ -37,6 +37,7 @@ class CudaEngine:
     def __init__(self, device: Device) -> None:
         self.device, self.target = device, device.target
         self._kernels = LazyEngine(device.target, f"{__package__}.kernels", _MODULES)
+        device.copy = self.copy
 
     def empty(self, shape: Shape, dtype: DType, order: str = "C") -> DeviceArray:
         return arrays.empty(self.device, shape, dtype, order)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.axes import axis_index, require_shape
+from nd4py.core.arrays.axes import axis_index, require_shape, summed_to
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends import folds
 from nd4py.core.backends.engine import Engine
@@ -14,7 +14,6 @@ from nd4py.core.backends.steps import along, per_term, sum_onto
 from nd4py.core.declare import FLOAT, NUMBER, Dtype, Int, Like, Op, Picker, Positional, declare, op
 from nd4py.core.declare.gradients import backward
 from nd4py.core.oracle.gradient.ties import shared_among_ties, ties_across
-from nd4py.core.oracle.sums import summed_to
 
 
 def _infer(arrays: list[Array]) -> Like:

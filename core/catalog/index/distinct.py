@@ -8,8 +8,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import MINIMUM, SUM
-from nd4py.core.backends.steps import ones, packed
-from nd4py.core.catalog.index.gathering import sorting_order
+from nd4py.core.backends.steps import ones, packed, sorting_order
 from nd4py.core.declare import NUMBER, Like, declare
 
 

@@ -10,7 +10,14 @@ from nd4py.core.arrays.axes import axis_index, require_indices, require_rank, re
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM, multiply
-from nd4py.core.backends.steps import along, converted, packed, pour, scratch
+from nd4py.core.backends.steps import (
+    along,
+    converted,
+    fold_rows,
+    packed,
+    scratch,
+    take,
+)
 from nd4py.core.catalog.shape.making import DTYPE, counting, dtype_or
 from nd4py.core.declare import (
     ANY,
@@ -29,33 +36,6 @@ from nd4py.core.declare import (
 from nd4py.core.declare.gradients import backward
 from nd4py.core.declare.positional import indices_from_floats
 from nd4py.core.errors import require
-
-
-def take(engine: Engine, out: Array, x: Array, indices: Array, axis: int = 0) -> None:
-    """`out = np.take(x, indices, axis)`."""
-    shape = (*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
-    is_view = out.flags.c_contiguous or out.shape == shape
-    taken = out.reshape(shape) if is_view else engine.empty(shape, out.dtype)
-    flat = packed(engine, indices).reshape(indices.size)
-    engine.gather(np.moveaxis(taken, axis, -1), np.moveaxis(x, axis, -1), flat)
-    if not is_view:
-        pour(engine, out, taken)
-
-
-def fold_rows(engine: Engine, fold: Any, out: Array, indices: Array, updates: Array) -> None:
-    """Folds `updates[i]` into `out[indices[i]]`, for indices of any shape."""
-    rows = packed(engine, updates).reshape((indices.size, *out.shape[1:]))
-    if rows.dtype != out.dtype:
-        rows = converted(engine, rows, out.dtype)
-    flat = packed(engine, indices).reshape(indices.size)
-    engine.scatter(fold, np.moveaxis(out, 0, -1), flat, np.moveaxis(rows, 0, -1))
-
-
-def sorting_order(engine: Engine, x: Array) -> Array:
-    """The row-major positions of all of x's elements, in stable ascending order."""
-    order = engine.empty((x.size,), dtypes.INT64)
-    engine.argsort(order, packed(engine, x).reshape(x.size))
-    return order
 
 
 def drawn_indices(pick: Picker, shape: Shape, size: int) -> Drawn:

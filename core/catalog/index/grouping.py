@@ -9,9 +9,8 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import broadcast_shape, extent, require_indices, require_shape
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.steps import converted, packed, pour
+from nd4py.core.backends.steps import converted, fold_rows, packed, pour, sorting_order, take
 from nd4py.core.catalog.compare import rows_chosen_whole
-from nd4py.core.catalog.index.gathering import fold_rows, sorting_order, take
 from nd4py.core.catalog.shape.making import counting
 from nd4py.core.declare import (
     ANY,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.axes import require_rank, require_shape
+from nd4py.core.arrays.axes import require_rank, require_shape, summed_to
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
@@ -29,7 +29,6 @@ from nd4py.core.declare import (
 from nd4py.core.declare.gradients import backward
 from nd4py.core.declare.views import rearrangement
 from nd4py.core.errors import require
-from nd4py.core.oracle.sums import summed_to
 
 _ALL = 2**62
 """An offset from the diagonal that no element exceeds."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nd4py.core.arrays.axes import require_broadcastable, require_shape
+from nd4py.core.arrays.axes import require_broadcastable, require_shape, summed_to
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM, multiply
@@ -24,7 +24,6 @@ from nd4py.core.declare import (
     promotion,
 )
 from nd4py.core.oracle import leeway
-from nd4py.core.oracle.sums import summed_to
 
 _REDUCTION = Choice("mean", among=("none", "sum", "mean", "mean_by_nonzero"))
 _REDUCING = (

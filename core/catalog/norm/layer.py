@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nd4py.core.arrays.axes import axis_indices, require_broadcastable, require_rank, require_shape
+from nd4py.core.arrays.axes import (
+    axis_indices,
+    require_broadcastable,
+    require_rank,
+    require_shape,
+    summed_to,
+)
 from nd4py.core.arrays.types import Array, Axes, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM, multiply
@@ -18,7 +24,6 @@ from nd4py.core.declare.corners import Corner, one_of, spreading
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import require
 from nd4py.core.oracle import leeway
-from nd4py.core.oracle.sums import summed_to
 
 _EPSILON = Real(1e-5, low=0, samples=(1e-3, 0.5))
 

@@ -11,9 +11,8 @@ from nd4py.core.arrays.axes import extent, require_indices, require_shape
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
-from nd4py.core.backends.steps import converted, ones, pour, scratch
+from nd4py.core.backends.steps import converted, fold_rows, ones, pour, scratch
 from nd4py.core.catalog.elementwise.unary import clamp
-from nd4py.core.catalog.index.gathering import fold_rows
 from nd4py.core.declare import INDEX, NUMBER, Drawn, Dtype, Int, Like, Picker, Positional, Real, op
 from nd4py.core.declare.call import Call
 from nd4py.core.declare.corners import Corner, Expect, one_of, taking

@@ -11,13 +11,12 @@ from nd4py.core.arrays.axes import require_indices, require_rank, require_shape
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends import folds
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.steps import scratch
+from nd4py.core.backends.steps import fold_rows, scratch
 from nd4py.core.catalog.index.gathering import (
     addressed_shape,
     as_key,
     drawn_coordinates,
     drawn_indices,
-    fold_rows,
     row_numbers,
 )
 from nd4py.core.declare import (

@@ -12,8 +12,7 @@ from nd4py.core.arrays.axes import extent, require_indices, require_rank
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends import folds
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.steps import along, converted, mapped, ones, scratch
-from nd4py.core.catalog.index.gathering import fold_rows, take
+from nd4py.core.backends.steps import along, converted, fold_rows, mapped, ones, scratch, take
 from nd4py.core.catalog.reduce.sums import product_of_the_others, product_slope
 from nd4py.core.declare import (
     FLOAT,

@@ -8,7 +8,7 @@ from nd4py.core.arrays.axes import axis_index, resized
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
-from nd4py.core.catalog.index.gathering import take
+from nd4py.core.backends.steps import take
 from nd4py.core.declare import ANY, Int, Ints, Like, Picker, Positional, declare, op
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward

@@ -10,9 +10,9 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
+from nd4py.core.backends.word2vec import MAX_EXP, Steps, Tables
 from nd4py.core.catalog.word2vec import reference
 from nd4py.core.catalog.word2vec.reference import Visit
-from nd4py.core.catalog.word2vec.steps import MAX_EXP, Steps, Tables
 
 
 def radii(steps: Steps, given: Tables) -> Tables:

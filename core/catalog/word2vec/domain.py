@@ -6,7 +6,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
-from nd4py.core.catalog.word2vec.steps import MAX_EXP
+from nd4py.core.backends.word2vec import MAX_EXP
 from nd4py.core.declare import Drawn, Picker
 
 _UNUSED = Drawn((0,))

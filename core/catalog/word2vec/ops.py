@@ -8,10 +8,9 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine
+from nd4py.core.backends.word2vec import Steps, Tables
 from nd4py.core.catalog.word2vec import bound, domain, reference
 from nd4py.core.catalog.word2vec.steps import (
-    Steps,
-    Tables,
     cbow_steps,
     check_cbow_rows,
     check_skipgram_rows,

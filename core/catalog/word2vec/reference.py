@@ -7,14 +7,8 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.catalog.word2vec.steps import (
-    INCREMENT,
-    MAX_EXP,
-    MULTIPLIER,
-    Steps,
-    Tables,
-    on_path,
-)
+from nd4py.core.backends.word2vec import INCREMENT, MAX_EXP, MULTIPLIER, Steps, Tables
+from nd4py.core.catalog.word2vec.steps import on_path
 
 
 class Visit(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nd4py.core.arrays.axes import summed_to
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import Op
 from nd4py.core.oracle.reference import arrays_in, data_arrays
-from nd4py.core.oracle.sums import summed_to
 
 _VAST = 2.0**64  # The square of a larger gradient overflows float32.
 

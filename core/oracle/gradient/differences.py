@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nd4py.core.arrays.axes import summed_to
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.rounding import Rounding, finite_size
-from nd4py.core.oracle.sums import summed_to
 
 _STEP = 2.0**-20  # Near the cube root of float64's epsilon, where a central difference errs least.
 # With no formula to follow, a kernel's roundings are counted generously.

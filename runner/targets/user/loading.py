@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from nd4py.core.errors import suggestion
-from nd4py.core.state.floats import FloatMode
+from nd4py.core.float_mode import FloatMode
 from nd4py.core.state.isolation import OwnState
 from nd4py.core.state.settings import FLOAT_MODE
 from nd4py.runner.errors import CaseError, summary_of, trace_of

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nd4py.core import default_dtype, set_default_dtype
-from nd4py.core.state.floats import departures
+from nd4py.core.float_mode import departures
 from nd4py.core.state.isolation import OwnState, clean_state
 from nd4py.runner.testing import assert_close, assert_computes, check_kernel
 from tests.core.state.modes import DOWNWARD, UPWARD, flush, is_flushing, rounding, set_rounding

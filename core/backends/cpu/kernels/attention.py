@@ -21,8 +21,14 @@ from nd4py.core.backends.cpu.kernels.gemm.products import Sizes
 from nd4py.core.backends.cpu.kernels.gemm.tiles import ROWS, VECTORS, Tile, strips
 from nd4py.core.backends.cpu.maths.polynomials import horner, shortened
 from nd4py.core.backends.cpu.runtime import threads
+from nd4py.core.backends.cpu.runtime.programs import (
+    program,
+    read_record,
+    steps_of,
+    table,
+    workspace,
+)
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, minimum
-from nd4py.core.backends.cpu.simd.programs import program, read_record, steps_of, table, workspace
 
 _KEYS = 24 * ROWS  # One block of keys, whose scores stay in the L1 cache.
 _PANELS = 4

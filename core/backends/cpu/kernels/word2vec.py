@@ -18,7 +18,7 @@ from nd4py.core.backends.cpu.runtime.compiling import kernel
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, loop, when
 from nd4py.core.backends.cpu.simd.halves import narrow, widen
 from nd4py.core.backends.cpu.tiling.conversion import convert
-from nd4py.core.catalog.word2vec.steps import INCREMENT, MAX_EXP, MULTIPLIER, Steps, Tables
+from nd4py.core.backends.word2vec import INCREMENT, MAX_EXP, MULTIPLIER, Steps, Tables
 
 
 class _Rows(NamedTuple):

@@ -14,8 +14,8 @@ from numba import types
 from numba.core import cgutils
 
 from nd4py.core.arrays.dtypes import INT64
+from nd4py.core.backends.cpu.runtime.board import LINGER_NANOSECONDS, Word
 from nd4py.core.backends.cpu.runtime.compiling import kernel
-from nd4py.core.backends.cpu.runtime.threads import LINGER_NANOSECONDS, Word
 from nd4py.core.backends.cpu.simd import (
     Pointer,
     Value,

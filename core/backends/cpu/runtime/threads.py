@@ -11,43 +11,22 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 from queue import SimpleQueue
 from time import perf_counter_ns
 from typing import Any
 
+from nd4py.core.backends.cpu.runtime.board import LINGER_NANOSECONDS, Word
 from nd4py.core.errors import OpError
+from nd4py.core.float_mode import DEFAULT_MODE, set_float_mode
 from nd4py.core.forking import IMPORTING
-from nd4py.core.state.floats import DEFAULT_MODE, set_float_mode
 from nd4py.core.system import core_count
 
 # Waking a thread takes about 50 µs, so a smaller share than this gains nothing.
 SHARE_NANOSECONDS = 100_000
 # The same for machine code that is posted to a thread which is still awake.
 POSTED_NANOSECONDS = 15_000
-LINGER_NANOSECONDS = 200_000
-"""How long a thread that has nothing to do stays awake."""
 _LEAST_CLAIM_NANOSECONDS = 3_000  # Well above what an atomic claim costs.
 _CAN_LINGER = hasattr(os, "sched_yield")
-
-
-class Word(IntEnum):
-    """The words of the board that `spin_wait.py` polls. Those from `TASK` on describe a task."""
-
-    SIGNALS = 0  # Only a hint, so that a lost update does no harm.
-    WATCHERS = 1
-    IS_TAKEN = 2
-    VISITORS = 3
-    IS_DUE = 4  # A posting is on its way, so no watcher may go to sleep.
-    TASK = 5
-    ONE = 6
-    TWO = 7
-    COUNT = 8
-    LEAST = 9
-    THREADS = 10
-    NEXT = 11
-    FAILURES = 12
-    SEATS = 13
 
 
 class _Signals:

@@ -19,8 +19,8 @@ from nd4py.core.backends.cpu.runtime import threads
 from nd4py.core.backends.cpu.runtime.compiling import c_function, kernel
 from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
 from nd4py.core.backends.cpu.runtime.objects import ARRAY_DATA, TUPLE_ITEMS, TUPLE_SIZE
+from nd4py.core.backends.cpu.runtime.programs import read_record, table, workspace
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.backends.cpu.simd.programs import read_record, table, workspace
 from nd4py.core.backends.cpu.tiling.plans import recorded_runs
 
 _CONSTANT = -1

@@ -18,7 +18,7 @@ from nd4py.core.backends.cuda.kernels.teams import Team, bits_for, folding
 from nd4py.core.backends.cuda.primitives import device_function
 from nd4py.core.backends.cuda.views import View, by_rows, flat
 from nd4py.core.backends.folds import add
-from nd4py.core.catalog.word2vec.steps import INCREMENT, MAX_EXP, MULTIPLIER
+from nd4py.core.backends.word2vec import INCREMENT, MAX_EXP, MULTIPLIER
 
 _MULTIPLIER, _INCREMENT = np.uint64(MULTIPLIER), np.uint64(INCREMENT)
 _SHIFT, _TOP_BIT, _TOP_RANGE = np.uint64(16), np.uint64(2**63), np.uint64(2**48)

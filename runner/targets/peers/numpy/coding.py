@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.types import Array
-from nd4py.core.catalog.compression import BITMAP_KIND, HEADER, PER_WORD, THRESHOLD_KIND
+from nd4py.core.backends.coding import BITMAP_KIND, HEADER, PER_WORD, THRESHOLD_KIND
 from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks
 
 BLOCK = 1 << 16  # Elements, so that the temporaries stay in the L2 cache.

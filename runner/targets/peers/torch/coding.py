@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nd4py.core.catalog.compression import BITMAP_KIND, HEADER, PER_WORD, THRESHOLD_KIND
+from nd4py.core.backends.coding import BITMAP_KIND, HEADER, PER_WORD, THRESHOLD_KIND
 from nd4py.runner.targets.peers.numpy.coding import header
 from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks
 

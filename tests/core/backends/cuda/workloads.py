@@ -12,8 +12,8 @@ from nd4py.core import dispatch
 from nd4py.core.arrays import dtypes
 from nd4py.core.backends.engine import Window
 from nd4py.core.backends.folds import MAXIMUM, MINIMUM, PRODUCT, SUM
+from nd4py.core.backends.word2vec import Steps, Tables
 from nd4py.core.catalog.word2vec import reference as word2vec
-from nd4py.core.catalog.word2vec.steps import Steps, Tables
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 

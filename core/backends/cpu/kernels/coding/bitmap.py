@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.types import Array
+from nd4py.core.backends.coding import HEADER, PER_WORD
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.coding.flat import flat, flat_in_place, prefetch_ahead
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.runtime.compiling import kernel
 from nd4py.core.backends.cpu.runtime.threads import split
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.catalog.compression import HEADER, PER_WORD
 
 _NANOSECONDS_PER_WORD = 3  # A rough cost, which only decides whether to use threads.
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.types import Array
+from nd4py.core.backends.coding import HEADER, THRESHOLD_KIND
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.coding.flat import flat, flat_in_place, prefetch_ahead
 from nd4py.core.backends.cpu.runtime.compiling import helper, kernel
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.catalog.compression import HEADER, THRESHOLD_KIND
 
 _GROUP = 16  # Elements that are passed over together if none is a hit.
 _BLOCK = 4096  # Elements between checks that the message has room.

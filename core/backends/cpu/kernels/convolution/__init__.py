@@ -12,9 +12,9 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.convolution import depthwise, gathered, planar, winograd
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.kernels.gemm import gemm
+from nd4py.core.backends.cpu.kernels.operands import PIXELS, is_dense, readable
 from nd4py.core.backends.cpu.kernels.windows import channelwise
 from nd4py.core.backends.cpu.kernels.windows.cuts import phases
-from nd4py.core.backends.cpu.kernels.windows.operands import PIXELS, is_dense, readable
 from nd4py.core.backends.cpu.tiling.plans import temporary
 from nd4py.core.backends.engine import Window
 

@@ -7,8 +7,8 @@ from typing import Any
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.copying import copy
+from nd4py.core.backends.cpu.kernels.operands import CHANNELS, readable, writable
 from nd4py.core.backends.cpu.kernels.windows import channelwise
-from nd4py.core.backends.cpu.kernels.windows.operands import CHANNELS, readable, writable
 from nd4py.core.backends.cpu.simd import Pointer, Variable
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
 from nd4py.core.backends.cpu.tiling.launches import Launch

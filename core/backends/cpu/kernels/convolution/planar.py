@@ -8,12 +8,12 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.packing import Matrix, fill
 from nd4py.core.backends.cpu.kernels.gemm.tiles import Tile
+from nd4py.core.backends.cpu.kernels.operands import PIXELS, readable, writable
 from nd4py.core.backends.cpu.kernels.windows import planes
-from nd4py.core.backends.cpu.kernels.windows.operands import PIXELS, readable, writable
 from nd4py.core.backends.cpu.kernels.windows.planes import Band, Spot, Staging
 from nd4py.core.backends.cpu.kernels.windows.tables import offsets
+from nd4py.core.backends.cpu.runtime.programs import read_record, steps_of
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, minimum
-from nd4py.core.backends.cpu.simd.programs import read_record, steps_of
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
 from nd4py.core.backends.cpu.tiling.launches import Launch
 from nd4py.core.backends.engine import Window

@@ -15,11 +15,11 @@ from nd4py.core.backends.cpu.kernels.gemm import strips
 from nd4py.core.backends.cpu.kernels.gemm.packing import Matrix
 from nd4py.core.backends.cpu.kernels.gemm.products import Sizes
 from nd4py.core.backends.cpu.kernels.gemm.tiles import ROWS, VECTORS
+from nd4py.core.backends.cpu.kernels.operands import CHANNELS, PIXELS, readable, writable
 from nd4py.core.backends.cpu.kernels.windows import frames
 from nd4py.core.backends.cpu.kernels.windows.frames import Frames
-from nd4py.core.backends.cpu.kernels.windows.operands import CHANNELS, PIXELS, readable, writable
+from nd4py.core.backends.cpu.runtime.programs import read_record, steps_of
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.backends.cpu.simd.programs import read_record, steps_of
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
 from nd4py.core.backends.cpu.tiling.launches import Launch
 from nd4py.core.backends.engine import Window

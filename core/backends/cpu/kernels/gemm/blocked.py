@@ -20,8 +20,8 @@ from nd4py.core.backends.cpu.kernels.gemm.products import (
 from nd4py.core.backends.cpu.kernels.gemm.strips import Block, Gathered, multiply_rows
 from nd4py.core.backends.cpu.kernels.gemm.tiles import ROWS, VECTORS
 from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
+from nd4py.core.backends.cpu.runtime.programs import read_record
 from nd4py.core.backends.cpu.simd import Pointer, Value, minimum
-from nd4py.core.backends.cpu.simd.programs import read_record
 
 # Terms of a sum in one block: enough to hide the loading and storing of a tile.
 DEPTH = 2048 // VECTORS

@@ -8,8 +8,8 @@ from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.packing import Matrix
 from nd4py.core.backends.cpu.kernels.gemm.tiles import ROWS
+from nd4py.core.backends.cpu.runtime.programs import read_record, table
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.backends.cpu.simd.programs import read_record, table
 from nd4py.core.system import core_count
 
 

@@ -14,8 +14,7 @@ from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.kernels.gemm import multiply_lanes
 from nd4py.core.backends.cpu.kernels.gemm.packing import fill
 from nd4py.core.backends.cpu.kernels.mapping import map as map_elements
-from nd4py.core.backends.cpu.kernels.windows.operands import readable, writable
-from nd4py.core.backends.cpu.kernels.windows.tables import rounded_up
+from nd4py.core.backends.cpu.kernels.operands import readable, rounded_up, writable
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable
 from nd4py.core.backends.cpu.simd.values import call_llvm
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of

@@ -10,10 +10,10 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.backends import folds
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.copying import copy
+from nd4py.core.backends.cpu.kernels.operands import CHANNELS, PIXELS, readable, writable
 from nd4py.core.backends.cpu.kernels.pooling.maximum_gradient import max_pool_grad
 from nd4py.core.backends.cpu.kernels.windows import channelwise, planes
 from nd4py.core.backends.cpu.kernels.windows.cuts import phases
-from nd4py.core.backends.cpu.kernels.windows.operands import CHANNELS, PIXELS, readable, writable
 from nd4py.core.backends.cpu.kernels.windows.planes import Staging
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of

@@ -11,11 +11,11 @@ from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.kernels.gemm.packing import fill
+from nd4py.core.backends.cpu.kernels.operands import CHANNELS, PIXELS, fresh, readable
 from nd4py.core.backends.cpu.kernels.windows import channelwise, planes, tables
-from nd4py.core.backends.cpu.kernels.windows.operands import CHANNELS, PIXELS, fresh, readable
 from nd4py.core.backends.cpu.kernels.windows.planes import Spot, Staging
+from nd4py.core.backends.cpu.runtime.programs import read_record
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable
-from nd4py.core.backends.cpu.simd.programs import read_record
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
 from nd4py.core.backends.cpu.tiling.launches import Launch
 from nd4py.core.backends.engine import Window

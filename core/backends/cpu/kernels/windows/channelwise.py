@@ -12,10 +12,10 @@ import numpy as np
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.packing import vectors_of
-from nd4py.core.backends.cpu.kernels.windows.operands import CHANNELS, is_dense
+from nd4py.core.backends.cpu.kernels.operands import CHANNELS, is_dense
 from nd4py.core.backends.cpu.kernels.windows.tables import offsets
+from nd4py.core.backends.cpu.runtime.programs import read_record, steps_of
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.backends.cpu.simd.programs import read_record, steps_of
 from nd4py.core.backends.cpu.tiling.axes import Layout
 from nd4py.core.backends.engine import Window
 

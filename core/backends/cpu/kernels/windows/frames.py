@@ -12,11 +12,12 @@ import numpy as np
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.packing import Matrix, Panels, either_matrix, fill
+from nd4py.core.backends.cpu.kernels.operands import rounded_up
 from nd4py.core.backends.cpu.kernels.windows import tables
 from nd4py.core.backends.cpu.kernels.windows.cuts import spans
 from nd4py.core.backends.cpu.kernels.windows.tables import Move, offsets
+from nd4py.core.backends.cpu.runtime.programs import read_record, steps_of, table
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.backends.cpu.simd.programs import read_record, steps_of, table
 from nd4py.core.backends.cpu.tiling.axes import Layout
 from nd4py.core.backends.engine import Window
 from nd4py.core.system import core_count
@@ -88,7 +89,7 @@ def frame(window: Window, out: Layout, x: Layout, most_windows: int, tile: int =
         steps, channels = steps_of(layout), layout[0][1]
         steps = steps if layout[0][-1] > 1 else (*steps[:-1], 1)
         # With a pitch of a power of two, neighbouring pixels would compete for the same cache sets.
-        pitch = tables.rounded_up(channels, lanes) + lanes * (channels % 128 == 0)
+        pitch = rounded_up(channels, lanes) + lanes * (channels % 128 == 0)
         sides.append(Side(steps[0], steps[1], steps[-1], channels, pitch, prod(extent) * pitch))
         cell_steps.append([pitch * step for step in tables.row_major_steps(extent)])
         for top in range(0, grid[0], height):
@@ -119,7 +120,7 @@ def _band_height(rows: int, bands: int, images: int) -> int:
     """With few images, there are bands enough for each core to get as many as the others."""
     cores = core_count()
     if bands and images % cores and images < 4 * cores:
-        bands = tables.rounded_up(bands, cores)
+        bands = rounded_up(bands, cores)
     return -(-rows // max(bands, 1))
 
 

@@ -14,11 +14,12 @@ import numpy as np
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.packing import fill
+from nd4py.core.backends.cpu.kernels.operands import rounded_up
 from nd4py.core.backends.cpu.kernels.windows import tables
 from nd4py.core.backends.cpu.kernels.windows.cuts import band_height
 from nd4py.core.backends.cpu.kernels.windows.tables import Move, offsets
+from nd4py.core.backends.cpu.runtime.programs import read_record, steps_of, table
 from nd4py.core.backends.cpu.simd import Pointer, Value
-from nd4py.core.backends.cpu.simd.programs import read_record, steps_of, table
 from nd4py.core.backends.cpu.tiling.axes import Layout
 from nd4py.core.backends.engine import Window
 
@@ -79,7 +80,7 @@ def stage(window: Window, out: Layout, x: Layout, depth: int = 0) -> Staging:
     shape = band_height(window, tuple(whole), most), *whole[1:]
     shifts, phases, slots = zip(*map(_phases, *window[:3]), strict=True)
     lengths = [count + int(shift[-1]) for count, shift in zip(shape, shifts, strict=True)]
-    pitches = [*lengths[:-1], tables.rounded_up(lengths[-1], lanes)]
+    pitches = [*lengths[:-1], rounded_up(lengths[-1], lanes)]
     extent = [len(some) * pitch for some, pitch in zip(phases, pitches, strict=True)]
     cell_steps = tables.row_major_steps(extent)
     # Rows then start on a vector's boundary, where stores are quickest.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nd4py.core.arrays.types import Array, Shape
-from nd4py.core.backends.cpu.simd.programs import table
+from nd4py.core.backends.cpu.runtime.programs import table
 
 
 class Move(NamedTuple):
@@ -30,10 +30,6 @@ def offsets(indices: Any, steps: Any) -> Array:
 
 def row_major_steps(shape: Sequence[int]) -> list[int]:
     return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def rounded_up(count: int, grain: int) -> int:
-    return -(-count // grain) * grain
 
 
 def run_inside(first: int, stride: int, count: int, size: int, cell: int = 0) -> Move:

@@ -1,4 +1,4 @@
-"""Arrays as the window kernels need them: in a working dtype, and dense along one axis."""
+"""Arrays as matrix and window kernels need them: in a working dtype, dense along one axis."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,3 +43,7 @@ def writable(out: Array, dtype: DType, *axes: int) -> Iterator[Array]:
     yield result
     if result is not out:
         copy(out, result)
+
+
+def rounded_up(count: int, grain: int) -> int:
+    return -(-count // grain) * grain
