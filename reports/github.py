@@ -133,7 +133,7 @@ def _described(results: list[Result]) -> str:
 
 def _listed(results: list[Result]) -> str:
     lines = [f"{printable(case.id)}: {headline(case)}" for case in results[:_IDS_LISTED]]
-    more = [f"and {len(results) - _IDS_LISTED:,} more"] * (len(results) > _IDS_LISTED)
+    more = [f"and {len(results) - _IDS_LISTED:,} more"] if len(results) > _IDS_LISTED else []
     return "\n".join([line.partition("\n")[0][:300] for line in lines] + more)
 
 

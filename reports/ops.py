@@ -26,7 +26,7 @@ def show_list(sheets: Sequence[Sheet], console: Console) -> None:
             for one in members
         ]
         console.out("\n".join(lines), end="\n\n", highlight=False)
-    count = f"{len(sheets)} op{'s' * (len(sheets) != 1)}"
+    count = f"{len(sheets)} op{'s' if len(sheets) != 1 else ''}"
     console.out(f"{count}, each with a reference. For one in full: nd4py ops NAME", style="dim")
 
 

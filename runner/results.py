@@ -114,7 +114,7 @@ class Evidence(Struct, kw_only=True, omit_defaults=True):
     """The smallest relative error of a whole result that would have failed. 0 if it is exact."""
 
     def __str__(self) -> str:
-        judged = f"{self.judged:,} element{'s' * (self.judged != 1)} judged"
+        judged = f"{self.judged:,} element{'s' if self.judged != 1 else ''} judged"
         if self.resolution is None:
             return judged
         error = f"a relative error of {self.resolution:.2g}" if self.resolution else "any error"

@@ -201,5 +201,6 @@ def _any_of(schemas: Iterable[Schema]) -> Schema:
     choices: list[Schema] = []
     for schema in schemas:
         for choice in schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]:
-            choices += [choice] * (choice not in choices)
+            if choice not in choices:
+                choices.append(choice)
     return choices[0] if len(choices) == 1 else {"anyOf": choices}

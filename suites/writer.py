@@ -141,7 +141,7 @@ def _inserted(text: str, case: Case, path: Path) -> str:
     if getattr(listed, "flow_style", False):
         end = _offset(text, (listed.value or [listed])[-1].end_mark) - (not listed.value)
         written = json.dumps(_json_safe(entry), ensure_ascii=False)
-        return f"{text[:end]}{',' * bool(listed.value)}{newline}  {written}{text[end:]}"
+        return f"{text[:end]}{',' if listed.value else ''}{newline}  {written}{text[end:]}"
     indent = " " * (listed.start_mark.column if listed.value else 2)
     end = _offset(text, listed.end_mark) if listed.value else len(text)
     head, tail = text[:end], text[end:]

@@ -30,7 +30,7 @@ def command(folder: Path, github: bool, gitlab: bool, install: str | None) -> No
     from nd4py.reports.listing import print_lines
     from nd4py.suites.starter import SUITE, starter, write_new
 
-    services = ["github"] * github + ["gitlab"] * gitlab
+    services = (["github"] if github else []) + (["gitlab"] if gitlab else [])
     if install and not services:
         raise click.UsageError("--install is for a CI job; add --github or --gitlab")
     files, notes = starter(folder, services, install)

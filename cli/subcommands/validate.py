@@ -29,5 +29,8 @@ def command(suites: tuple[str, ...]) -> None:
         Problem(case.origin, case.line, "warning", text) for case in cases for text in case.warnings
     )
     counts = Counter(case.origin for case in cases)
-    lines = [f"{file}: valid, {count:,} case{'s' * (count != 1)}" for file, count in counts.items()]
+    lines = [
+        f"{file}: valid, {count:,} case{'s' if count != 1 else ''}"
+        for file, count in counts.items()
+    ]
     print_lines([*map(str, dict.fromkeys(warnings)), *(lines or ["valid, but there are no cases"])])

@@ -164,7 +164,7 @@ def _domain(pick: Picker) -> list[Any]:
     mask = _pick_mask(pick, (batch, heads, queries, keys))
     if pick.portable:  # Fused kernels, PyTorch's among them, scale after masks and maxima.
         is_masked = pick.arg("causal") or mask is not None
-        pick.arg("scale", [None, 1.0, 0.05, *[0.0] * (not is_masked)])
+        pick.arg("scale", [None, 1.0, 0.05, *([] if is_masked else [0.0])])
     return [(batch, heads, queries, width), (batch, shared, keys, width), v, mask]
 
 

@@ -62,7 +62,7 @@ def list_entries(path: FilePath) -> list[Entry]:
 def find_entry(path: FilePath, name: str | None = None) -> Entry:
     """The numeric array with this name. A file of one array needs none."""
     entries = {entry.name: entry for entry in list_entries(path)}
-    listed = ", ".join(map(repr, list(entries)[:8])) + ", ..." * (len(entries) > 8)
+    listed = ", ".join(map(repr, list(entries)[:8])) + (", ..." if len(entries) > 8 else "")
     with _naming(path):
         require_format(entries, "holds no array")
         if name is None:
@@ -162,7 +162,7 @@ def _npy_header(file: IO[bytes]) -> tuple[Shape, bool, DType]:
 
 
 def _require_room(name: str, shape: Shape, dtype: DType, room: int) -> None:
-    array = f"{name!r}, " * bool(name) + f"{dtype} {list(shape)[:32]}"
+    array = (f"{name!r}, " if name else "") + f"{dtype} {list(shape)[:32]}"
     is_sound = len(shape) <= 32 and all(type(size) is int and size >= 0 for size in shape)
     require_format(is_sound and prod(filter(None, shape)) < 2**59, f"no array can be {array}")
     needed = prod(shape) * dtype.itemsize

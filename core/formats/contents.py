@@ -86,7 +86,7 @@ def _summary(array: Array) -> str:
     if array.size <= _VALUES_SHOWN or array.dtype == STRING:
         first = array.flat[:_VALUES_SHOWN]
         shown = [repr(value[:60]) if array.dtype == STRING else str(value) for value in first]
-        return ", ".join(shown + ["..."] * (array.size > _VALUES_SHOWN)) or "empty"
+        return ", ".join(shown + (["..."] if array.size > _VALUES_SHOWN else [])) or "empty"
     values = array.astype(dtypes.working_dtype(array.dtype), copy=False)
     finite = np.isfinite(values)
     nans = int(np.count_nonzero(np.isnan(values)))

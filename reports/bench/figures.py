@@ -42,7 +42,8 @@ def rate(value: float | None) -> str:
 def share(timing: Timing) -> str:
     if timing.share is None:
         return ""
-    return "!" * timing.suspect + (f"{timing.share:.0%}" if timing.share < 9.995 else ">10×")
+    text = f"{timing.share:.0%}" if timing.share < 9.995 else ">10×"
+    return f"!{text}" if timing.suspect else text
 
 
 def interval(ratio: Ratio) -> str:
@@ -54,7 +55,9 @@ def conditions(case: Result) -> list[str]:
     work, timings = case.workload, case.timings.values()
     if work is None:
         return []
-    facts = [f"{work.threads} threads"] * (work.threads > 1) + ["cold"] * work.cold
+    facts = [f"{work.threads} threads"] if work.threads > 1 else []
+    if work.cold:
+        facts.append("cold")
     facts.append(f"peak {size(work.peak_bytes)}")
     if case.compile_seconds >= 1e-3:
         facts.append(f"compile {seconds(case.compile_seconds)}")

@@ -34,7 +34,7 @@ def _header(report: Report) -> str:
     summary = report.summary
     counts = {word: getattr(summary, word) for word in ("passed", "failed", "errors", "skipped")}
     totals = ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "no cases"
-    stopped = ", interrupted" * report.interrupted
+    stopped = ", interrupted" if report.interrupted else ""
     facts = ", ".join(f"{key} {value}" for key, value in report.environment.items())
     lines = [
         "<h1>nd4py bench</h1>",

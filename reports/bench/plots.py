@@ -48,7 +48,9 @@ class Plots:
             if entry.work.peak_gflops and entry.work.flops and entry.timing.gflops:
                 machines[entry.work.threads].append(entry)
         drawn = "".join(
-            _figure(f"{threads} thread{'s' * (threads > 1)}", self._roofline(entries), "wide")
+            _figure(
+                f"{threads} thread{'s' if threads > 1 else ''}", self._roofline(entries), "wide"
+            )
             for threads, entries in sorted(machines.items())
         )
         return drawn and self._legend() + drawn
@@ -97,7 +99,8 @@ class Plots:
 
 
 def _conditions(work: Workload) -> str:
-    return f", {work.threads} threads" * (work.threads > 1) + ", cold" * work.cold
+    threads = f", {work.threads} threads" if work.threads > 1 else ""
+    return f"{threads}, cold" if work.cold else threads
 
 
 def _figure(title: str, chart: Chart, style: str = "") -> str:

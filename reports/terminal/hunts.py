@@ -48,8 +48,8 @@ def _show_heading(result: Result, word: str, place: str, console: Console) -> No
     held_to = result.op or "its reference"
     against = f"on {result.target}" if result.name == result.op else f"against {held_to}"
     heading = Text.assemble(plain(result.name, "bold"), " ", plain(against))
-    heading.append(f"  {word}" * bool(word), COLOURS[result.status])
-    heading.append(f"  {place}" * bool(place), "dim")
+    heading.append(f"  {word}" if word else "", COLOURS[result.status])
+    heading.append(f"  {place}" if place else "", "dim")
     console.print()
     show_hanging(console, mark(result.status, console) + " ", heading)
 
@@ -60,9 +60,11 @@ def _show_finding(finding: Finding, printed: str, console: Console) -> None:
     last_lines = printed.strip("\n").split("\n")[-_MOST_PRINTED_LINES:]
     show_row(console, "printed", "\n".join(line[-_LONGEST_PRINTED_LINE:] for line in last_lines))
     lines = finding.case.rstrip().split("\n")
-    shown = lines[:_MOST_CASE_LINES] + ["  ..."] * (len(lines) > _MOST_CASE_LINES)
+    shown = lines[:_MOST_CASE_LINES] + (["  ..."] if len(lines) > _MOST_CASE_LINES else [])
     rows = [("" if number else "case", line, "") for number, line in enumerate(shown)]
-    for label, line, style in rows + [("saved", finding.saved or "", "cyan")] * bool(finding.saved):
+    if finding.saved:
+        rows.append(("saved", finding.saved, "cyan"))
+    for label, line, style in rows:
         # Never wrapped, so that it can be copied.
         console.print(Text(f"  {label:9}", "dim"), plain(line, style), sep="", soft_wrap=True)
 

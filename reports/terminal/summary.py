@@ -51,10 +51,13 @@ def show_table(results: Sequence[Result], console: Console) -> None:
     for name, is_part, members in rows:
         counts: dict[str, int] = Counter(member.status for member in members)
         compiling = sum(member.compile_seconds for member in members)
-        indent = "  " * is_part
+        indent = "  " if is_part else ""
         table.add_row(
             Text.assemble(
-                indent, mark(worst(members), console), " ", plain(name, "bold" * (not is_part))
+                indent,
+                mark(worst(members), console),
+                " ",
+                plain(name, "" if is_part else "bold"),
             ),
             *(Text(f"{counts[s]:,}" if counts[s] else "", COLOURS[s]) for s in statuses),
             duration(sum(member.seconds for member in members)),
@@ -149,7 +152,7 @@ def show_verdict(report: Report, console: Console) -> None:
         parts.append(Text(f"{report.not_run:,} not run", "yellow"))
     line = Text(", ").join(parts) if parts else Text("No case was selected", "bold yellow")
     if report.interrupted:
-        line = Text("Interrupted" + ": " * bool(parts), "bold yellow") + Text(", ").join(parts)
+        line = Text("Interrupted" + (": " if parts else ""), "bold yellow") + Text(", ").join(parts)
     if parts:
         line.append(f" in {duration(report.summary.seconds)}")
         line.append_text(plain(f"  ({', '.join(_circumstances(report))})", "dim"))

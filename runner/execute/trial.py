@@ -287,8 +287,8 @@ class Trial:
             own = own or list(range(len(made)))
             made = [made[index] for index in own]
         if len(made) != len(own) or not made:
-            hint = "; to write a buffer, call its parameter `out` or say `inplace`" * (not made)
-            count = f"{len(made) or 'no'} result{'s' * (len(made) != 1)}"
+            hint = "" if made else "; to write a buffer, call its parameter `out` or say `inplace`"
+            count = f"{len(made) or 'no'} result{'s' if len(made) != 1 else ''}"
             raise failed("shape", f"returned {count}, wanted {len(own) or 1}{hint}")
         results: list[Any] = homes or [None] * len(made)
         for index, value in zip(own, made, strict=True):

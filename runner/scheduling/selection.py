@@ -59,7 +59,7 @@ def selection_notes(cases: Sequence[Case], selection: Selection) -> list[str]:
         ids = {case.id for case in cases}
         for lacking in (wanted for wanted in selection.ids if wanted not in ids):
             is_matrix = any(known.startswith(f"{lacking}[") for known in ids)
-            fix = "; -k selects all the points of a matrix" * is_matrix
+            fix = "; -k selects all the points of a matrix" if is_matrix else ""
             notes.append(f"no case has the id {lacking!r}{fix}")
     if selection.tags:
         tags = sorted({tag for case in cases for tag in case.tags})

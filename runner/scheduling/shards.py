@@ -62,4 +62,4 @@ def _require_each_once(paths: Sequence[str], shards: Sequence[Shard]) -> None:
             raise ReportError(f"shard {index}/{count} is given twice: {' and '.join(where)}")
     lacking = (index for index in range(1, count + 1) if index not in seen)
     if missing := [f"{index}/{count}" for _, index in zip(range(10), lacking, strict=False)]:
-        raise ReportError(f"missing shard{'s' * (len(missing) > 1)} {', '.join(missing)}")
+        raise ReportError(f"missing shard{'s' if len(missing) > 1 else ''} {', '.join(missing)}")

@@ -167,7 +167,7 @@ class Domain(Spec, kw_only=True):
         if most is not None and least > most:
             return [("min_size", f"min_size {least} is above max_size {most}")]
         if most is not None and most // step * step < least:
-            lower = f" and min_size {least}" * (least > 1)
+            lower = f" and min_size {least}" if least > 1 else ""
             return [
                 ("multiple_of", f"multiple_of {step} leaves no size with max_size {most}{lower}")
             ]

@@ -127,6 +127,6 @@ def _is_name(node: Scalar) -> bool:
 def _refuse_bare_numbers(node: Sequence) -> None:
     texts = [item.text for item in node.items if isinstance(item, Scalar) and not item.is_null]
     if texts and len(texts) == len(node.items) and not any(map(_is_name, node.items)):  # type: ignore[arg-type]
-        shown = ", ".join(texts[:6] + ["..."] * (len(texts) > 6))
+        shown = ", ".join(texts[:6] + (["..."] if len(texts) > 6 else []))
         fix = f"write [[{shown}]] for one array, or {{values: {texts[0]}}} for a scalar"
         raise Invalid.at(node, f"has one entry for each array, not bare numbers; {fix}")

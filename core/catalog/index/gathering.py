@@ -211,7 +211,8 @@ def _infer_onehot(
     shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
     is_plain = dtype is None and values == {"on": 1, "off": 0}  # PyTorch's are then int64.
     return Like.any_of(
-        shape, (dtype_or(dtype, dtypes.default_float_dtype()), *[dtypes.INT64] * is_plain)
+        shape,
+        (dtype_or(dtype, dtypes.default_float_dtype()), *([dtypes.INT64] if is_plain else [])),
     )
 
 

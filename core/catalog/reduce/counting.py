@@ -53,7 +53,7 @@ def _infer_bincount(
         return Like.indices((length,), dtype)
     # NumPy sums any weights as float64.
     return Like.any_of(
-        (length,), (weights.dtype, *[dtypes.FLOAT64] * dtypes.is_float(weights.dtype))
+        (length,), (weights.dtype, *([dtypes.FLOAT64] if dtypes.is_float(weights.dtype) else []))
     )
 
 

@@ -210,7 +210,9 @@ def _of_nonzero(names: str, summary: str, reference: Any, fold: Fold, *result: D
         folding(fold, lambda x: x != 0),
         x=ANY,
         # PyTorch's `any` and `all` keep uint8.
-        result=lambda dtype: result + (dtype,) * (dtype == dtypes.UINT8 and fold is not SUM),
+        result=lambda dtype: (
+            result + ((dtype,) if dtype == dtypes.UINT8 and fold is not SUM else ())
+        ),
         nd4j=None,
     )
 

@@ -108,7 +108,8 @@ def _declare(
         partial(updated, update.apply),
         name,
         family="scatter_segment",
-        summary=f"x with `updates` {update.meaning} at {where}." + _ANY_WRITER * (not update.fold),
+        summary=f"x with `updates` {update.meaning} at {where}."
+        + (_ANY_WRITER if not update.fold else ""),
         synonyms=tuple(synonyms),
         inputs={"x": update.data, "indices": INDEX, "updates": update.data},
         nd4j=front if update.data is NUMBER else keeping_integers(adapt=front.adapt),

@@ -72,7 +72,7 @@ class Baseline:
             for key, value in before.items()
             if after.get(key, value) != value
         ]
-        return notes + ["the baseline's run was interrupted"] * self._report.interrupted
+        return notes + (["the baseline's run was interrupted"] if self._report.interrupted else [])
 
 
 def compare_reports(
@@ -93,7 +93,8 @@ def compare_reports(
     cases += baseline.gone({case.id for case in cases})
     summary = Summary.of(cases, after.summary.seconds)
     notes = baseline.differences(after.environment)
-    notes += [f"the run of {after_path} was interrupted"] * after.interrupted
+    if after.interrupted:
+        notes.append(f"the run of {after_path} was interrupted")
     return replace(after, cases=cases, summary=summary, notes=notes, interrupted=False)
 
 

@@ -19,7 +19,7 @@ _HOST_ONLY = ("layer_norm", "rms_norm", "group_norm")
 
 
 def _shifted(function: Any, x: Any, **args: Any) -> Thunk:
-    """Subtracts the maximum first. NumPy's recipes use `initial=`, which CuPy's `max` lacks."""
+    """A softmax by CuPy's own function, as its `max` lacks the `initial=` of NumPy's recipe."""
     lacks(not x.size, "maximum of no elements")
     return partial(function, x, **args)
 

@@ -114,7 +114,9 @@ class Signature:
 
     def _unfilled(self, names: list[str]) -> str:
         listed = ", ".join(map(repr, names))
-        problem = f"nothing fills the parameter{'s' * (len(names) > 1)} {listed} of {self._name}"
+        problem = (
+            f"nothing fills the parameter{'s' if len(names) > 1 else ''} {listed} of {self._name}"
+        )
         for name in names:
             if meant := self._likely_argument(name):
                 problem += f"; if {name} is the op's {meant}, bind {name}={meant}"
@@ -124,7 +126,8 @@ class Signature:
         for name in (entry.name for entry in self.slots.values()):
             if name in _ALSO_KNOWN_AS and name not in self.inputs.values():
                 meant = self._likely_argument(name)
-                problem += f"; if {name} is the op's {meant}, bind {name}={meant}" * bool(meant)
+                if meant:
+                    problem += f"; if {name} is the op's {meant}, bind {name}={meant}"
         return problem
 
     def _with_gaps(self, inputs: Sequence[Any]) -> Sequence[Any]:

@@ -131,7 +131,8 @@ def _plan(
     """The smallest block, and the fewest runs for each thread up to `most`, that hold a row."""
     usual = min(2 * geometry.items if width == 1 else geometry.items // 2, most)
     choices = [(geometry.block, usual), (geometry.block, most)]
-    choices += [(geometry.widest_block // 2, most)] * (geometry.widest_block > 2 * geometry.block)
+    if geometry.widest_block > 2 * geometry.block:
+        choices.append((geometry.widest_block // 2, most))
     choices += [(geometry.widest_block, most)]
     for threads, items in choices:
         team = choose_team(geometry.warp, threads, rows, runs, items, rows_adjoin)
