@@ -21,7 +21,7 @@ _SCALES = {"normal": 1.0, "large": 2.0**8, "small": 2.0**-10}
 
 
 def gradient_call(forward: _Call, dues: Sequence[Due]) -> _Call:
-    """`dues` are what the forward call should give."""
+    """The backward call for `forward`, whose expected outputs are `dues`."""
     backward = forward.backward if isinstance(forward.backward, Backward) else Backward()
     floats = [due for due in dues if dtypes.is_float(due.dtype)][: 1 if forward.op else None]
     if not floats:
@@ -43,7 +43,7 @@ def gradient_call(forward: _Call, dues: Sequence[Due]) -> _Call:
 
 
 def _upstream(backward: Backward, index: int, shape: Shape, dtype: DType) -> ArraySpec:
-    """Its values depend on its shape alone, so a saved case needs no seed."""
+    """An upstream gradient. Its values depend on its shape alone, so a saved case needs no seed."""
     values = _values(backward.values, np.random.default_rng([index, *shape]), shape)
     steps = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     storage: dict[str, Any] = {}

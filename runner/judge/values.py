@@ -20,7 +20,7 @@ _BLUNT = 0.1
 
 
 def require_count(oracle: Oracle, results: Sequence[Array]) -> None:
-    """Also tells the oracle what the kernel chose, so it comes before `judge_values`."""
+    """Checks the number of results, and tells the oracle of them. Call it before `judge_values`."""
     oracle.meet(results)
     if len(results) != len(oracle.dues):
         raise failed("shape", f"gave {len(results)} results, wanted {len(oracle.dues)}")

@@ -33,9 +33,9 @@ class Address(NamedTuple):
 
     @property
     def short(self) -> Self:
-        """Without its folder, as messages show it."""
+        """The address without its folder, as messages show it."""
         return self.moved(os.path.basename)
 
     def moved(self, move: Callable[[str], str]) -> Self:
-        """With `move` applied to its file's path. A module's address stays as it is."""
+        """The address with `move` applied to its file's path. A module's stays as it is."""
         return self._replace(source=move(self.source)) if self.is_file else self

@@ -73,7 +73,7 @@ KNOWN = frozenset().union(
 
 
 def name_of(op: Any) -> str:
-    """Without the namespace of ATen, and without the mark of an op that works in place."""
+    """An op's name, without ATen's namespace or the underscore of an in-place op."""
     name = op.overloadpacket.__name__
     if op.namespace != "aten":
         return f"{op.namespace}.{name}"

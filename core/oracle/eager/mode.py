@@ -20,11 +20,11 @@ Tensor = torch.Tensor
 
 
 class DrawsRandomNumbers(Exception):
-    """The reference did, by the op that this names."""
+    """Raised when the reference draws random numbers. It names the op that did."""
 
 
 class Float64Mode(TorchDispatchMode):
-    """One run: clean without `noise`. Either way the same ops are decomposed."""
+    """The dispatch mode of one run, with or without `noise`. Both decompose the same ops."""
 
     def __init__(self, noise: Noise | None = None) -> None:
         super().__init__()

@@ -100,7 +100,7 @@ def convolution_backward(noise: Noise, op: Any, args: Sequence[Any]) -> list[Ten
 
 
 def scattered(noise: Noise, op: Any, args: Sequence[Any], options: dict[str, Any]) -> Tensor:
-    """What is there and what is added are the terms of one sum."""
+    """A scatter that adds, with the noise of one sum over the old values and the new."""
     at = classes.SCATTERS[classes.name_of(op)]
     start, added = args[0], args[at] * options.get("alpha", 1)
 
@@ -137,7 +137,7 @@ def statistic(noise: Noise, op: Any, given: dict[str, Any], is_narrow: bool) -> 
 
 
 def ranked(noise: Noise, op: Any, given: dict[str, Any], keys: Tensor) -> Any:
-    """By `keys`, with ties in any order."""
+    """A sort or a top k by `keys`, with ties in any order."""
     x, name, dim = given["self"], classes.name_of(op), given.get("dim")
     if name in ("sort", "topk"):
         is_falling = given.get("descending") or given.get("largest")

@@ -27,7 +27,10 @@ Code = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 
 class EagerSampler(Specification):
-    """The eager run says what is due and what the code itself loses, which no kernel need beat."""
+    """Samples a user's PyTorch code.
+
+    The eager run says what is due and what the code itself loses, which no kernel need beat.
+    """
 
     def __init__(
         self,
@@ -99,7 +102,7 @@ class EagerSampler(Specification):
 
 
 def _copied(array: Array) -> torch.Tensor:
-    """With the same strides, for the code may refuse some as the kernel does."""
+    """A copy with the same strides, since the code may refuse some as the kernel does."""
     if not array.size or min(array.strides, default=0) < 0:
         return as_tensor(np.array(array, order="C"))
     span = sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True))

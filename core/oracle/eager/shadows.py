@@ -93,7 +93,7 @@ class Shadows:
         twin.origin = replace(twin.origin.joined(origin), largest_term=None)
 
     def forget(self, tensor: torch.Tensor) -> None:
-        """For a storage that was written as integers, or resized."""
+        """Drops the twin of a storage that was written as integers, or resized."""
         self._twins.pop(tensor.untyped_storage(), None)
 
     def _twin(self, tensor: torch.Tensor) -> _Twin | None:

@@ -16,7 +16,7 @@ _STORED = 4  # of them may be to a half type
 
 
 class Slopes(NamedTuple):
-    """For each element of one input. Those that were not moved are NaN."""
+    """The central differences for each element of one input, or NaN for one that was not moved."""
 
     gradient: Array
     uncertainty: Array
@@ -29,7 +29,10 @@ class Slopes(NamedTuple):
 def differences(
     function: Callable[[], Array], array: Array, grad: Array, places: Iterable[Any]
 ) -> Slopes:
-    """`function` reads `array`, which is moved at each of `places`. `...` moves all at once."""
+    """The slopes of `function`, by central differences.
+
+    `function` reads `array`, which is moved at each of `places`. `...` moves all at once.
+    """
     centre, start = np.array(function(), float), array.copy()
     grad = grad.reshape(centre.shape)
     steps = _STEP * np.maximum(np.abs(start), min(1.0, np.abs(start).max(initial=0)) or 1.0)
@@ -54,7 +57,10 @@ def differences(
 def bound_of(
     slopes: Slopes, rounding: Rounding, inputs: Sequence[Array], grad: Array, terms: float
 ) -> Array:
-    """`terms` counts the roundings of the longest sum. It is infinite where nothing is known."""
+    """The error that a sound backward kernel may have.
+
+    `terms` counts the roundings of the longest sum. It is infinite where nothing is known.
+    """
     reach = max(finite_size(array).max(initial=0) for array in inputs)
     scale = max(finite_size(slopes.magnitude).max(initial=0), finite_size(grad).max(initial=0))
     roundings = (_ROUNDINGS + terms) * (1 + reach)

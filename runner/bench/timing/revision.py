@@ -59,7 +59,7 @@ class Revision:
         return str(Address.parse(spelling).moved(lambda file: self.counterpart(file) or file))
 
     def take_over_imports(self) -> None:
-        """From now on this process gets the revision's modules, and never the working tree's."""
+        """Makes this process import the revision's modules, and never the working tree's."""
         sys.path[:0] = [old for entry in ("", *sys.path) if (old := self.counterpart(entry))]
         sys.meta_path.insert(0, _Redirect(self))
         if (here := self.counterpart("")) and os.path.isdir(here):

@@ -15,7 +15,7 @@ from nd4py.suites.model.case import Backward
 
 
 class TensorKernel(UserKernel):
-    """It may be a module, and may return its tensors in any nest of tuples, lists and mappings."""
+    """A PyTorch function or module. It may return any nest of tuples, lists and mappings."""
 
     def prepare(self, request: Request) -> Callable[[], Any]:
         call = super().prepare(request)
@@ -31,7 +31,7 @@ class TensorKernel(UserKernel):
 
 
 class AutogradKernel(UserKernel):
-    """Gives the gradients of its inputs and parameters. Its last inputs are the upstream ones."""
+    """Gives a kernel's gradients by autograd. Its last inputs are the upstream gradients."""
 
     def __init__(
         self, name: str, built: Built, signature: Signature, memory: Memory, backward: Backward
@@ -92,7 +92,7 @@ def gradients(
     parameters: Sequence[Any],
     upstream: Sequence[Any],
 ) -> list[Any]:
-    """Of the inputs at `places`, and of the parameters. `None` where autograd gives none."""
+    """The gradients of the inputs at `places` and of the parameters, or `None` for no gradient."""
     import torch
 
     leaves = [
@@ -113,7 +113,7 @@ def gradients(
 
 
 def zeros_for_none(found: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
-    """An embedding's gradient may also be sparse."""
+    """The gradients as dense tensors, with zeros for `None`. An embedding's may be sparse."""
     return [
         source.new_zeros(source.shape) if one is None else one.to_dense()
         for one, source in zip(found, sources, strict=True)

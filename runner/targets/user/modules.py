@@ -23,7 +23,7 @@ class Built:
 
 
 def plain_function(function: Any) -> Callable[..., Any]:
-    """One with the signature that a call has. Only a module's class cannot be called as it is."""
+    """A callable with the signature of a call. Only a module's class cannot be called as it is."""
     if _is_a(function, "autograd.Function"):
         forward = function.forward
         has_context = "ctx" in inspect.signature(forward).parameters or not any(
@@ -90,7 +90,7 @@ def built_kernel(kernel: Loaded, home: ModuleType, like: Any, dtype: Any, device
 
 
 def _instance(function: Any, home: ModuleType, dtype: Any) -> Any:
-    """In `eval` mode, with its float32 weights in `dtype`. Each is built from the same seed."""
+    """The module, built from a fixed seed, in `eval` mode and with float32 weights in `dtype`."""
     import torch
 
     with torch.random.fork_rng(devices=[]):
