@@ -39,7 +39,7 @@ def main() -> None:
         path = Path(folder, "kernels.py")
         path.write_text(KERNELS)
         for name, call in CALLS.items():
-            flags = ["--inplace", 0] * (name == "in_place")
+            flags = ["--inplace", 0] if name == "in_place" else []
             timing = (
                 bench(f"{path}:{name}", "--op", "neg", "--input", 16, *flags).cases[0].own_timing
             )

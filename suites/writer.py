@@ -146,7 +146,7 @@ def _inserted(text: str, case: Case, path: Path) -> str:
     end = _offset(text, listed.end_mark) if listed.value else len(text)
     head, tail = text[:end], text[end:]
     lines = "".join(f"{indent}{line}{newline}" for line in list_item(entry).splitlines())
-    gap = newline * (not head.endswith("\n")) + newline * (bool(listed.value) and not tail)
+    gap = ("" if head.endswith("\n") else newline) + (newline if listed.value and not tail else "")
     return f"{head}{gap}{lines}{tail}"
 
 

@@ -24,7 +24,7 @@ def on_one_thread(function: Callable[..., Any]) -> Any:
 
 def __getattr__(name: str) -> Any:
     kernel = on_one_thread(getattr(ops, name))
-    keywords = [*find_op(name).args, *["out"] * (name in _GIVEN_AN_OUTPUT)]
+    keywords = [*find_op(name).args, *(["out"] if name in _GIVEN_AN_OUTPUT else [])]
     kernel.__signature__ = Signature(
         [Parameter("inputs", Parameter.VAR_POSITIONAL)]
         + [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in keywords]

@@ -21,7 +21,7 @@ def _name(*shapes: tuple[int, ...]) -> str:
 
 def _case(op: str, *shapes: tuple[int, ...], dtype: str = "float32", **args: Any) -> Cases:
     words = [op, _name(*shapes), *(f"{key}={value}" for key, value in args.items())]
-    name = " ".join(words + [dtype] * (dtype != "float32")).replace(", ", ",")
+    name = " ".join(words + ([dtype] if dtype != "float32" else [])).replace(", ", ",")
     inputs = [{"shape": shape, "random": "normal"} for shape in shapes]
     return {name: {"op": op, "dtype": dtype, "inputs": inputs, "args": args}}
 
@@ -84,7 +84,7 @@ def _norm(op: str, *shapes: tuple[int, ...]) -> Cases:
 
 def _attention(heads: int, length: int, **args: Any) -> Cases:
     (case,) = _case("attention", *[(1, heads, length, 64)] * 3, **args).values()
-    return {f"attention {heads} heads, length {length}{', causal' * bool(args)}": case}
+    return {f"attention {heads} heads, length {length}{', causal' if args else ''}": case}
 
 
 def _rope(*shape: int, **args: Any) -> Cases:

@@ -97,7 +97,8 @@ def _peer_gain(one: Figure, two: Figure) -> float:
 
 
 def _gains(one: Figure, two: Figure) -> str:
-    return _times(_gain(one, two)) + f" (peer {_times(_peer_gain(one, two))})" * bool(two.peers)
+    own = _times(_gain(one, two))
+    return f"{own} (peer {_times(_peer_gain(one, two))})" if two.peers else own
 
 
 def _times(ratio: float) -> str:
@@ -106,7 +107,7 @@ def _times(ratio: float) -> str:
 
 def _span(values: Sequence[float], spell: Callable[[float], str] = number, unit: str = "×") -> str:
     ends = dict.fromkeys(map(spell, (min(values), max(values)))) if values else ()
-    return "–".join(ends) + unit * bool(ends)
+    return "–".join(ends) + (unit if ends else "")
 
 
 def _head(*names: str) -> list[str]:

@@ -118,7 +118,7 @@ def _timings(report: Report) -> str:
         )
         for case in report.cases
     )
-    suspect = _paragraph(figures.SUSPECT_MEANING, "warn") * figures.has_suspect(report)
+    suspect = _paragraph(figures.SUSPECT_MEANING, "warn") if figures.has_suspect(report) else ""
     return groups and suspect + _table(head, groups)
 
 

@@ -106,7 +106,7 @@ class Subject:
                 given.append(f"--{name.replace('_', '-')} {value}")
         given += [f"--inplace {position}" for position in self.case.inplace]
         found = f"found no valid call of {self.op.name} that is small enough to check"
-        return found + f" with {' '.join(given)}" * bool(given)
+        return f"{found} with {' '.join(given)}" if given else found
 
     def admits(self, drawn: Sequence[Drawn]) -> bool:
         """Whether these inputs keep to the user's limits."""

@@ -54,7 +54,7 @@ class Verified:
             "has a counterpart": f"this call, reshaped to suit, and {self.passed} fresh ones pass",
             "is no call": f"this call is not valid, and {self.passed} fresh ones pass",
         }[self.fate]
-        refused = f" (it raises on {self.refused} more)" * bool(self.refused)
+        refused = f" (it raises on {self.refused} more)" if self.refused else ""
         return f"With {spelling}, {calls}{refused}. Is that what is meant?"
 
 

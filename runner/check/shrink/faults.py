@@ -110,7 +110,7 @@ def isolate(executor: Executor, found: Outcome, budget: float) -> Fault | None:
     prober.allowance = _allow(executor, seconds)
     causes += size_causes(prober, explained=bool(causes))
     is_by_chance = prober.needs_values and not causes
-    remarks = [_BY_CHANCE] * is_by_chance + list(filter(None, [prober.error_pattern()]))
+    remarks = list(filter(None, [_BY_CHANCE if is_by_chance else None, prober.error_pattern()]))
     return Fault(steps, causes, earlier, remarks, is_by_chance, verified)
 
 

@@ -146,7 +146,7 @@ def _with_history(executor: Executor, fault: Fault, outcome: Outcome, case: Case
     if (fresh := executor.run_fresh(repeated, example)).failure:
         return _kept(fresh, repeated, ["A first call passes, and a later one fails."])
     suspects = list(_neighbours(example)) if outcome is fault.smallest else []
-    for earlier in filter(None, (suspects, fault.earlier * (outcome is fault.steps[0]))):
+    for earlier in filter(None, (suspects, fault.earlier if outcome is fault.steps[0] else [])):
         calls = [_shortened(executor, Outcome(one, "passed")) for one in earlier]
         if (fresh := executor.run_fresh(after(calls, case), example)).failure:
             while len(calls) > 1 and (fewer := _failing_half(executor, calls, case, example)):

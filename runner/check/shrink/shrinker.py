@@ -70,7 +70,7 @@ class Shrinker:
             ways = (
                 [] if way in _PLAINEST_STORAGE or storage.is_contiguous(way) else [storage.FORTRAN]
             )
-            plainer = [others] * bool(others) + [others | {name: plain} for plain in ways]
+            plainer = ([others] if others else []) + [others | {name: plain} for plain in ways]
             self._take(self.best.changed(storage=ways) for ways in plainer)
 
     def _shrink_choices(self) -> None:

@@ -173,7 +173,8 @@ class _Axis:
             "only": "--min-size 2" if rule.sizes == (1,) else None,
         }
         start = "Fails" if is_general else "With the other sizes as they are here, it fails"
-        start += " for some values" * self._needs_values
+        if self._needs_values:
+            start += " for some values"
         return SizeCause(
             key="size",
             sentence=f"{start} when {self._name} is {rule}; "

@@ -46,11 +46,11 @@ class SizeRule:
         if self.form == "from":
             return start
         if self.form == "on blocks":
-            return f"{start} and " * (least > self.block) + f"a multiple of {self.block}"
+            return (f"{start} and " if least > self.block else "") + f"a multiple of {self.block}"
         if self.form == "off powers":
-            return f"{start} and " * (least > 3) + "not a power of two"
+            return (f"{start} and " if least > 3 else "") + "not a power of two"
         blocks = "odd" if self.block == 2 else f"not a multiple of {self.block}"
-        return f"{start} and " * (least > 1) + blocks
+        return (f"{start} and " if least > 1 else "") + blocks
 
 
 def sizes_to_try(size: int) -> list[int]:

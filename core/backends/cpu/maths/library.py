@@ -24,7 +24,8 @@ _C_ONLY = "cbrt exp2 fmod lgamma nextafter remainder"
 
 def _from_c(name: str, *operands: Value) -> Value:
     kind = operands[0].ir.type
-    name += "f" * (operands[0].dtype == FLOAT32)
+    if operands[0].dtype == FLOAT32:
+        name += "f"
     signature = ir.FunctionType(kind, [kind] * len(operands))
     function = cgutils.get_or_insert_function(builder().module, signature, name)
     function.attributes.add("readnone")
