@@ -62,7 +62,10 @@ AVERAGES = _names(
     """avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward
     avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward col2im
     max_pool2d_with_indices_backward max_pool3d_with_indices_backward unfold_backward
-    upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward"""
+    upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward
+    upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward
+    reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
+    replication_pad2d_backward"""
 )
 # These are followed as the NumPy function of that name is.
 STATISTICS = _names("mean var prod cumprod")
@@ -72,6 +75,7 @@ KNOWN = frozenset().union(
 )  # fmt: skip
 
 
+@cache
 def name_of(op: Any) -> str:
     """An op's name, without ATen's namespace or the underscore of an in-place op."""
     name = op.overloadpacket.__name__
@@ -80,6 +84,7 @@ def name_of(op: Any) -> str:
     return name if name.endswith("__") else name.removesuffix("_")
 
 
+@cache
 def is_view(op: Any) -> bool:
     names = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_reshape_alias")
     return op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in names
@@ -137,5 +142,6 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
+@cache
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
     return None if name_of(op) in KNOWN else _decompositions().get(op)

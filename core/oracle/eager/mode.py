@@ -1,6 +1,6 @@
 """Runs PyTorch code in float64, op by op, while the code sees its own dtypes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from nd4py.core.oracle.eager import classes, rules
 from nd4py.core.oracle.eager.rules import as_tensor
@@ -49,7 +48,7 @@ class Float64Mode(TorchDispatchMode):
             return op(*args, **options)
         if op._schema.is_mutable and (written := self._write(op, args, options)) is not None:
             return written
-        has_floats = any(map(is_inexact, tree_leaves((args, options))))
+        has_floats = any(map(is_inexact, _leaves((args, options))))
         if has_floats and (decomposition := classes.decomposition_of(op)):
             with self:
                 if (result := decomposition(*args, **options)) is not NotImplemented:
@@ -61,7 +60,7 @@ class Float64Mode(TorchDispatchMode):
         target = options.get("out", args[0] if args else None)
         if not isinstance(target, Tensor) or op.namespace != "aten":
             return None
-        if not is_inexact(target) and not any(map(is_inexact, tree_leaves(args))):
+        if not is_inexact(target) and not any(map(is_inexact, _leaves(args))):
             self.shadows.forget(target)
             return op(*args, **options)
         name = classes.name_of(op).replace("_index_put_impl", "index_put")
@@ -89,7 +88,7 @@ class Float64Mode(TorchDispatchMode):
         return target
 
     def _step(self, op: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
-        name, leaves = classes.name_of(op), tree_leaves((args, options))
+        name, leaves = classes.name_of(op), _leaves((args, options))
         floats = list(filter(is_inexact, leaves))
         dtype = _claimed_dtype(leaves, floats)
         origin = reduce(Origin.joined, map(self.shadows.origin, floats), Origin())
@@ -102,7 +101,7 @@ class Float64Mode(TorchDispatchMode):
         is_product = classes.PRODUCTS.get(name, 0) > 1 or name == "convolution_backward"
         is_consumed = self._noise and not is_exact and name != "_to_copy"
         read = partial(self._consumed, origin, is_product) if is_consumed else self._wide
-        wide_args, wide_options = tree_map(read, (list(args), options))
+        wide_args, wide_options = _mapped(read, (list(args), options))
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)  # for a quotient of integers, and the like
         try:
@@ -112,19 +111,19 @@ class Float64Mode(TorchDispatchMode):
                 raise
             # It has no float64 kernel, so its result is as exact as it makes it.
             torch.set_default_dtype(default)
-            result = tree_map(self._wide, op(*args, **options))
-            result = tree_map(partial(self._blurred, leaves), result)
+            result = _mapped(self._wide, op(*args, **options))
+            result = _mapped(partial(self._blurred, leaves), result)
         finally:
             torch.set_default_dtype(default)
         if self._noise and name in classes.ADDITIONS and self._is_stored(origin):
             result, origin = self._regrouped(result, args[:2], wide_args[:2], origin)
-        return tree_map(partial(self._produced, dtype, origin, is_exact), result)
+        return _mapped(partial(self._produced, dtype, origin, is_exact), result)
 
     def _result(
         self, op: Any, args: Any, options: Any, origin: Origin, is_exact: bool, has_floats: bool
     ) -> Any:
         name, noise = classes.name_of(op), self._noise
-        leaves = tree_leaves((args, options))
+        leaves = _leaves((args, options))
         is_complex = any(isinstance(one, Tensor) and one.is_complex() for one in leaves)
         is_pointwise = torch.Tag.pointwise in op.tags
         if name in classes.UNFILLED:
@@ -136,7 +135,7 @@ class Float64Mode(TorchDispatchMode):
         if has_floats and (name in classes.COMPARISONS or name in classes.STEPS):
             noise.has_branched = True
         if name in classes.COMPARISONS and not name.startswith(("threshold", "hardtanh")):
-            return op(*tree_map(partial(self._compared, origin), args), **options)
+            return op(*_mapped(partial(self._compared, origin), args), **options)
         given = _by_name(op, args, options) if name in classes.RANKINGS | classes.STATISTICS else {}
         if name in classes.RANKINGS and "dim" in given and args[0].ndim and args[0].numel():
             noise.has_branched = True
@@ -148,7 +147,7 @@ class Float64Mode(TorchDispatchMode):
             return rules.blurred(noise, op(*args, **options), 1)
         if is_complex or not (name in classes.KNOWN or is_pointwise) or name == "polar":
             blur = partial(self._blurred, [] if is_pointwise else leaves)
-            return tree_map(blur, op(*tree_map(blur, args), **options))
+            return _mapped(blur, op(*_mapped(blur, args), **options))
         if name in classes.PRODUCTS:
             return rules.product(noise, op, args, options)
         if name == "convolution_backward":
@@ -276,3 +275,19 @@ def _require_no_draw(op: Any, args: Sequence[Any], options: dict[str, Any]) -> N
     given = _by_name(op, args, options)
     if not any(key in given and not given[key] for key in ("train", "training", "dropout_p")):
         raise DrawsRandomNumbers(f"aten.{op.overloadpacket.__name__}")
+
+
+def _mapped(change: Callable[[Any], Any], nest: Any) -> Any:
+    """PyTorch's own `tree_map` would take most of a small op's time."""
+    if isinstance(nest, list | tuple):
+        parts = [_mapped(change, part) for part in nest]
+        return parts if isinstance(nest, list) else tuple(parts)
+    if isinstance(nest, dict):
+        return {key: _mapped(change, part) for key, part in nest.items()}
+    return change(nest)
+
+
+def _leaves(nest: Any) -> list[Any]:
+    found: list[Any] = []
+    _mapped(found.append, nest)
+    return found
