@@ -15,7 +15,7 @@ from nd4py.runner.bench.options import Options
 from nd4py.runner.bench.statistics import baseline, gate
 from nd4py.runner.bench.statistics import intervals as statistics
 from nd4py.runner.bench.statistics.rounds import Rule
-from nd4py.runner.bench.timing.contenders import SIMULATOR, is_kernel, probe
+from nd4py.runner.bench.timing.contenders import COMPILE, EAGER, SIMULATOR, is_kernel, probe
 from nd4py.runner.bench.timing.measure import Job, time_case
 from nd4py.runner.bench.timing.revision import Revision, repository_of
 from nd4py.runner.errors import Unavailable, UsageError
@@ -36,18 +36,21 @@ _BRIEF_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "20", "GOMP_SPINCOUNT": "10000", "
 def with_options(cases: Iterable[Case], options: Options) -> list[Case]:
     """The cases with the flags filled in. Several thread counts become an axis of the matrix."""
     cases = list(cases)
-    has_peer = options.compares or any(case.vs for case in cases)
+    has_peer = options.compares or any(case.vs or case.like for case in cases)
     if not has_peer and (options.fail_slower is not None or options.fail_unsure):
         flag = "--fail-unsure" if options.fail_slower is None else "--fail-slower"
         raise UsageError(f"{flag} needs something to compare with: --vs, --against or --baseline")
     counts = list(dict.fromkeys(count for group in options.threads for count in group)) or [1]
 
     def points(case: Case) -> Iterator[Case]:
+        # A gate against another revision must not fail for being slower than the eager code.
+        has_eager = case.like and options.against is None and options.baseline is None
+        peers = options.vs if options.compares else case.vs
         case = replace(
             case,
             cold=options.cold if case.cold is None else case.cold,
             fail_slower=options.fail_slower if case.fail_slower is None else case.fail_slower,
-            vs=tuple(dict.fromkeys(options.vs if options.compares else case.vs)),
+            vs=tuple(dict.fromkeys((EAGER, *peers) if has_eager else peers)),
         )
         if case.threads is None and len(counts) > 1:
             for count in counts:
@@ -186,7 +189,7 @@ class Session:
             return str(address.moved(lambda file: os.path.abspath(os.path.join(folder, file))))
         if address.is_file:
             raise UsageError(f"--vs {name}: name the function too, as in {address}:FUNC")
-        return find_target(name).name
+        return name if name in (EAGER, COMPILE) else find_target(name).name
 
     def _export(self, ref: str) -> None:
         exported: dict[Path, Revision] = {}

@@ -181,7 +181,9 @@ class CaseContext:
                 problem.failure.buffer_index = named.placement.index(index)
             raise
 
-    def contender(self, invocation: Invocation, inputs: Sequence[Array | None] = ()) -> Contender:
+    def contender(
+        self, invocation: Invocation, inputs: Sequence[Array | None] | None = None
+    ) -> Contender:
         """The invocation's kernel, or without one the target. A module follows `inputs`' dtype."""
         if invocation.kernel is None:
             return self.target
@@ -194,6 +196,7 @@ class CaseContext:
         if invocation.like is not None and (is_forward or is_autograd):
             # The kernel gets the very arguments that the specification does.
             has_out = signature.has_out
+            inputs = inputs or [one.array if one else None for one in self.inputs(invocation)]
             like, _, signature = self.like(invocation, inputs)
             signature.has_out = has_out
             home = self._load(invocation.like, invocation)[0].module

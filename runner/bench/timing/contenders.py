@@ -1,6 +1,7 @@
 """Finds a contender by name, inside a worker, and the clock that suits it."""
 
 from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,9 +18,11 @@ from nd4py.runner.targets.registry import find_target
 from nd4py.runner.targets.user.loading import load_function
 from nd4py.runner.workers.watchdog import clock as watchdog
 from nd4py.suites.model.address import Address
-from nd4py.suites.model.case import Case
+from nd4py.suites.model.case import Backward, Case
 
 SIMULATOR = "cuda-sim"
+EAGER, COMPILE = "eager", "compile"
+"""The peers of a case with `like`: that code as it is, and under `torch.compile`."""
 
 
 def is_kernel(source: str) -> bool:
@@ -29,6 +32,8 @@ def is_kernel(source: str) -> bool:
 
 def probe(source: str, beside: str = "") -> dict[str, object]:
     """Raises `Unavailable` for a peer that cannot be had, and otherwise gives facts to report."""
+    if source in (EAGER, COMPILE):
+        return {}
     if not is_kernel(source):
         return find_target(source).probe_in_own_state()
     try:
@@ -48,6 +53,8 @@ def find(source: str, context: CaseContext) -> Contender:
     case = context.case
     if is_kernel(source):
         return context.contender(replace(case, kernel=source))
+    if source in (EAGER, COMPILE):
+        return _specification(source, context)
     if case.op is None:
         raise Unsupported(f"{source} needs an op to know what to compute")
     if source in ("cpu", "reference"):
@@ -55,6 +62,21 @@ def find(source: str, context: CaseContext) -> Contender:
     if source == "torch" and _is_on_gpu(context.contender(case), context):
         return _torch_on_gpu()
     return find_target(source)
+
+
+def _specification(name: str, context: CaseContext) -> Contender:
+    case = context.case
+    if case.like is None:
+        raise Unsupported(f"{name} needs a `like` to run")
+    backward = replace(case.backward, kernel=None) if isinstance(case.backward, Backward) else False
+    contender: Any = context.contender(replace(case, kernel=case.like, backward=backward))
+    if name == COMPILE:
+        import torch
+
+        torch.compiler.reset()  # It compiles one function for only a few shapes.
+        contender.function = torch.compile(contender.function, dynamic=False)
+    contender.name = name
+    return contender
 
 
 def clock_for(contender: Contender, context: CaseContext) -> HostClock:

@@ -23,6 +23,7 @@ from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.execute.case import attempt, verify
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.dump import dumping
+from nd4py.runner.execute.gradients import gradient_call
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.results import Failure, Result, Timing, Workload
 from nd4py.runner.settings import Settings
@@ -67,7 +68,18 @@ def _work(job: Job, context: CaseContext, result: Result) -> None:
         raise Unsupported("passed, but only a single call that gives a result can be timed")
     if case.repeat > 1 or case.agree or case.optimize_data:
         verify(CaseContext(case, job.settings))
+    if case.backward and not case.upstream_count:
+        job = replace(job, case=_with_gradients(case, context))
+        context.case = job.case
     _Measurement(job, context, result).run()
+
+
+def _with_gradients(case: Case, context: CaseContext) -> Case:
+    """Judges the forward call. What is timed is that call and then its backward pass."""
+    forward = Trial(case, context)
+    if case.kernel is not None:
+        forward.run()
+    return gradient_call(case, forward.oracle.dues)
 
 
 class _Measurement:

@@ -53,7 +53,7 @@ class AutogradKernel(UserKernel):
             self._places = [at for at in self._places if id(request.inputs[at]) in data]
 
         def forward(inputs: Sequence[Any]) -> Any:
-            return self.signature.bound(self._function, inputs, None, request.args)()
+            return self.signature.bound(self.function, inputs, None, request.args)()
 
         self._sources = [*(inputs[at] for at in self._places), *self._parameters]
         return partial(gradients, forward, inputs, self._places, self._parameters, upstream)

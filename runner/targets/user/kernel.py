@@ -30,7 +30,7 @@ class UserKernel(Contender):
     ) -> None:
         self.name, self.signature, self.memory = name, signature, memory
         self.writes_outputs = signature.has_out
-        self._function, self._pass_as = function, pass_as
+        self.function, self._pass_as = function, pass_as
 
     def prepare(self, request: Request) -> Callable[[], Any]:
         arrays = {id(array): array for array in (*request.inputs, *request.outputs)}
@@ -38,7 +38,7 @@ class UserKernel(Contender):
         inputs = [passed[id(array)] for array in request.inputs]
         outs = [passed[id(array)] for array in request.outputs]
         out = tuple(outs) if len(outs) > 1 else next(iter(outs), None)
-        return self.signature.bound(self._function, inputs, out, request.args)
+        return self.signature.bound(self.function, inputs, out, request.args)
 
     def collect(self, returned: Any) -> Sequence[Any]:
         """The results as NumPy arrays. A Python number stays one, as it has no dtype to judge."""
