@@ -15,6 +15,12 @@ _TOLERANCE_FORMS = "exact, ulps=N, eps=X, or rtol=X,atol=Y"
 _ALLOWANCE_FORMS = "ftz, ulps=N, rtol=X or atol=X"
 
 
+@dataclasses.dataclass(frozen=True)
+class _Varied:
+    over: str | tuple[Any, ...]
+    """`LOW..HIGH`, or the alternatives."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelFlags:
     op: str | None = None
@@ -24,7 +30,10 @@ class KernelFlags:
     no_grad: tuple[tuple[int, ...], ...] = ()
     inputs: tuple[str, ...] = ()
     """As typed: `[DTYPE:]SHAPE[:LOW..HIGH]`."""
+    make: str | None = None
+    size: tuple[tuple[str, int], ...] = ()
     args: tuple[tuple[str, Any], ...] = ()
+    """The value of one that is to be varied is a `_Varied`."""
     bind: tuple[tuple[str, str], ...] = ()
     inplace: tuple[tuple[int, ...], ...] = ()
     pass_as: str | None = None
@@ -33,7 +42,7 @@ class KernelFlags:
     tolerance: Any = None
 
     def case_keys(self, kernel: str | None) -> dict[str, Any]:
-        """The keys of a `Case` for all of these but `inputs`, as loading would spell them."""
+        """The keys of a `Case` among these, as loading would spell them."""
         from nd4py.core.declare import find_op
         from nd4py.suites.model.case import Backward
         from nd4py.suites.model.spec import Allow
@@ -60,13 +69,24 @@ class KernelFlags:
             "reference": self.reference and absolute_function(self.reference),
             "like": self.like and absolute_function(self.like),
             "backward": Backward(optional=optional) if optional else self.backward,
-            "args": dict(self.args),
+            "args": {name: one for name, one in self.args if not isinstance(one, _Varied)},
             "bind": dict(self.bind),
             "inplace": tuple(position for group in self.inplace for position in group),
             "pass_as": self.pass_as or "numpy",
             "precision": self.precision,
             "allow": Allow(**allowed) if allowed else None,
             "tolerance": self.tolerance,
+        }
+
+    def domain_keys(self) -> dict[str, Any]:
+        """The keys of a `Domain` among these."""
+        if self.make and self.inputs:
+            raise click.UsageError("--make builds the inputs, so it cannot go with --input")
+        return {
+            "input": self.inputs,
+            "make": self.make and absolute_function(self.make),
+            "size": dict(self.size),
+            "vary": {name: one.over for name, one in self.args if isinstance(one, _Varied)},
         }
 
 
@@ -113,6 +133,27 @@ class _Assignment(click.ParamType):
         if not key.strip().isidentifier() or not text:
             self.fail(f"{value!r} is not KEY=VALUE", param, ctx)
         return key.strip(), parse_value(text)
+
+
+class _Argument(_Assignment):
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, Any]:
+        key, _, text = value.partition("~")
+        if not (key.strip().isidentifier() and text):
+            return super().convert(value, param, ctx)
+        over = parse_value(text)
+        if not isinstance(over, tuple) and ".." not in text:
+            self.fail(f"{value!r} is not KEY~LOW..HIGH or KEY~FIRST,SECOND", param, ctx)
+        return key.strip(), _Varied(over)
+
+
+class _Size(_Assignment):
+    name = "name=n"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, Any]:
+        name, size = super().convert(value, param, ctx)
+        if type(size) is not int or size < 0:
+            self.fail(f"{value!r} is not a name and a size, as in n=64", param, ctx)
+        return name, size
 
 
 class _Positions(click.ParamType):
@@ -188,10 +229,22 @@ kernel_flags = grouped(
         "inputs",
         multiple=True,
         metavar="[DTYPE:]SHAPE[:LOW..HIGH]",
-        help="One for each input, as in float16:64,1024:-1..1.",
+        help="One for each input, as in float16:64,1024:-1..1, m,32*g or int32:b:0..n-1.",
     ),
     click.option(
-        "--arg", "args", type=_Assignment(), multiple=True, help="Fix one of the op's arguments."
+        "--make",
+        metavar="FILE.py:FUNC",
+        help="In place of --input: a function that builds one valid call from sizes and choices.",
+    ),
+    click.option(
+        "--size", type=_Size(), multiple=True, help="Fix a letter of --input, or a size of --make."
+    ),
+    click.option(
+        "--arg",
+        "args",
+        type=_Argument(),
+        multiple=True,
+        help="Fix an argument. For check, KEY~LOW..HIGH or KEY~FIRST,SECOND varies it.",
     ),
     click.option(
         "--bind",

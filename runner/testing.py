@@ -35,17 +35,15 @@ from nd4py.runner.judge.tolerances import default_tolerance
 from nd4py.runner.judge.values import judge_values, require_count
 from nd4py.runner.judge.written import require_shape
 from nd4py.runner.results import Result
-from nd4py.runner.scheduling.hunts import SUITE, check_one
-from nd4py.runner.scheduling.session import Session
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.user.keeping import keep
 from nd4py.suites.errors import SuiteError
-from nd4py.suites.load.loading import load_text
 from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.case import Case, Domain, Invocation
 from nd4py.suites.model.keys import keys_of
 from nd4py.suites.model.spec import Allow, Margin, Tolerance
 
-__all__ = ["KernelFault", "assert_close", "assert_computes", "check_kernel"]
+__all__ = ["KernelFault", "assert_close", "assert_computes", "check_kernel", "keep"]
 
 # Fewer elements than this are judged in less time than it takes to load the compiler.
 _WORTH_A_KERNEL = 1 << 20
@@ -74,9 +72,13 @@ def check_kernel(
     """Hunts as `nd4py check` does, and raises `KernelFault` unless the kernel passes.
 
     `keys` are those of a suite's case and of its `domain`: `rank`, `dtype`, `budget`, `args`,
-    `reference` and so on. The kernel runs in another process, so it must be a function at the top
-    level of a file, or be named as `FILE.py:FUNC`. Wrong usage raises `ValueError`.
+    `reference`, `make` and so on. The kernel runs in another process, so it must be a function at
+    the top level of a file, or be named as `FILE.py:FUNC`. Wrong usage raises `ValueError`.
     """
+    # A maker imports this module for `keep`, and should not pay for the search.
+    from nd4py.runner.scheduling.hunts import check_one
+    from nd4py.runner.scheduling.session import Session
+
     __tracebackhide__ = True
     if "nd4py.runner.workers.serve" in sys.modules:
         raise RuntimeError("call check_kernel from a test, or under `if __name__ == '__main__'`")
@@ -189,6 +191,9 @@ def _as_assertion() -> Iterator[None]:
 
 def _case(keys: dict[str, Any], target: str) -> Case:
     """Through the suite loader, so that the keys mean and refuse what they do in a file."""
+    from nd4py.runner.scheduling.hunts import SUITE
+    from nd4py.suites.load.loading import load_text
+
     keys = {key: value for key, value in keys.items() if value is not None}
     known = [*keys_of(Case), *keys_of(Domain)]
     for key in keys.keys() - known:

@@ -80,6 +80,7 @@ _bench_flags = grouped(
 @click.argument("suites", nargs=-1, metavar="[SUITE... | KERNEL]", shell_complete=complete_suite)
 @_bench_flags
 @kernel_flags
+@click.option("--dtype", metavar="NAME", help="For --make, and for each --input that names none.")
 @settings_flags
 @selection_flags
 @bench_output_flags
@@ -90,11 +91,12 @@ def command(
     suites: tuple[str, ...],
     options: Options,
     described: KernelFlags,
+    dtype: str | None,
     settings: Settings,
     selection: Selection,
     outputs: Outputs,
 ) -> None:
-    """Time the cases of suites, or one kernel that --op and --input describe.
+    """Time the cases of suites, or one kernel that --op and --input or --make describe.
 
     With neither: the built-in bench suite. Every contender is checked before and after it is
     timed, and one that is wrong gets no figure. A ratio is the peer's time over ours, so above 1
@@ -109,14 +111,11 @@ def command(
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
         names_kernel = any(Address.parse(word).is_file for word in suites)
-        if (
-            described.op
-            or described.reference
-            or described.like
-            or described.inputs
-            or names_kernel
-        ):
-            loaded = [_described_case(suites if is_typed("suites") else (), described)]
+        names_spec = described.op or described.reference or described.like
+        if names_spec or described.inputs or names_kernel:
+            loaded = [
+                _described_case(suites if is_typed("suites") else (), described, dtype, settings)
+            ]
         else:
             _refuse_kernel_flags(ctx)
             loaded = load_suites(suites or ["bench"], target=settings.target)
@@ -140,18 +139,24 @@ def _repeater(settings: Settings) -> Callable[["Case"], str]:
     return lambda case: repeat_command(case, settings, "bench", options) if case.origin else whole
 
 
-def _described_case(arguments: tuple[str, ...], described: KernelFlags) -> "Case":
+def _described_case(
+    arguments: tuple[str, ...], described: KernelFlags, dtype: str | None, settings: Settings
+) -> "Case":
     from nd4py.runner.bench.described import described_case
+    from nd4py.suites.model.case import Domain
 
     if len(arguments) > 1:
         raise click.UsageError(f"give one kernel, and any others with --vs {arguments[1]}")
     if arguments and ":" not in arguments[0] and not Address.parse(arguments[0]).is_file:
         problem = f"{arguments[0]!r} is not FILE.py:FUNC or module:func"
         raise click.UsageError(f"{problem}; to pick cases of a suite, use -k and not --op")
-    return described_case(described.case_keys(next(iter(arguments), None)), described.inputs)
+    keys = described.case_keys(next(iter(arguments), None))
+    return described_case(
+        keys, Domain(**described.domain_keys(), dtype=(dtype,) if dtype else ()), settings
+    )
 
 
 def _refuse_kernel_flags(ctx: click.Context) -> None:
     for param in ctx.command.params:
-        if is_typed(param.name) and param.name in vars(KernelFlags()):
+        if is_typed(param.name) and param.name in (*vars(KernelFlags()), "dtype"):
             raise click.UsageError(f"{param.opts[0]} goes with --op; a suite says it in its cases")

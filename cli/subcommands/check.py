@@ -29,6 +29,7 @@ Examples:
   nd4py check my.py:norm --op rms_norm --dtype float16 --bind eps=epsilon
   nd4py check my.py:softmax --op softmax --grad my.py:softmax_backward
   nd4py check my.py:fast --reference my.py:slow --input m,k --input k
+  nd4py check my.py:fast --reference my.py:slow --make my.py:inputs
   nd4py check --op conv2d --target torch       a target's own kernel
   nd4py check --all -j 4                       every op in every dtype
 """
@@ -108,7 +109,7 @@ def command(
         from nd4py.suites.model.case import Case, Domain
 
         grad = limits.pop("grad")
-        domain = Domain(input=described.inputs, grad=grad and absolute_function(grad), **limits)
+        domain = Domain(**described.domain_keys(), grad=grad and absolute_function(grad), **limits)
         for _, problem in domain.problems():
             raise click.UsageError(re.sub(r"(\w+)_(\w+)", r"--\1-\2", problem))
         show = partial(show_check, verbose=verbose)

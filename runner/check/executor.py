@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nd4py.core.arrays.types import Array
 from nd4py.runner.check import remote
-from nd4py.runner.check.cost_model import Allowance, CostModel
+from nd4py.runner.check.cost_model import Allowance, CostModel, TimedSizes
 from nd4py.runner.check.generate.cases import case_of
 from nd4py.runner.check.generate.example import OUT, Example, Sketch
 from nd4py.runner.check.generate.forms import Forms
@@ -55,6 +55,8 @@ class Outcome:
     evidence: Evidence | None = None
     warnings: tuple[str, ...] = ()
     is_new_form: bool = False
+    is_no_call: bool = False
+    """The reference takes a maker's example, and refuses these sizes or values."""
 
     @property
     def is_judged(self) -> bool:
@@ -95,6 +97,8 @@ class Executor:
         self.forms = Forms()
         self.history: deque[Example] = deque(maxlen=_REMEMBERED_CALLS)
         self._pace = CostModel()
+        self.costs = TimedSizes()
+        """Kept only where the user describes the calls, so that all have the same sizes."""
         self._spare = new_worker(settings, None)
         self._off_the_clock = 0.0
         self._longest_compilation = 0.0
@@ -162,9 +166,19 @@ class Executor:
         if outcome.passed and (self.calls > 1 or outcome.seconds > _HASTY_PATIENCE):
             seconds = outcome.seconds / example.recipe.repeat
             self._pace.record(example.sketch.longest, example.work, seconds)
+            if self.subject.is_described and all(one.size for one in example.data.values()):
+                self.costs.record(example.sketch.extents, seconds)
         if outcome.status != "skipped" and not outcome.is_costly:
             self.forms.record(example, self.compile_seconds - compiled)
-        return replaced(outcome, is_new_form=is_new)
+        return replaced(outcome, is_new_form=is_new, is_no_call=self._is_no_call(outcome, case))
+
+    def _is_no_call(self, outcome: Outcome, case: Case) -> bool:
+        if self.subject.maker is None or outcome.trouble is None or outcome.is_costly:
+            return False
+        try:
+            return self.subject.maker.is_refused(case)
+        except WorkerLost:
+            return False
 
     def timeout_for(self, example: Example, hasty: bool = False) -> float:
         """For one call, compilation apart."""

@@ -11,11 +11,12 @@ from nd4py.core.declare import find_op
 from nd4py.core.errors import OpError
 from nd4py.runner.check import remote
 from nd4py.runner.check.executor import Executor
+from nd4py.runner.check.making.maker import Maker, order_for
 from nd4py.runner.check.search.groundwork import INTERRUPTED
 from nd4py.runner.check.search.loop import Search
 from nd4py.runner.check.shrink.reproducer import Kept, advice, keep_all
 from nd4py.runner.check.subject import Signature, subject_of
-from nd4py.runner.errors import UsageError
+from nd4py.runner.errors import CaseError, UsageError
 from nd4py.runner.execute.isolated import functions_of
 from nd4py.runner.execute.verdicts import blank_result
 from nd4py.runner.results import Coverage, Evidence, Failure, Result
@@ -51,6 +52,9 @@ class Hunt:
         self._searches: list[Search] = []
         self._started = time.perf_counter()
         self._loading_seconds = 0.0
+        self._makers: list[Maker] = []
+        self._trouble: CaseError | None = None
+        """Why a maker's calls could not be had."""
         self.kept: list[Kept] = []
 
     def run(self, stop_at_first: bool = False) -> None:
@@ -58,7 +62,12 @@ class Hunt:
         cases = list(self._plain_cases())
         budget = (self._limits.budget or DEFAULT_BUDGET) / len(cases)
         for case in cases:
-            subject = subject_of(case, self._limits, self._signature(case))
+            signature = self._signature(case)
+            try:
+                subject = subject_of(case, self._limits, signature, self._maker(case))
+            except CaseError as error:
+                self._trouble = error
+                return
             executor = Executor(subject, self._worker, self._settings)
             self._searches.append(Search(executor, self._settings.seed, budget, stop_at_first))
         for search in self._searches:
@@ -77,6 +86,7 @@ class Hunt:
         result.seconds = round(max(time.perf_counter() - self._started - compiling, 0), 6)
         warnings = [
             *result.warnings,
+            *(note for maker in self._makers for note in maker.notes),
             *(warning for executor in executors for warning in executor.warnings),
         ]
         result.warnings = list(dict.fromkeys(warnings))
@@ -99,6 +109,10 @@ class Hunt:
             if search.faults:
                 result.status, result.failure = "failed", search.faults[0].smallest.failure
                 return
+        for error in filter(None, (self._trouble, *(maker.trouble for maker in self._makers))):
+            failure = Failure(kind="exception", message=str(error), trace=error.trace)
+            result.status, result.failure = "error", failure
+            return
         doubts = [search.doubt for search in self._searches] or [INTERRUPTED]
         for search in self._searches:
             trouble = search.unjudged and search.unjudged.trouble
@@ -133,8 +147,18 @@ class Hunt:
             if self._worker.call(is_state_changed_beyond, functions):
                 self._worker.close()
 
+    def _maker(self, case: Case) -> Maker | None:
+        if (order := order_for(case, self._limits, self._settings)) is None:
+            return None
+        started = time.perf_counter()
+        self._makers.append(maker := Maker(order, self._limits, self._worker))
+        self._loading_seconds += time.perf_counter() - started
+        maker.survey()
+        return maker
+
     def _signature(self, case: Case) -> Signature:
         started = time.perf_counter()
+        case = replace(case, args=dict.fromkeys(self._limits.vary) | (case.args or {}))
         try:
             read = self._worker.call(remote.read_signature, case, self._settings)
         except WorkerLost as lost:

@@ -1,8 +1,11 @@
 """What a hunt is after: an op, the kernel that claims to compute it, and the user's limits."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import lcm
 from typing import Any
 
 import numpy as np
@@ -22,8 +25,11 @@ from nd4py.core.declare import (
 from nd4py.core.declare.call import check_args
 from nd4py.core.declare.domain import same_shapes
 from nd4py.core.declare.positional import spread
-from nd4py.core.errors import OpError
+from nd4py.core.errors import OpError, suggestion
+from nd4py.runner.check.making.maker import Maker
+from nd4py.runner.check.varied import Varied, options_of, parse_varied
 from nd4py.runner.errors import UsageError
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case, Domain, label
 from nd4py.suites.validate.input_templates import Template, parse_template
 
@@ -51,6 +57,8 @@ class Subject:
     """With only a reference of the user's, a stand-in that has one input for each template."""
     templates: tuple[Template, ...]
     signature: Signature
+    maker: Maker | None = None
+    varied: Mapping[str, Varied] = field(default_factory=dict)
     taken: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The only sizes that the kernel was seen to take, by name or for `ANY_SIZE`, rising."""
     usual: Mapping[str, Any] = field(default_factory=dict)
@@ -58,6 +66,8 @@ class Subject:
 
     @property
     def dtypes(self) -> list[DType]:
+        if self.maker:
+            return self.maker.dtypes
         if self.limits.dtype:
             return list(dict.fromkeys(map(dtypes.as_dtype, self.limits.dtype)))
         usual = (dtypes.as_dtype(self.case.dtype), dtypes.INT32, *self.op.dtypes)
@@ -74,6 +84,24 @@ class Subject:
         }
         return unnamed | (self.case.args or {})
 
+    @property
+    def is_described(self) -> bool:
+        """Whether the user gives the shapes, and not the op's domain."""
+        return bool(self.templates or self.maker)
+
+    @cached_property
+    def letters(self) -> list[str]:
+        """The names of the sizes that the user's own description leaves open."""
+        written = (letter for one in self.templates for letter in one.letters)
+        every = [*written, *(self.maker.example if self.maker else ())]
+        return [name for name in dict.fromkeys(every) if name not in self.limits.size]
+
+    def sizes_allowed(self, name: str) -> range:
+        """As far as the user's own description tells."""
+        if self.maker and name in self.maker.allowed:
+            return self.maker.allowed[name]
+        return range(0, sys.maxsize, lcm(*(one.step(name) for one in self.templates)))
+
     def sizes_taken(self, name: str, allowed: range) -> Sequence[int]:
         if not self.taken:
             return allowed
@@ -83,14 +111,27 @@ class Subject:
     def domain(self, pick: Picker) -> Sequence[Any]:
         if not self.templates:
             return (self.op.domain or same_shapes)(pick)
+        size = partial(self._letter, pick)
         drawn = [
             Drawn(
-                tuple(pick.size(size) if isinstance(size, str) else size for size in one.sizes),
-                one.values,
+                one.shape_at(size),
+                one.values_at(size),
                 dtype=one.dtype or (None if self.case.op else pick.dtype),
             )
             for one in self.templates
         ]
+        return self.as_inputs(pick, drawn)
+
+    def vary(self, pick: Picker) -> None:
+        """Settles the arguments that the user has asked to vary."""
+        for name, varied in self.varied.items():
+            pick.args[name] = pick.choice(name, options_of(varied, partial(self._letter, pick)))
+
+    def _letter(self, pick: Picker, name: str) -> int:
+        return self.limits.size[name] if name in self.limits.size else pick.size(name)
+
+    def as_inputs(self, pick: Picker, drawn: list[Drawn]) -> Sequence[Any]:
+        """One entry for each of the op's inputs, from those that the user describes."""
         rank = len(drawn[0].shape)
         if self.case.op and self.op.gradient_of and len(drawn) < len(self.op.inputs):
             return _with_gradient(self.op, pick, drawn)
@@ -100,6 +141,8 @@ class Subject:
     def why_no_call(self) -> str:
         """For when no draw was valid."""
         given = [f"--input {text}" for text in self.limits.input]
+        given += [f"--make {Address.parse(self.limits.make).short}"] if self.limits.make else []
+        given += [f"--size {name}={size}" for name, size in self.limits.size.items()]
         given += [f"--arg {name}={label(value)}" for name, value in (self.case.args or {}).items()]
         for name in ("rank", "multiple_of", "min_size", "max_size"):
             if (value := getattr(self.limits, name)) is not None:
@@ -122,7 +165,7 @@ class Subject:
                 len(one.shape) > limits.rank for one in drawn if not one.make
             ):
                 return False
-        if self.templates:
+        if self.is_described:
             return True
         sizes = [size for one in drawn if not one.make for size in one.shape]
         blocked = sizes if self.op.elementwise else drawn[0].shape
@@ -134,23 +177,47 @@ class Subject:
         )
 
 
-def subject_of(case: Case, limits: Domain, signature: Signature) -> Subject:
+def subject_of(
+    case: Case, limits: Domain, signature: Signature, maker: Maker | None = None
+) -> Subject:
     """Raises `UsageError` for limits that do not fit the op."""
     templates = tuple(map(parse_template, limits.input))
     op = find_op(case.op) if case.op else _stand_in(len(templates))
-    subject = Subject(case, limits, op, templates, signature)
+    subject = Subject(case, limits, op, templates, signature, maker, parse_varied(limits.vary))
+    _require_known_names(subject)
     if case.op:
         _require_fit(subject)
-    elif not templates:
-        raise UsageError("a reference says nothing of its inputs: give an --input for each")
+    elif not subject.is_described:
+        fix = "give an --input for each, or a function that builds them with --make"
+        raise UsageError(f"a reference says nothing of its inputs: {fix}")
     if templates and limits.rank not in (None, len(templates[0].sizes)):
         raise UsageError(f"--rank {limits.rank} contradicts --input {limits.input[0]}")
     return subject
 
 
+def _require_known_names(subject: Subject) -> None:
+    limits, maker = subject.limits, subject.maker
+    letters = [letter for one in subject.templates for letter in one.letters]
+    letters += [*maker.example, *limits.size] if maker else []
+    used = [(f"--size {name}", name) for name in limits.size]
+    for name, varied in subject.varied.items():
+        used += [(f"--arg {name}", letter) for letter in getattr(varied, "letters", ())]
+        if name in (subject.case.args or {}):
+            raise UsageError(f"--arg {name} is both fixed and varied")
+        if name in letters:
+            raise UsageError(f"--arg {name} cannot be varied, as {name} is a size: rename that")
+        if name not in subject.signature.args:
+            whose = "the kernel and the op" if subject.case.op else "the kernel and the reference"
+            raise UsageError(f"--arg {name} cannot be varied unless {whose} both take it")
+    for flag, letter in used:
+        if letter not in letters:
+            fix = suggestion(letter, letters) or "; sizes are named by --input or --make"
+            raise UsageError(f"{flag}: there is no size {letter!r}{fix}")
+
+
 def _require_fit(subject: Subject) -> None:
     op = subject.op
-    for dtype in subject.dtypes if subject.limits.dtype else ():
+    for dtype in subject.dtypes if subject.limits.dtype or subject.maker else ():
         if dtype not in op.dtypes:
             raise UsageError(f"{op.name} takes {', '.join(map(str, op.dtypes))}, and not {dtype}")
     for name, value in subject.settled_args.items():

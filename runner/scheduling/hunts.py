@@ -49,8 +49,8 @@ def _save_findings(hunt: Hunt, path: Path, result: Result, target: str) -> None:
 
 def every_op(limits: Domain) -> Sequence[Case]:
     """One case for each op in each of its dtypes, or in those of `limits`."""
-    if limits.input or limits.grad:
-        raise UsageError("--input and --grad describe one op, so they cannot go with --all")
+    if limits.input or limits.make or limits.grad:
+        raise UsageError("--input, --make and --grad describe one op, so they cannot go with --all")
     wanted = set(map(dtypes.as_dtype, limits.dtype))
     if limits.budget is None and limits.calls is None:
         limits = replace(limits, calls=_CALLS_FOR_EACH)

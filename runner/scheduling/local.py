@@ -53,7 +53,9 @@ class LocalLane:
         if self._earlier:
             self.worker.close()
         result = settle(hunt_case(case, self.worker, self.settings), case)
-        if functions_of(case, "kernel", "reference") or (case.domain and case.domain.grad):
+        if functions_of(case, "kernel", "reference") or (
+            case.domain and (case.domain.grad or case.domain.make)
+        ):
             self.worker.close()
         return result
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 FILE_SUFFIXES = (".py",)
 """A source that ends in one of these is a file. Any other is a module's name."""
-FUNCTION_KEYS = ("kernel", "reference", "like", "grad")
+FUNCTION_KEYS = ("kernel", "reference", "like", "grad", "make")
 """The keys of a case, a step or a domain that hold an address."""
 
 

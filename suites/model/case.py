@@ -142,7 +142,13 @@ class Domain(Spec, kw_only=True):
     dtype: tuple[DTypeName, ...] = ()
     """The dtypes to try. Without any, the case's."""
     input: tuple[InputTemplate, ...] = ()
-    """For each input `[DTYPE:]SHAPE[:LOW..HIGH]`, where a letter is a size to choose."""
+    """For each input `[DTYPE:]SHAPE[:LOW..HIGH]`, with letters for sizes to choose: `m,32*g`."""
+    make: Function | None = None
+    """In place of `input`: a function that builds one valid call from sizes and choices."""
+    size: dict[str, Size] = {}  # noqa: RUF012
+    """Fixes letters of `input`, or sizes of `make`."""
+    vary: dict[str, Any] = {}  # noqa: RUF012
+    """Arguments to vary, each among a list of values or over `LOW..HIGH`."""
     rank: Annotated[int, Meta(ge=0, le=16)] | None = None
     """The rank of the first input; of both for matmul."""
     contiguous: bool = False
@@ -163,6 +169,10 @@ class Domain(Spec, kw_only=True):
     """Ends the search after this many calls, which are the same on every machine."""
 
     def problems(self) -> list[tuple[str, str]]:
+        if self.make and self.input:
+            return [
+                ("make", "a maker builds the inputs, so it cannot go with others that are given")
+            ]
         least, most, step = self.min_size or 1, self.max_size, self.multiple_of or 1
         if most is not None and least > most:
             return [("min_size", f"min_size {least} is above max_size {most}")]

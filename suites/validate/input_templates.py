@@ -2,48 +2,146 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import TypeAlias
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import DType
+from nd4py.core.arrays.types import DType, Shape
 from nd4py.core.errors import OpError
+from nd4py.suites.validate.arithmetic import (
+    Expression,
+    letters_of,
+    parse_expression,
+    step_of,
+    value_of,
+)
 
 _FORM = "[DTYPE:]SHAPE[:LOW..HIGH], as in m,k or float16:64,1024:-1..1"
-_SIZE = re.compile(r"[0-9]+|[A-Za-z_][A-Za-z0-9_]*")
+_PLAIN_SHAPE = re.compile(r"[\w\s,]*")
+
+Sizes: TypeAlias = Callable[[str], int]
+"""Gives the size that a letter stands for."""
+
+
+@dataclass(frozen=True)
+class Interval:
+    """`LOW..HIGH`, both included."""
+
+    ends: tuple[float | Expression, ...]
+
+    @property
+    def letters(self) -> list[str]:
+        return [one for end in self.ends if not isinstance(end, float) for one in letters_of(end)]
+
+    def at(self, size: Sizes) -> tuple[float, float]:
+        """Raises `OpError` where these sizes leave nothing in it."""
+        try:
+            low, high = (
+                end if isinstance(end, float) else float(value_of(end, size)) for end in self.ends
+            )
+        except ArithmeticError as error:
+            raise OpError(f"its range cannot be worked out: {error}") from None
+        if not low <= high:
+            raise OpError(f"its range {low:g}..{high:g} is empty")
+        return low, high
 
 
 @dataclass(frozen=True)
 class Template:
     """One parsed `--input`: its sizes, dtype and range of values."""
 
-    sizes: tuple[int | str, ...]
+    sizes: tuple[Expression, ...]
     dtype: DType | None = None
-    values: tuple[float, float] | None = None
+    values: Interval | None = None
+
+    @property
+    def letters(self) -> list[str]:
+        in_shape = (letter for size in self.sizes for letter in letters_of(size))
+        return list(dict.fromkeys([*in_shape, *(self.values.letters if self.values else ())]))
+
+    @property
+    def fixed_sizes(self) -> Shape:
+        """Those without a letter."""
+        return tuple(_whole(size, len) for size in self.sizes if not letters_of(size))
+
+    def step(self, letter: str) -> int:
+        """What the letter must be a multiple of, as 2 for `k/2`."""
+        return math.lcm(*(step_of(size, letter) for size in self.sizes))
+
+    def shape_at(self, size: Sizes) -> Shape:
+        """Raises `OpError` where a size is no whole number, or is negative."""
+        return tuple(_whole(one, size) for one in self.sizes)
+
+    def values_at(self, size: Sizes) -> tuple[float, float] | None:
+        return self.values.at(size) if self.values else None
 
 
 def parse_template(text: str) -> Template:
     parts = [part.strip() for part in text.split(":")]
-    values = _range(text, parts.pop()) if len(parts) > 1 and ".." in parts[-1] else None
+    values = None
+    if len(parts) > 1 and ".." in parts[-1]:
+        values = parse_interval(parts.pop(), f"the input {text!r} must end in")
     if len(parts) > 2:
         raise OpError(f"the input {text!r} is not {_FORM}")
     try:
         dtype = dtypes.as_dtype(parts[0]) if len(parts) == 2 else None
     except OpError as error:
         raise OpError(f"the input {text!r} has an {error}") from None
-    words = parts[-1].strip("[]()").removesuffix(",")
+    words = _unwrapped(parts[-1]).removesuffix(",")
     sizes = [word.strip() for word in words.split(",")] if words else []
-    if not all(map(_SIZE.fullmatch, sizes)):
-        raise OpError(f"the input {text!r} is not {_FORM}")
     if len(sizes) == 1 and len(sizes[0]) > 1 and sizes[0].lower() in dtypes.NAMES:
         raise OpError(f"the input {text!r} needs a shape after its dtype, as in {sizes[0]}:m,n")
-    return Template(tuple(int(size) if size.isdecimal() else size for size in sizes), dtype, values)
+    return Template(tuple(_size(text, size) for size in sizes), dtype, values)
 
 
-def _range(text: str, part: str) -> tuple[float, float]:
+def parse_interval(text: str, complaint: str, keeps_integers: bool = False) -> Interval:
+    """`complaint` starts the message of the `OpError` that a wrong text raises."""
     try:
-        low, high = map(float, part.split(".."))
+        low, high = (_end(end, keeps_integers) for end in text.split(".."))
+        interval = Interval((low, high))
+        if not interval.letters:
+            interval.at(len)
+    except (ValueError, OpError):
+        form = "two numbers or sums of sizes, the lower first"
+        raise OpError(f"{complaint} LOW..HIGH: {form}, as in -1..1 or 0..n-1") from None
+    return interval
+
+
+def _end(text: str, keeps_integers: bool) -> float | Expression:
+    try:
+        is_integer = keeps_integers and text.strip().removeprefix("-").isdecimal()
+        return parse_expression(text) if is_integer else float(text)
     except ValueError:
-        low = high = math.nan
-    if not low <= high:
-        raise OpError(f"the input {text!r} must end in LOW..HIGH: two numbers, the lower first")
-    return low, high
+        return parse_expression(text)
+
+
+def _unwrapped(shape: str) -> str:
+    """Without the brackets around all of it. Those of `(m+1)*(n+1)` stay."""
+    if _PLAIN_SHAPE.fullmatch(bare := shape.strip("[]()")):
+        return bare
+    depths = accumulate((sign in "([") - (sign in ")]") for sign in shape[:-1])
+    return shape[1:-1] if shape[0] + shape[-1] in ("()", "[]") and all(depths) else shape
+
+
+def _size(text: str, word: str) -> Expression:
+    try:
+        size = parse_expression(word)
+        if "." in word:
+            raise ValueError("is not made of whole numbers")
+        if not letters_of(size) and (value := value_of(size, len)) != abs(int(value)):
+            raise ValueError(f"comes to {value}")
+    except ValueError as error:
+        raise OpError(f"the input {text!r} is not {_FORM}: the size {word!r} {error}") from None
+    return size
+
+
+def _whole(expression: Expression, size: Sizes) -> int:
+    try:
+        value = value_of(expression, size)
+    except ZeroDivisionError:
+        raise OpError("a size divides by zero") from None
+    if value < 0 or value.denominator != 1:
+        raise OpError(f"a size comes to {value}")
+    return int(value)

@@ -67,9 +67,8 @@ def _arrays(case: Case) -> Iterator[tuple[Path, ArraySpec]]:
                     yield (*path, key, position), entry
     for position, text in enumerate(case.domain.input if case.domain else ()):
         template = parse_template(text)
-        least = tuple(size for size in template.sizes if isinstance(size, int))
         dtype = template.dtype.name if template.dtype else case.dtype
-        yield ("domain", "input", position), ArraySpec(shape=least, dtype=dtype)
+        yield ("domain", "input", position), ArraySpec(shape=template.fixed_sizes, dtype=dtype)
     for position, step in enumerate(case.steps):
         used: list[tuple[str, Any]] = []
         if isinstance(step, CheckStep):

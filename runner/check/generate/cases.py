@@ -10,6 +10,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.runner.check.generate.example import OUT, Example
 from nd4py.runner.check.hazards import storage
+from nd4py.runner.check.making.made import strided
 from nd4py.suites.model.arrays import Arange, ArraySpec, Patch, Range, Span
 from nd4py.suites.model.case import Case, Invocation, OpStep
 from nd4py.suites.writer import spec_of
@@ -26,7 +27,7 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
             dtype=array.dtype.name,
             shape=array.shape,
             values=array.ravel(),  # type: ignore[arg-type]
-            **storage.spec_keys(example.storage.get(name, storage.CONTIGUOUS), array.shape),
+            **_stored(example, name),
         )
         for name, array in example.data.items()
     )
@@ -46,6 +47,7 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
         inputs=inputs,
         outputs=outputs,
         args=args,
+        bind={**example.sketch.bind, **subject.case.bind},
         repeat=example.recipe.repeat,
         deterministic=example.recipe.repeat > 1 and _is_blind_to_order(example),
         seed=0 if is_added_to else None,
@@ -104,6 +106,16 @@ def lookalikes(spec: ArraySpec) -> Iterator[ArraySpec]:
         sources.insert(0, Range(low=low, high=high, step=1))
     for source in sources if low < high else ():
         yield replace(spec, values=None, random=source, patch=patches)
+
+
+def _stored(example: Example, name: str) -> dict[str, Any]:
+    shape, way = example.data[name].shape, example.storage.get(name)
+    made = example.sketch.strides.get(name)
+    # A kernel that is given a maker's own layout may need it, aligned or not.
+    if made and way == storage.MISALIGNED:
+        keys = strided(shape, made)
+        return keys | {"offset": (keys["offset"] or 0) + 1}
+    return storage.spec_keys(way, shape) if way else strided(shape, made)
 
 
 def _is_blind_to_order(example: Example) -> bool:

@@ -45,7 +45,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Sketch:
-    """The shapes and arguments that a recipe leads to. It is cheap, as it has no data."""
+    """The shapes and arguments that a recipe leads to. It holds no data."""
 
     subject: Subject
     recipe: Recipe
@@ -53,10 +53,21 @@ class Sketch:
     questions: Mapping[str, Question]
     inputs: Mapping[str, Drawn]
     args: Mapping[str, Any]
+    made: int = 0
+    """How many of the inputs a maker built. A gradient may come after them."""
+    bind: Mapping[str, str] = field(default_factory=dict)
+    """The kernel's own names for a maker's plain values."""
+    strides: Mapping[str, Shape] = field(default_factory=dict)
+    """Of the inputs that a maker did not make in C order. They stay so without a hazard."""
 
     @property
     def sizes(self) -> list[Question]:
         return [question for question in self.questions.values() if question.is_size]
+
+    @property
+    def extents(self) -> dict[str, int]:
+        """Each size by its name."""
+        return {size.name: self.recipe.answers[size.name] for size in self.sizes}
 
     @property
     def choices(self) -> list[Question]:
@@ -143,10 +154,13 @@ class Example:
         draft = sketch(self.sketch.subject, replace(self.recipe, dtype=dtype))
         if draft is None or draft.inputs.keys() != self.data.keys():
             return None
-        kinds = {name: np.dtype(drawn.dtype) for name, drawn in draft.inputs.items()}
-        return assemble(
-            draft, {name: dtypes.convert(self.data[name], kinds[name]) for name in kinds}
-        )
+        data = {}
+        for name, drawn in draft.inputs.items():
+            # A maker may draw other lengths and indices in another dtype, and they go together.
+            is_stale = drawn.make or drawn.shape != self.data[name].shape
+            old = _painted(draft, name) if draft.subject.maker and is_stale else self.data[name]
+            data[name] = dtypes.convert(old, np.dtype(drawn.dtype))
+        return assemble(draft, data)
 
     def answering(
         self, answers: Mapping[str, Any], around: tuple[int, ...] | None = None, end: bool = False
@@ -176,11 +190,18 @@ MOST_ELEMENTS = 2**23
 
 def sketch(subject: Subject, recipe: Recipe, improvise: Improvise | None = None) -> Sketch | None:
     pick = RecipePicker(subject, recipe.dtype, recipe.answers, improvise)
-    drawn = pick.draw_inputs()
+    drawn = pick.draw_inputs(recipe.seed)
     if drawn is None:
         return None
     inputs = {one.name: one for one in drawn}
-    return Sketch(subject, replace(recipe, answers=pick.answers), pick.questions, inputs, pick.args)
+    draft = Sketch(
+        subject, replace(recipe, answers=pick.answers), pick.questions, inputs, pick.args
+    )
+    if (made := pick.made) is None:
+        return draft
+    names = zip(inputs, made.arrays, strict=False)
+    strides = {ours: made.strides[theirs] for ours, theirs in names if theirs in made.strides}
+    return replace(draft, made=len(made.arrays), bind=made.bind, strides=strides)
 
 
 def build(subject: Subject, recipe: Recipe) -> Example | None:
@@ -190,6 +211,11 @@ def build(subject: Subject, recipe: Recipe) -> Example | None:
 
 
 def fill(draft: Sketch) -> Example | None:
+    if draft.subject.maker:
+        # Its shapes and plain values may depend on the seed, which may have changed since.
+        if (current := sketch(draft.subject, draft.recipe)) is None:
+            return None
+        draft = current
     return assemble(draft, {name: _painted(draft, name) for name in draft.inputs})
 
 
@@ -244,9 +270,16 @@ def _value_hazard(draft: Sketch, name: str) -> str:
 
 
 def _painted(draft: Sketch, name: str) -> Array:
-    rng = np.random.default_rng([draft.recipe.seed, list(draft.inputs).index(name)])
-    return paint(
+    recipe, position, hazard = (
+        draft.recipe,
+        list(draft.inputs).index(name),
         _value_hazard(draft, name),
+    )
+    if position < draft.made and hazard == ORDINARY and (maker := draft.subject.maker):
+        return maker.array(recipe.answers, recipe.dtype, recipe.seed, position)
+    rng = np.random.default_rng([recipe.seed, position])
+    return paint(
+        hazard,
         draft.inputs[name],
         rng,
         draft.args,

@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from nd4py.runner.check.generate.example import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill, sketch
+from nd4py.runner.check.generate.example import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill
 from nd4py.runner.check.generate.picker import Question
-from nd4py.runner.check.generate.shapes import stretched
+from nd4py.runner.check.generate.shapes import mended, stretched
 from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.hazards import values
 
@@ -64,6 +64,9 @@ def _items(plan: Plan) -> Iterator[Item]:
         for size in (size for size in variant.sizes if size.name not in seen):
             seen.add(size.name)
             yield Item(_long(variant, size, _PAST_A_TILE), "other")
+        # The user's own choices are few, and each may have a loop of its own.
+        for size in variant.sizes if plan.subject.case.op is None else ():
+            yield Item(_long(variant, size, _PAST_A_TILE), "other", is_required=False)
 
 
 def _bearer(home: Sketch, hazard: str) -> str:
@@ -105,10 +108,10 @@ def _modest(base: Sketch, recipe_at: Callable[[int], Recipe], length: int) -> Re
     most = max(_MODEST_ELEMENTS, min(_MODEST_HOMES * base.elements, MOST_ELEMENTS // 4))
     most_work = max(_MODEST_WORK, _MODEST_HOMES * _work(base))
     while length > 1:
-        draft = sketch(base.subject, recipe := recipe_at(length))
+        draft = mended(base.subject, recipe_at(length), base)
         is_small = draft and draft.elements <= max(most, base.elements * 3 // 2)
         if draft and is_small and _work(draft) <= most_work:
-            return recipe
+            return draft.recipe
         length = length // 2 | 1
     return base.recipe
 

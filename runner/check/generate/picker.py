@@ -3,12 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from math import lcm
 from typing import Any, TypeVar
 
 from nd4py.core.arrays.types import DType
 from nd4py.core.declare import Drawn, Picker
 from nd4py.core.errors import OpError
 from nd4py.runner.check.hazards import sizes
+from nd4py.runner.check.making.made import Made
+from nd4py.runner.check.making.maker import Maker
 from nd4py.runner.check.subject import Subject
 
 _Option = TypeVar("_Option")
@@ -51,12 +55,17 @@ class RecipePicker(Picker):
         self.args.update(subject.settled_args)
         self.questions: dict[str, Question] = {}
         self.answers: dict[str, Any] = {}
+        self.made: Made | None = None
+        """What the maker built, if there is one."""
         self._subject, self._given, self._improvise = subject, answers, improvise
 
-    def draw_inputs(self) -> list[Drawn] | None:
+    def draw_inputs(self, seed: int) -> list[Drawn] | None:
         """`None` if the answers make no valid call."""
+        maker = self._subject.maker
         try:
-            drawn = [one for one in self.draw(self._subject.domain) if one is not None]
+            self._subject.vary(self)
+            every = self._draw_made(maker, seed) if maker else self.draw(self._subject.domain)
+            drawn = [one for one in every if one is not None]
         except OpError:
             return None
         self.args.update(self._subject.settled_args)
@@ -64,13 +73,15 @@ class RecipePicker(Picker):
 
     def size(self, name: str, low: int = 0, high: int | None = None) -> int:
         if name not in self.answers:
-            allowed = self._sizes_allowed(low, sizes.NO_LIMIT if high is None else high)
+            allowed = self._sizes_allowed(name, low, sizes.NO_LIMIT if high is None else high)
             turn = sum(question.is_size for question in self.questions.values())
             usual = sizes.ORDINARY[turn % len(sizes.ORDINARY)]
             if allowed.step > 1:
                 usual = max(allowed.start, allowed.step) + allowed.step * (turn % 3)
             else:
                 usual += max(allowed.start - 1, 0)
+            if maker := self._subject.maker:
+                usual = maker.ordinary.get(name, usual)
             options = self._subject.sizes_taken(name, allowed)
             asked = Question(name, options, True, usual)
             question = Question(name, options, True, asked.nearest(usual))
@@ -102,10 +113,27 @@ class RecipePicker(Picker):
         forced = self._subject.signature.optional_inputs
         return forced[name] if name in forced else super().has(name)
 
-    def _sizes_allowed(self, low: int, high: int) -> range:
-        limits = self._subject.limits
+    def _draw_made(self, maker: Maker, seed: int) -> Sequence[Drawn | None]:
+        answers: dict[str, Any] = {name: self.size(name) for name in maker.example}
+        answers |= {name: self.choice(name, options) for name, options in maker.choices.items()}
+        if (made := maker.call(answers, self.dtype, seed)) is None:
+            raise OpError("the maker has no such call")
+        self.made, self.args = made, {**made.args, **self.args}
+        drawn = []
+        for position, (name, array) in enumerate(made.arrays.items()):
+            # A sketch may live long, so it asks for a kept array again and does not hold it.
+            again = partial(maker.array, answers, self.dtype, seed, position)
+            make = again if name in made.kept else None
+            drawn.append(Drawn(array.shape, make=make, dtype=array.dtype, name=name))
+        if self._subject.case.op is None:
+            return drawn
+        return self.draw(lambda pick: self._subject.as_inputs(pick, drawn))
+
+    def _sizes_allowed(self, name: str, low: int, high: int) -> range:
+        limits, own = self._subject.limits, self._subject.sizes_allowed(name)
+        low, high = max(low, own[0]), min(high, own[-1])
         high = max(low, min(high, limits.max_size or high))
-        step, least = limits.multiple_of or 1, max(low, limits.min_size or 0)
+        step, least = lcm(limits.multiple_of or 1, own.step), max(low, limits.min_size or 0)
         # A count that the op keeps small, as of its inputs or of a window's cells, is left so.
         least = least if least <= high else max(low, 1)
         return range(-(-least // step) * step, high + 1, step) or range(min(least, high), high + 1)
@@ -114,7 +142,7 @@ class RecipePicker(Picker):
         """Whether the op holds an axis of its first input under the least size."""
         least = self._subject.limits.min_size or 0
         chosen = {self.answers[name] for name, one in self.questions.items() if one.is_size}
-        axes = drawn[0].shape if drawn and not self._subject.templates else ()
+        axes = drawn[0].shape if drawn and not self._subject.is_described else ()
         return any(size < least and size in chosen for size in axes)
 
     def _open(self, question: Question) -> Any:

@@ -30,11 +30,27 @@ def find_home(subject: Subject, dtype: DType, seed: int) -> Sketch | None:
 
 def modest(draft: Sketch | None) -> Sketch | None:
     """With smaller sizes, where a high rank or a large block makes the ordinary ones vast."""
-    for side in (2, 1):
+    for side in () if draft and draft.subject.maker else (2, 1):
         if draft and draft.elements > _MODEST_ELEMENTS:
             answers = {size.name: side for size in draft.sizes}
             draft = sketch(draft.subject, draft.recipe.answering(answers))
     return draft
+
+
+def mended(subject: Subject, recipe: Recipe, home: Sketch | None = None) -> Sketch | None:
+    """Its sketch. Where the user's rules tie sizes together, that of a valid call like it."""
+    draft = sketch(subject, recipe)
+    sizes = {name: one for name, one in recipe.answers.items() if name in subject.letters}
+    if draft or not sizes:
+        return draft
+    longest = max(sizes, key=sizes.__getitem__)
+    length, usual = sizes[longest], home.extents if home else sizes
+    block = max(usual.get(longest, 1), 1)
+    lengths = (length, -(-length // block) * block, 1 << (length - 1).bit_length())
+    changes = [others | {longest: one} for one in lengths for others in (sizes, usual)]
+    changes += [usual | dict.fromkeys((longest, name), length) for name in sizes]
+    drafts = (sketch(subject, recipe.answering(change)) for change in changes)
+    return next(filter(None, drafts), None)
 
 
 def gambler(rng: np.random.Generator, chance: float, vary_sizes: bool = False) -> Improvise:

@@ -6,6 +6,7 @@ from nd4py.runner.check.cost_model import Allowance
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import MOST_ELEMENTS, Example, Sketch, fill
 from nd4py.runner.check.search.coverage import Ledger
+from nd4py.runner.check.search.pacing import Pacer
 from nd4py.runner.check.search.stalls import Stalls
 from nd4py.runner.check.shrink.faults import Fault, avoiding, isolate
 
@@ -27,6 +28,7 @@ class Caller:
         self.clock = Allowance(executor.now, budget)
         self.ledger = Ledger()
         self.stalls = Stalls(executor, budget)
+        self.pacer = None if executor.subject.case.op else Pacer(executor, self._time)
         self.faults: list[Fault] = []
         self.unjudged: Outcome | None = None
         """The first call that the kernel did not support, or that could not be judged."""
@@ -50,7 +52,9 @@ class Caller:
             elements > max(MOST_ELEMENTS, 3 * self.ordinary_elements) and self.executor.calls > 0
         )
         is_ordinary = draft.elements <= self.ordinary_elements and work <= _SMALL_WORK
-        return not is_vast and (is_ordinary or self.executor.predict(draft, work) <= seconds)
+        if is_vast or not self.pacer:
+            return not is_vast and (is_ordinary or self.executor.predict(draft, work) <= seconds)
+        return self.pacer.reaches(draft, seconds)
 
     def fitting(self, draft: Sketch, seconds: float) -> Example | None:
         """Its example, clear of the known faults, if that fits in `seconds`."""
@@ -73,6 +77,8 @@ class Caller:
 
     def account_for(self, outcome: Outcome) -> Outcome:
         """Records and examines one call. Raises `Ended` if it was the last."""
+        if outcome.is_no_call:
+            return outcome
         with self.clock.paused():
             weighed = self.stalls.weigh(outcome) if outcome.kind == "timeout" else outcome
             outcome = weighed.smallest if isinstance(weighed, Fault) else weighed
@@ -89,6 +95,14 @@ class Caller:
                 raise Ended
         if self.has_enough or self._troubles_in_a_row >= _MOST_TROUBLES:
             raise Ended
+        return outcome
+
+    def _time(self, draft: Sketch) -> Outcome | None:
+        """Whether such a call is made depends on the clock, so it is not one of `calls`."""
+        example = avoiding(self._known, fill(draft))
+        outcome = example and self.executor.run(example)
+        if outcome and (outcome.failure or self.executor.subject.limits.calls is None):
+            return self.account_for(outcome)
         return outcome
 
     def _isolated(self, outcome: Outcome) -> Fault | None:

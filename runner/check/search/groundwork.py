@@ -19,6 +19,9 @@ from nd4py.runner.check.search.conclusion import (
 
 INTERRUPTED = "the search was interrupted before the end of its first round: run it again"
 _MOST_BUDGETS = 30
+# Where calls are paced by the clock: the share of the budget for one that the round needs, and for
+# one that it does not. Each comes with its least seconds, which a busy machine needs.
+_FOR_REQUIRED, _FOR_OPTIONAL = (0.1, 1.0), (0.03, 0.25)
 
 
 class Groundwork:
@@ -70,6 +73,8 @@ class Groundwork:
                 break
             became = None
             for draft in filter(None, (sketch(plan.subject, one) for one in item.attempts(plan))):
+                if self._caller.pacer and item.is_required:
+                    draft = self._caller.pacer.shortened(draft, self._seconds(*_FOR_REQUIRED))
                 if draft.recipe.key not in self._tried:
                     self._try(draft, item)
                 became = self._tried.get(draft.recipe.key, became)
@@ -87,9 +92,13 @@ class Groundwork:
         tally = self._first_round(plan, may_give_up=False)
         return plan, doubt_of_tiny_sizes(refused, home, taken) or tally.doubt
 
+    def _seconds(self, share: float, least: float) -> float:
+        return max(share * self._caller.budget, least)
+
     def _try(self, draft: Sketch, item: Item) -> None:
         caller = self._caller
-        outcome = self._run(draft, inf if item.is_required else caller.budget)
+        seconds = self._seconds(*_FOR_OPTIONAL) if caller.pacer else caller.budget
+        outcome = self._run(draft, inf if item.is_required else seconds)
         outcome = outcome and caller.account_for(outcome)
         if outcome and outcome.kind == "timeout" and not caller.faults:
             if not item.is_required:

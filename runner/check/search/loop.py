@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from nd4py.runner.check.cost_model import Allowance, nominal_seconds
 from nd4py.runner.check.executor import Executor, Outcome
-from nd4py.runner.check.generate.example import Recipe, Sketch, fill, sketch
-from nd4py.runner.check.generate.shapes import find_home
+from nd4py.runner.check.generate.example import Recipe, Sketch, fill
+from nd4py.runner.check.generate.shapes import find_home, mended
 from nd4py.runner.check.generate.strategies import Plan, in_turn
 from nd4py.runner.check.search.caller import Caller, Ended
 from nd4py.runner.check.search.groundwork import Groundwork
+from nd4py.runner.check.search.stated import try_stated_sizes
 from nd4py.runner.check.shrink.faults import FLAKY_REPEATS
 from nd4py.runner.errors import UsageError
 from nd4py.runner.results import Coverage
@@ -99,6 +100,10 @@ class Search:
                 self._share_the_rest()
         if not self.faults and not self.doubt and self.ledger.calls:
             self._repeat_one_call()
+        for plan in self._plans:
+            if not self.faults and not self.doubt and self.ledger.calls:
+                with suppress(Ended):
+                    try_stated_sizes(self._caller, plan.home)
         if (lone := self._caller.stalls.lone) and lone.failure and not self.faults:
             warning = f"{lone.failure.message} once, and never when that call was repeated"
             self.executor.warnings[warning] = None
@@ -174,7 +179,8 @@ class Search:
     def _repeat_one_call(self) -> None:
         """Atomic additions are sound, but their user may want to know."""
         home = fill(self._plans[0].home)
-        assert home is not None
+        if home is None:  # A maker may have given out.
+            return
         # Two orders of one sum often round alike, so a few repeats may agree by chance.
         affordable = (
             _FOR_REPEATS * self._budget / (self.executor.predict(home.sketch, home.work) or 1)
@@ -200,7 +206,9 @@ def _stream(
     def asked(plan: Plan) -> Iterator[tuple[Plan, Recipe]]:
         return ((plan, recipe) for recipe in recipes(plan))
 
-    drafts = (sketch(plan.subject, recipe) for plan, recipe in in_turn(*map(asked, plans)))
+    drafts = (
+        mended(plan.subject, recipe, plan.home) for plan, recipe in in_turn(*map(asked, plans))
+    )
     return _Stream(drafts, weight, share, is_alone=recipes is Plan.alone)
 
 
