@@ -170,20 +170,13 @@ class _Tolerance(click.ParamType):
     name = "tolerance"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        import msgspec
-
         from nd4py.suites.model.spec import Margin
 
         if value == "exact":
             return value
-        pairs = [re.split("[=:]", part) for part in value.strip("{} ").split(",")]
-        try:
-            keys = {key.strip(): parse_value(number) for key, number in pairs}
-            margin = msgspec.convert(keys, Margin)
-            is_valid = not margin.problems() and len(margin.given(*keys)) == len(pairs)
-        except (ValueError, AttributeError, msgspec.ValidationError):
-            is_valid = False
-        if not is_valid:
+        pairs = _pairs(value)
+        margin = Margin.from_keys(dict(pairs))
+        if margin is None or len(dict(pairs)) < len(pairs):
             self.fail(f"{value!r} is not one of {_TOLERANCE_FORMS}", param, ctx)
         return margin
 
@@ -192,20 +185,18 @@ class _Allowance(click.ParamType):
     name = "what"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> dict[str, Any]:
-        import msgspec
-
         from nd4py.suites.model.spec import Allow
 
-        pairs = [re.split("[=:]", part) for part in value.strip("{} ").split(",")]
-        keys = {key.strip(): parse_value("=".join(rest) or "true") for key, *rest in pairs}
-        try:
-            allowed = msgspec.convert(keys, Allow)
-            is_valid = not allowed.problems() and set(keys) <= set(Allow.__struct_fields__)
-        except msgspec.ValidationError:
-            is_valid = False
-        if not is_valid:
+        keys = dict(_pairs(value))
+        if (allowed := Allow.from_keys(keys)) is None:
             self.fail(f"{value!r} is not one of {_ALLOWANCE_FORMS}", param, ctx)
         return {key: getattr(allowed, key) for key in keys}
+
+
+def _pairs(text: str) -> list[tuple[str, Any]]:
+    """The keys and values of `a=1,b` or `{a: 1, b: true}`."""
+    parts = [re.split("[=:]", part) for part in text.strip("{} ").split(",")]
+    return [(key.strip(), parse_value("=".join(rest) or "true")) for key, *rest in parts]
 
 
 kernel_flags = grouped(

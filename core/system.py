@@ -1,5 +1,6 @@
 """What nd4py asks of the operating system. Importing it imports neither NumPy nor Numba."""
 
+import gc
 import math
 import os
 import shutil
@@ -67,3 +68,15 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pauses the garbage collector, which would spoil a timing or rescan many new objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -130,12 +130,7 @@ def assert_computes(
 def _allowed(allow: Mapping[str, Any] | None) -> Allow | None:
     if allow is None:
         return None
-    try:
-        given = msgspec.convert(allow, Allow)
-        is_valid = not given.problems() and set(allow) <= set(Allow.__struct_fields__)
-    except msgspec.ValidationError:
-        is_valid = False
-    if not is_valid:
+    if (given := Allow.from_keys(allow)) is None:
         raise ValueError(f"allow takes ftz, and finite ulps, rtol and atol; not {allow}")
     return given
 
@@ -170,12 +165,7 @@ def _tolerance(got: Array, wanted: Array, exact: bool, margin: dict[str, float])
             raise TypeError(f"only real numbers can be compared, not {array.dtype}")
     if not margin:
         return "exact" if exact else default_tolerance(got.dtype, wanted)
-    try:
-        given = msgspec.convert(margin, Margin)
-        is_valid = not (exact or given.problems()) and len(given.given(*margin)) == len(margin)
-    except (AttributeError, msgspec.ValidationError):
-        is_valid = False
-    if not is_valid:
+    if exact or (given := Margin.from_keys(margin)) is None:
         raise ValueError(f"give one of exact, ulps, eps, or rtol and atol; not {margin}")
     return given
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
+from nd4py.core.system import collector_paused
 from nd4py.runner.bench.statistics import intervals as statistics
 from nd4py.runner.bench.statistics import rounds
-from nd4py.runner.bench.timing.clock import HostClock, Thunk, collector_paused
+from nd4py.runner.bench.timing.clock import HostClock, Thunk
 from targets.one_thread import on_one_thread
 
 PEERS = ("numpy", "torch", "onnxruntime")

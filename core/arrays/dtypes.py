@@ -125,7 +125,7 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype in _WORKING
 
 
-def is_narrow(dtype: DType) -> bool:
+def is_narrow(dtype: DType | None) -> bool:
     """Whether it is a float that is only stored, and computes in a wider one."""
     return dtype in _WORKING
 

@@ -24,10 +24,6 @@ class Placement(NamedTuple):
         steps = zip(position, self.strides, strict=True)
         return self.offset + sum(count * stride for count, stride in steps)
 
-    def broadcast_index(self, position: Sequence[int]) -> int:
-        """For a position in a larger array, over which this one is tiled."""
-        return self.index([count % size for count, size in zip(position, self.shape, strict=True)])
-
     @property
     def may_overlap(self) -> bool:
         """False only if no two elements share a cell."""

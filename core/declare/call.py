@@ -52,6 +52,10 @@ class Call:
     def reads_output(self) -> bool:
         return self.op.reads_output is not None and self.op.reads_output(**self.args)
 
+    def declarations_of(self, array: Array) -> list[Input]:
+        """How the op declares each input for which this very array was given."""
+        return [declared for _, declared, one in _each_array(self.op, self.inputs) if one is array]
+
     def map_inputs(self, change: Any) -> list[Any]:
         """The inputs with each array replaced by `change(array, dtype that it should have)`."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nd4py.core.arrays.types import Array
@@ -58,3 +59,26 @@ class Followed(NDArrayOperatorsMixin):
 
 def plain(source: Any) -> Any:
     return source.value if isinstance(source, Followed) else source
+
+
+def fold_by(
+    method: str, options: dict[str, Any], original: np.ufunc, ufunc: np.ufunc, *arrays: Array
+) -> Array:
+    """`original`'s fold, such as `reduce`, with `ufunc` in its place."""
+    if ufunc is not original:
+        options = {key: value for key, value in options.items() if key != "initial"}
+        if method == "reduce" and ufunc.identity is None:
+            options["initial"] = 0
+    return getattr(ufunc, method)(*arrays, **options)
+
+
+def fold_at(target: Any, key: Any, updates: Any) -> tuple[Callable[[np.ufunc, Array], Array], Any]:
+    """`ufunc.at` as one fold and its terms: the target's elements, and then the updates."""
+    positions = np.arange(target.size).reshape(target.shape)[key]
+
+    def fold(combine: np.ufunc, array: Array) -> Array:
+        folded = array[: target.size].copy()
+        combine.at(folded, positions.ravel(), array[target.size :])
+        return folded.reshape(target.shape)
+
+    return fold, np.concatenate([target.ravel(), np.broadcast_to(updates, positions.shape).ravel()])

@@ -23,6 +23,8 @@ from nd4py.core.oracle.followed import (
     QUERIES,
     ROUNDINGS,
     Followed,
+    fold_at,
+    fold_by,
     plain,
 )
 from nd4py.core.oracle.propagation import Folding, Operand
@@ -91,7 +93,7 @@ class Tracked(Followed):
         if method == "at":
             return self._fold_at(ufunc, *inputs)
         if method != "__call__":
-            result = self._fold(ufunc, partial(_fold_by, method, kwargs, ufunc), *inputs)
+            result = self._fold(ufunc, partial(fold_by, method, kwargs, ufunc), *inputs)
         elif kwargs:
             return NotImplemented
         elif ufunc in (np.matmul, np.vecdot):
@@ -158,16 +160,7 @@ class Tracked(Followed):
         return Tracked(result, error, self.rounding)
 
     def _fold_at(self, ufunc: Any, target: Tracked, key: Any, updates: Any) -> None:
-        """`ufunc.at`: one fold over the target's elements and the updates, grouped by position."""
-        positions = np.arange(target.size).reshape(target.shape)[key]
-        spread = np.broadcast_to(self._tracked(updates), positions.shape)
-
-        def fold(combine: np.ufunc, array: Array) -> Array:
-            folded = array[: target.size].copy()
-            combine.at(folded, positions.ravel(), array[target.size :])
-            return folded.reshape(target.shape)
-
-        target[...] = self._fold(ufunc, fold, np.concatenate([target.ravel(), spread.ravel()]))
+        target[...] = self._fold(ufunc, *fold_at(target, key, self._tracked(updates)))
 
     def contract(self, linear: Callable[..., Array], factors: Sequence[Any]) -> Tracked:
         operands = self._consumed(factors)
@@ -205,7 +198,7 @@ class Tracked(Followed):
     def _mean(self, x: Tracked, axis: Any = None, keepdims: bool = False) -> Any:
         axes = range(x.ndim) if axis is None else np.atleast_1d(axis)
         count = np.float64(math.prod(x.shape[index] for index in axes))
-        fold = partial(_fold_by, "reduce", {"axis": axis, "keepdims": keepdims}, np.add)
+        fold = partial(fold_by, "reduce", {"axis": axis, "keepdims": keepdims}, np.add)
         (terms,) = self._consumed([x])
         error = propagation.of_mean(fold, terms, count, self.rounding)
         return Tracked(fold(np.add, terms.value) / count, error, self.rounding)
@@ -239,13 +232,3 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
         np.broadcast_to(one, np.broadcast_shapes(*map(np.shape, arrays))) for one in arrays
     ],
 }
-
-
-def _fold_by(
-    method: str, options: dict[str, Any], original: np.ufunc, ufunc: np.ufunc, array: Array
-) -> Array:
-    if ufunc is not original:
-        options = {key: value for key, value in options.items() if key != "initial"}
-        if method == "reduce" and ufunc.identity is None:
-            options["initial"] = 0
-    return getattr(ufunc, method)(array, **options)

@@ -35,7 +35,8 @@ class DeviceMemory(Memory):
     @cached_property
     def device(self) -> Device:
         with clock.compiling():
-            return load_engine(self._target).device
+            engine: Any = load_engine(self._target)
+        return engine.device
 
     def upload(self, cells: Array) -> DeviceArray:
         uploaded = on_device(self.device, cells)

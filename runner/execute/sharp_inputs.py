@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.declare import Input
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.errors import CaseError, Failed, Inconclusive
@@ -91,14 +90,7 @@ def _is_free(entry: Watched, trial: Trial) -> bool:
     """Whether an input may be given other values, which an index or a mask may not."""
     if trial.call is None:
         return dtypes.is_float(entry.buffer.dtype)
-    return any(spec.role == "data" for spec in _declared(entry, trial))
-
-
-def _declared(entry: Watched, trial: Trial) -> Iterator[Input]:
-    call = trial.call
-    for spec, given in zip(call.op.inputs.values(), call.inputs, strict=True) if call else ():
-        if any(array is entry.before for array in (given if isinstance(given, list) else [given])):
-            yield spec
+    return any(spec.role == "data" for spec in trial.call.declarations_of(entry.before))
 
 
 def _sharp_values(
@@ -127,7 +119,8 @@ def _sharp_values(
 
 
 def _range(entry: Watched, trial: Trial) -> tuple[float, float] | None:
-    return next((spec.values for spec in _declared(entry, trial) if spec.values), None)
+    declared = trial.call.declarations_of(entry.before) if trial.call else []
+    return next((spec.values for spec in declared if spec.values), None)
 
 
 def _drawn(rng: np.random.Generator, entry: Watched, limits: tuple[float, float] | None) -> Array:

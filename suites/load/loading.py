@@ -1,11 +1,11 @@
 """Loads suites: every file is checked whole before any case is handed on."""
 
-import gc
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nd4py.core.system import collector_paused
 from nd4py.suites.errors import Problem, SuiteError
 from nd4py.suites.limits import Limits
 from nd4py.suites.load.expansion import Entry, fixed_key_faults
@@ -78,18 +78,6 @@ def load_text(
     return _File(Source(path, str(path)), text, limits, 0).cases(target)
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pauses the garbage collector, which would rescan the many objects that loading makes."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _File:
     """One suite file. It is counted before it is expanded, so that a limit is met at once."""
 
@@ -118,7 +106,7 @@ class _File:
     def _reading(self) -> Iterator[None]:
         """Turns the fault that stops the reading, and all before it, into a `SuiteError`."""
         try:
-            with _without_collection():
+            with collector_paused():
                 yield
             return
         except Invalid as error:

@@ -5,8 +5,10 @@ prints the text under each field, and the writer leaves out their defaults.
 """
 
 import re
-from typing import Annotated, Literal, TypeAlias, dataclass_transform
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeAlias, dataclass_transform
 
+import msgspec
 from msgspec import Meta, Struct
 
 Number: TypeAlias = bool | int | float
@@ -38,6 +40,16 @@ class Spec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     def problems(self) -> list[tuple[str, str]]:
         """What is wrong with this mapping, as pairs of a key and a message."""
         return []
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any]) -> Self | None:
+        """The mapping that a flag or a keyword spells, or `None` if it is not a valid one."""
+        try:
+            spec = msgspec.convert(keys, cls)
+        except msgspec.ValidationError:
+            return None
+        is_known = all(key in cls.__struct_fields__ and keys[key] is not None for key in keys)
+        return spec if is_known and not spec.problems() else None
 
     def given(self, *keys: str) -> list[str]:
         """Those of `keys` that are set."""

@@ -279,25 +279,13 @@ class Noisy(Followed):
             return ufunc(np.reshape(left, np.shape(left) + (1,) * np.ndim(right)), right)
 
         def fold(combine: np.ufunc, array: Array) -> Array:
-            kept = {
-                key: one for key, one in options.items() if combine is ufunc or key != "initial"
-            }
-            if method == "reduce" and combine is not ufunc and combine.identity is None:
-                kept["initial"] = 0
-            return getattr(combine, method)(array, *_unwrapped(inputs[1:]), **_unwrapped(kept))
+            arrays = array, *_unwrapped(inputs[1:])
+            return followed.fold_by(method, _unwrapped(options), ufunc, combine, *arrays)
 
         return self._folded(ufunc, fold, inputs[0])
 
     def _fold_at(self, ufunc: Any, target: Any, key: Any, updates: Any) -> None:
-        positions = np.arange(target.size).reshape(target.shape)[_unwrapped(key)]
-        spread = np.broadcast_to(updates, positions.shape)
-
-        def fold(combine: np.ufunc, array: Array) -> Array:
-            folded = array[: target.size].copy()
-            combine.at(folded, positions.ravel(), array[target.size :])
-            return folded.reshape(target.shape)
-
-        target[...] = self._folded(ufunc, fold, np.concatenate([target.ravel(), spread.ravel()]))
+        target[...] = self._folded(ufunc, *followed.fold_at(target, _unwrapped(key), updates))
 
     def _folded(self, ufunc: Any, fold: propagation.Folding, terms: Any) -> Any:
         if ufunc is np.add:

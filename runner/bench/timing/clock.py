@@ -1,8 +1,6 @@
 """The clocks that time a batch of calls, on the host or on a GPU."""
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from time import get_clock_info, perf_counter
 from typing import Any, NamedTuple
 
@@ -67,18 +65,6 @@ class DeviceClock(HostClock):
 
     def evict(self) -> None:
         self._device.flush_l2()
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pauses the garbage collector, whose time would be charged to whoever set it off."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def yardstick() -> float:

@@ -4,8 +4,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.declare import Delegated, Input
-from nd4py.core.declare.call import Call
+from nd4py.core.declare import Delegated
 from nd4py.core.errors import OpError
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.guards import Watched
@@ -109,7 +108,8 @@ def _other_values(
     trial: Trial, entry: Watched, position: int, rng: np.random.Generator
 ) -> Array | None:
     """New values for an input, or `None` if its valid ones are unknown, as for a written index."""
-    spec, before, declared = entry.buffer.spec, entry.before, _declared(trial.call, entry.before)
+    spec, before = entry.buffer.spec, entry.before
+    declared = next(iter(trial.call.declarations_of(before)), None) if trial.call else None
     is_data = declared.role == "data" if declared else dtypes.is_float(before.dtype)
     if trial.call and any(callable(like.shape) for like in trial.call.results):
         # The result's shape depends on the values, and a roll keeps it.
@@ -130,13 +130,6 @@ def _other_values(
         start = before.astype(np.float64) if before.any() else np.ones(before.shape)
     limits = declared.values if declared and declared.values else (-np.inf, np.inf)
     return np.clip(start * rng.uniform(0.5, 1, before.shape), *limits)
-
-
-def _declared(call: Call | None, array: Array) -> Input | None:
-    for declared, given in zip(call.op.inputs.values(), call.inputs, strict=True) if call else ():
-        if any(each is array for each in (given if isinstance(given, list) else [given])):
-            return declared
-    return None
 
 
 def _are_valid(trial: Trial, values: dict[int, Array]) -> bool:

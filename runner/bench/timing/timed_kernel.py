@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.errors import Unsupported
+from nd4py.core.system import collector_paused
 from nd4py.runner.bench.machine import caches
 from nd4py.runner.bench.timing import caching
-from nd4py.runner.bench.timing.clock import HostClock, Reading, collector_paused
+from nd4py.runner.bench.timing.clock import HostClock, Reading
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint, load, restore
 from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.execute.sharp_inputs import require_evidence
