@@ -63,6 +63,8 @@ class Subject:
     """The only sizes that the kernel was seen to take, by name or for `ANY_SIZE`, rising."""
     usual: Mapping[str, Any] = field(default_factory=dict)
     """For choices, the answers that the kernel was seen to take, in place of the ordinary ones."""
+    tied: tuple[str, ...] = ()
+    """Sizes that the kernel takes only where they are equal, as the sides of a square."""
 
     @property
     def dtypes(self) -> list[DType]:
@@ -107,6 +109,11 @@ class Subject:
             return allowed
         taken = self.taken.get(name, self.taken.get(ANY_SIZE, allowed))
         return taken[bisect_left(taken, allowed[0]) : bisect_right(taken, allowed[-1])] or allowed
+
+    def tying(self, answers: Mapping[str, Any]) -> dict[str, Any]:
+        """`answers`, where one for a tied size holds for all that are tied."""
+        given = [answers[name] for name in self.tied if name in answers]
+        return {**answers, **dict.fromkeys(self.tied if given else (), max(given, default=0))}
 
     def domain(self, pick: Picker) -> Sequence[Any]:
         if not self.templates:

@@ -170,7 +170,9 @@ class Example:
         A shorter axis keeps its start, its `end`, or the part `around` an index. A longer one
         repeats.
         """
-        draft = sketch(self.sketch.subject, self.recipe.answering(answers))
+        draft = sketch(
+            self.sketch.subject, self.recipe.answering(self.sketch.subject.tying(answers))
+        )
         if draft is None or draft.elements > MOST_ELEMENTS:
             return None
         data = {}

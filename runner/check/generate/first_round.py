@@ -17,7 +17,7 @@ from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.hazards import values
 
 # Just short of a tile, whole tiles, and whole tiles of up to 1,024 with a tail.
-EDGES, LENGTH = (31, 128), 1061
+_EDGES, _LENGTH = (31, 128), 1061
 # Past a tile in cache, and past a 16-bit index.
 _FURTHER = (4133, 2**16 + 1)
 _PAST_A_TILE = 129
@@ -81,9 +81,9 @@ def _along(plan: Plan, size: Question) -> Iterator[Item]:
     home = plan.home
     for length in (0, 1):
         yield Item(home.recipe.answering({size.name: length}), "other")
-    for length in EDGES:
+    for length in _EDGES:
         yield Item(_long(home, size, length), "sizes")
-    long = _long(home, size, LENGTH)
+    long = _long(home, size, _LENGTH)
     yield Item(long, "sizes")
     for hazard in _AT_LENGTH:
         if hazard in plan.value_hazards:

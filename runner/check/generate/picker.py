@@ -85,8 +85,7 @@ class RecipePicker(Picker):
             options = self._subject.sizes_taken(name, allowed)
             asked = Question(name, options, True, usual)
             question = Question(name, options, True, asked.nearest(usual))
-            wanted = self._given[name] if name in self._given else self._open(question)
-            self._settle(question, question.nearest(wanted))
+            self._settle(question, question.nearest(self._wanted(question)))
         return int(self.answers[name])
 
     def choice(self, name: str, options: Sequence[_Option]) -> _Option:
@@ -112,6 +111,14 @@ class RecipePicker(Picker):
     def has(self, name: str) -> bool:
         forced = self._subject.signature.optional_inputs
         return forced[name] if name in forced else super().has(name)
+
+    def _wanted(self, size: Question) -> int:
+        """Sizes that are tied all take the largest that is given for any."""
+        names = self._subject.tied if size.name in self._subject.tied else (size.name,)
+        for answers in (self.answers, self._given):
+            if known := [answers[name] for name in names if name in answers]:
+                return int(max(known))
+        return int(self._open(size))
 
     def _draw_made(self, maker: Maker, seed: int) -> Sequence[Drawn | None]:
         answers: dict[str, Any] = {name: self.size(name) for name in maker.example}

@@ -11,7 +11,6 @@ import numpy as np
 
 from nd4py.runner.check.executor import Outcome
 from nd4py.runner.check.generate.example import Recipe, Sketch, sketch
-from nd4py.runner.check.generate.first_round import EDGES, LENGTH
 from nd4py.runner.check.generate.picker import Question, is_same
 from nd4py.runner.check.generate.shapes import any_of
 from nd4py.runner.check.generate.strategies import Plan
@@ -53,12 +52,15 @@ class Learner:
         if found is None or (anchor := sketch(subject, found)) is None:
             return None
         anchor = self._plainer(anchor)
-        taken = {size.name: self._sizes_taken(anchor, size) for size in anchor.sizes}
-        self._try_together(anchor, [name for name, one in taken.items() if len(one) == 1])
+        taken = {size.name: self._sizes_taken(anchor, [size]) for size in anchor.sizes}
+        if tied := self._tied(
+            anchor, [size for size in anchor.sizes if len(taken[size.name]) == 1]
+        ):
+            taken |= dict.fromkeys((size.name for size in tied), self._sizes_taken(anchor, tied))
         if len(set(taken.values())) == 1:
             taken[ANY_SIZE] = next(iter(taken.values()))
         usual = {one.name: anchor.recipe.answers[one.name] for one in anchor.choices}
-        learnt = replace(subject, taken=taken, usual=usual)
+        learnt = replace(subject, taken=taken, usual=usual, tied=tuple(size.name for size in tied))
         ordinary = sketch(learnt, replace(anchor.recipe, answers={}))
         if ordinary and self._takes(ordinary.recipe):
             return ordinary
@@ -130,21 +132,33 @@ class Learner:
         return list(dict.fromkeys([*self._hints, *near]))
 
     def _plainer(self, anchor: Sketch) -> Sketch:
-        """With the ordinary answer to each choice that the kernel does not insist on."""
+        """With ordinary choices and small sizes, as far as the kernel takes them."""
         for choice in anchor.choices:
             recipe = anchor.recipe.answering({choice.name: choice.ordinary})
             if self._takes(recipe):
                 anchor = sketch(anchor.subject, recipe) or anchor
+        for size in anchor.sizes:
+            now = anchor.recipe.answers[size.name]
+            smaller = (
+                one for one in (size.ordinary, 1, *_BLOCKS) if one < now and now > size.ordinary
+            )
+            recipes = (anchor.recipe.answering({size.name: one}) for one in smaller)
+            anchor = (
+                sketch(anchor.subject, next(filter(self._takes, recipes), anchor.recipe)) or anchor
+            )
         return anchor
 
-    def _sizes_taken(self, anchor: Sketch, question: Question) -> Sequence[int]:
+    def _sizes_taken(self, anchor: Sketch, questions: list[Question]) -> Sequence[int]:
         """A run of multiples if there is one, and the likely sizes outside it that are taken."""
+        question, names = questions[0], [one.name for one in questions]
 
         @cache
         def takes(size: int) -> bool | None:
             is_allowed = size > 0 and size in question.options
             return (
-                self._takes(anchor.recipe.answering({question.name: size})) if is_allowed else None
+                self._takes(anchor.recipe.answering(dict.fromkeys(names, size)))
+                if is_allowed
+                else None
             )
 
         size = anchor.recipe.answers[question.name]
@@ -178,15 +192,20 @@ class Learner:
         marks = (*sizes.LADDER, *self._hints)
         return sorted({(mark // step + up) * step for mark in marks for up in (0, 1)} - {0})
 
-    def _try_together(self, anchor: Sketch, names: list[str]) -> None:
-        """Sizes that cannot change alone may be tied, as the sides of a square are."""
-        for side in (*EDGES, LENGTH) if len(names) > 1 else ():
-            self._takes(anchor.recipe.answering(dict.fromkeys(names, side)))
+    def _tied(self, anchor: Sketch, fixed: list[Question]) -> list[Question]:
+        """Equal sizes that cannot change alone, but can together."""
+        answers = anchor.recipe.answers
+        for size in dict.fromkeys(answers[one.name] for one in fixed):
+            equal = [one for one in fixed if answers[one.name] == size]
+            for other in {2 * size, size // 2, *_BLOCKS} - {size} if len(equal) > 1 else ():
+                if self._takes(anchor.recipe.answering({one.name: other for one in equal})):
+                    return equal
+        return []
 
 
 def describe(home: Sketch) -> list[str]:
     """For each size that the kernel restricts, those that it takes."""
-    plain = sketch(replace(home.subject, taken={}), home.recipe)
+    plain = sketch(replace(home.subject, taken={}, tied=()), home.recipe)
     said = []
     for size in plain.sizes if plain else ():
         taken = home.subject.taken[size.name]
@@ -199,7 +218,8 @@ def describe(home: Sketch) -> list[str]:
             listed = taken if len(taken) <= 5 else (*taken[:3], "...", taken[-1])
             words = [", ".join(map(str, listed))]
         said += [f"{size.name} is {' '.join(words)}"] * bool(words)
-    return said
+    tied = home.subject.tied
+    return said + [" = ".join(tied)] * bool(tied)
 
 
 def _differs(draft: Sketch, home: Sketch, names: Iterable[str]) -> bool:

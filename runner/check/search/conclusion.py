@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from nd4py.runner.check.executor import Outcome
-from nd4py.runner.check.generate.example import Sketch
+from nd4py.runner.check.generate.example import Sketch, sketch
 from nd4py.runner.check.generate.first_round import Item
 from nd4py.runner.check.generate.strategies import Plan
 
@@ -70,8 +70,19 @@ def became_of(outcome: Outcome) -> Became:
 
 def doubt_of_tiny_sizes(plan: Plan, learnt: Sketch, taken: str) -> str | None:
     """A kernel that took nothing but toys may have its real sizes somewhere else."""
-    tiny = {size.name for size in learnt.sizes if size.options[-1] < _TINY}
-    held = tiny & {size.name for size in plan.home.sizes if size.options[-1] >= _TINY}
-    if held and (len(tiny) == len(learnt.sizes) or held & set(plan.last_axis)):
+    could, can = (_grown(draft) for draft in (plan.home, learnt))
+    if could and can and any(size(can) < _TINY <= size(could) for size in (_longest, _last)):
         return f"the kernel took only tiny calls, where {taken}: {DECLARE}"
     return None
+
+
+def _grown(draft: Sketch) -> Sketch | None:
+    return sketch(draft.subject, draft.recipe.answering({one.name: _TINY for one in draft.sizes}))
+
+
+def _longest(draft: Sketch) -> int:
+    return max((size for drawn in draft.inputs.values() for size in drawn.shape), default=0)
+
+
+def _last(draft: Sketch) -> int:
+    return next((drawn.shape[-1] for drawn in draft.inputs.values() if drawn.shape), 0)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import inf
 
 from nd4py.runner.check.executor import Outcome
-from nd4py.runner.check.generate.example import Sketch, sketch
+from nd4py.runner.check.generate.example import Sketch, fill, sketch
 from nd4py.runner.check.generate.first_round import Item, first_round
 from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.search.acceptance import Learner, describe, speaks_of_shapes
@@ -22,6 +22,10 @@ _MOST_BUDGETS = 30
 # Where calls are paced by the clock: the share of the budget for one that the round needs, and for
 # one that it does not. Each comes with its least seconds, which a busy machine needs.
 _FOR_REQUIRED, _FOR_OPTIONAL = (0.1, 1.0), (0.03, 0.25)
+# Seconds. Once the verdict is known, learning more serves only to shrink the failure.
+_LONGEST_WAIT = 10.0
+# If the kernel takes a call that only asks about a size, its reference should take a second or so.
+_LARGEST_WORK = 2**27
 
 
 class Groundwork:
@@ -119,11 +123,16 @@ class Groundwork:
     def _learn(self, plan: Plan) -> Sketch | None:
         """A failure on the way waits, so that it can be shrunk through sizes that are taken."""
         waiting: list[Outcome] = []
+        ordinary = fill(plan.home)
+        deadline, most_work = inf, max(_LARGEST_WORK, 4 * (ordinary.work if ordinary else 0))
 
         def call(draft: Sketch) -> Outcome | None:
-            outcome = self._run(draft, self._caller.budget)
+            nonlocal deadline
+            now = self._caller.clock.used
+            outcome = self._run(draft, self._caller.budget, most_work) if now < deadline else None
             if outcome and outcome.failure and not outcome.is_costly:
                 waiting.append(outcome)
+                deadline = min(deadline, now + _LONGEST_WAIT)
             elif outcome:
                 self.note(outcome := self._caller.account_for(outcome))
             return outcome
@@ -136,7 +145,7 @@ class Groundwork:
                 self._caller.account_for(_within(outcome, home))
         return home
 
-    def _run(self, draft: Sketch, seconds: float) -> Outcome | None:
+    def _run(self, draft: Sketch, seconds: float, most_work: float = inf) -> Outcome | None:
         """These calls go on past the budget, and pay for any compiling."""
         caller = self._caller
         if self._is_out_of_time:
@@ -147,7 +156,7 @@ class Groundwork:
             )
             raise Ended
         example = caller.fitting(draft, seconds)
-        return self._executor.run(example) if example else None
+        return self._executor.run(example) if example and example.work <= most_work else None
 
 
 def _within(outcome: Outcome, home: Sketch | None) -> Outcome:

@@ -130,7 +130,7 @@ class Shrinker:
 
     def _resized(self, names: list[str], size: int) -> Iterator[Example | None]:
         best, failure = self.best, self.steps[-1].failure
-        answers = dict.fromkeys(names, size)
+        answers = best.sketch.subject.tying(dict.fromkeys(names, size))
         index = tuple(failure.index) if failure and failure.index else None
         first = best.answering(answers, around=index)
         yield first

@@ -44,8 +44,8 @@ def runs(entries, sample, calls):
 
 
 def test_the_collection_is_large_enough():
-    assert len(FAULTY) >= 40
-    assert len(SOUND) >= 20
+    assert len(FAULTY) >= 160
+    assert len(SOUND) >= 130
 
 
 @pytest.mark.parametrize(("entry", "limits"), list(runs(FAULTY, 3, calls=CALLS_TO_CATCH)))
@@ -109,3 +109,11 @@ def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, monkeypatch):
 def test_the_verdict_on_a_sound_kernel(entry, shared_worker):
     result = check_kernel(**entry.keywords, **COUNTED, calls=CALLS_TO_PASS, exit_first=True)
     assert result.coverage.calls >= CALLS_TO_PASS
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("entry", [one for one in SOUND if "allow" in one.options], ids=str)
+def test_a_sound_kernel_needs_its_allowance(entry):
+    with pytest.raises(KernelFault) as caught:
+        check_kernel(**entry.keywords | {"allow": None}, exit_first=True)
+    assert caught.value.result.failure.kind == "mismatch"

@@ -179,3 +179,16 @@ def test_a_solver_is_tried_past_a_block(command):
     """
     ran = command("check my.py:inverse --op matrix_inverse --rank 2 --budget 2 -x", source)
     assert "float32[65,65]" in ran.cases[0]["failure"]["call"]
+
+
+def test_sizes_that_must_be_equal_grow_together(command):
+    source = """
+    from nd4py.core import Unsupported
+
+    def product(a, b):
+        if len({*a.shape, *b.shape}) > 1:
+            raise Unsupported("no")
+        return a @ b * (1 + (len(a) > 40))
+    """
+    ran = command("check my.py:product --op matmul --rank 2 --contiguous --budget 3 -x", source)
+    assert "float32[41,41], float32[41,41]" in ran.cases[0]["failure"]["call"]

@@ -50,7 +50,7 @@ def relu_flushes_subnormals(x):
     return np.where(x < np.finfo(x.dtype).tiny, x.dtype.type(0), x)
 
 
-@faulty("silu", dtype="bfloat16")
+@faulty("silu", dtype="bfloat16", precision="strict")
 def silu_truncates_its_result(x):
     wide = np.asarray(working(x) / (1 + np.exp(-working(x))))
     return (wide.view(np.uint32) & 0xFFFF0000).view(F32).astype(x.dtype)

@@ -205,7 +205,7 @@ def adam_rounds_every_step(grad, v, m):
     half, wide = rounding(grad), working(grad)
     m = half(half(working(m) * F32(0.9)) + half(wide * F32(0.1)))
     v = half(half(working(v) * F32(0.999)) + half(half(wide * wide) * F32(0.001)))
-    update = half(m / half(half(np.sqrt(v)) + F32(1e-8))) * F32(1e-3 * math.sqrt(0.001) / 0.1)
+    update = half(m * F32(1e-3 * math.sqrt(0.001) / 0.1)) / half(half(np.sqrt(v)) + F32(1e-8))
     return tuple(one.astype(grad.dtype) for one in (update, v, m))
 
 
