@@ -24,7 +24,7 @@ from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.targets.user.loading import is_state_changed_beyond
 from nd4py.runner.workers.worker import Worker, WorkerLost
-from nd4py.suites.model.case import Case, Domain
+from nd4py.suites.model.case import Backward, Case, Domain
 
 DEFAULT_BUDGET = 10.0
 
@@ -131,14 +131,17 @@ class Hunt:
     def _plain_cases(self) -> Iterator[Case]:
         case = replace(self._case, domain=None, xfail=None, tags=(), params={}, agree=())
         grad = self._limits.grad
+        if grad is not None and case.op is None:
+            yield replace(case, backward=Backward(kernel=grad))
+            return
         if grad is None or case.kernel is not None:
             yield case
         if grad is not None:
-            if case.op is None:
-                raise UsageError("--grad needs --op, whose gradient the kernel is held to")
             op = find_op(f"grad({case.op})").name
             name = f"gradient of {case.name}"
-            yield replace(case, name=name, op=op, kernel=grad, reference=None, inplace=())
+            yield replace(
+                case, name=name, op=op, kernel=grad, reference=None, inplace=(), backward=False
+            )
 
     def _part_kernels(self, case: Case) -> None:
         """Replaces the worker if the other kernel has changed a setting of its process."""

@@ -82,5 +82,5 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
         elif entry.arity == "optional" and any(one and one.default is one.empty for one in slots):
             optional[name] = True
     named = frozenset.intersection(*(frozenset(one.arguments.values()) for one in signatures))
-    has_out = kernel.has_out if kernel else context.target.writes_outputs
+    has_out = kernel.has_out if kernel else bool(case.op) and context.target.writes_outputs
     return Signature(named, optional, has_out, kernel.inputs if kernel else {})

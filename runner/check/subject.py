@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import lcm
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -30,10 +30,11 @@ from nd4py.runner.check.making.maker import Maker
 from nd4py.runner.check.varied import Varied, options_of, parse_varied
 from nd4py.runner.errors import UsageError
 from nd4py.suites.model.address import Address
-from nd4py.suites.model.case import Case, Domain, label
+from nd4py.suites.model.case import Case, Domain, UpstreamStorage, UpstreamValues, label
 from nd4py.suites.validate.input_templates import Template, parse_template
 
 ANY_SIZE = "*"
+UPSTREAM_VALUES, UPSTREAM_STORAGE = "the upstream gradient", "the upstream gradient's storage"
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,11 @@ class Subject:
         """Settles the arguments that the user has asked to vary."""
         for name, varied in self.varied.items():
             pick.args[name] = pick.choice(name, options_of(varied, partial(self._letter, pick)))
+        if self.case.backward:
+            pick.choice(UPSTREAM_VALUES, get_args(UpstreamValues))
+            pick.choice(
+                UPSTREAM_STORAGE, get_args(UpstreamStorage) if not self.limits.contiguous else ["c"]
+            )
 
     def _letter(self, pick: Picker, name: str) -> int:
         return self.limits.size[name] if name in self.limits.size else pick.size(name)

@@ -23,13 +23,16 @@ from nd4py.suites.model.spec import (
 )
 from nd4py.suites.model.variables import VariableStep
 
+UpstreamValues: TypeAlias = Literal["normal", "ones", "one-hot", "large", "small"]
+UpstreamStorage: TypeAlias = Literal["c", "f", "strided", "broadcast"]
+
 
 class Backward(Spec, kw_only=True):
     """Also judges the gradients of the call's float inputs, and of a module's parameters."""
 
-    values: Literal["normal", "ones", "one-hot", "large", "small"] = "normal"
+    values: UpstreamValues = "normal"
     """Those of the upstream gradients."""
-    storage: Literal["c", "f", "strided", "broadcast"] = "c"
+    storage: UpstreamStorage = "c"
     """That of the upstream gradients."""
     optional: tuple[Size, ...] = ()
     """The inputs for which the kernel need give no gradient. One that it gives is judged."""

@@ -11,8 +11,9 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.runner.check.generate.example import OUT, Example
 from nd4py.runner.check.hazards import storage
 from nd4py.runner.check.making.made import strided
+from nd4py.runner.check.subject import UPSTREAM_STORAGE, UPSTREAM_VALUES
 from nd4py.suites.model.arrays import Arange, ArraySpec, Patch, Range, Span
-from nd4py.suites.model.case import Case, Invocation, OpStep
+from nd4py.suites.model.case import Backward, Case, Invocation, OpStep
 from nd4py.suites.writer import spec_of
 
 _SHORT = 48
@@ -48,10 +49,28 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
         outputs=outputs,
         args=args,
         bind={**example.sketch.bind, **subject.case.bind},
+        backward=_backward(example),
         repeat=example.recipe.repeat,
         deterministic=example.recipe.repeat > 1 and _is_blind_to_order(example),
         seed=0 if is_added_to else None,
     )
+
+
+def _backward(example: Example) -> Backward | bool:
+    """An input whose values the maker keeps, such as a table, need have no gradient."""
+    given, answers = example.sketch.subject.case.backward, example.recipe.answers
+    if not given:
+        return False
+    backward = given if isinstance(given, Backward) else Backward()
+    inputs = enumerate(example.sketch.inputs.values())
+    kept = [at for at, one in inputs if one.make and dtypes.is_float(np.dtype(one.dtype))]
+    backward = replace(
+        backward,
+        values=answers[UPSTREAM_VALUES],
+        storage=answers[UPSTREAM_STORAGE],
+        optional=tuple(sorted({*backward.optional, *kept})),
+    )
+    return backward == Backward() or backward
 
 
 def after(earlier: Sequence[Case], case: Case) -> Case:

@@ -14,6 +14,7 @@ from nd4py.runner.check.generate.example import EVERY, MOST_ELEMENTS, Recipe, Sk
 from nd4py.runner.check.generate.picker import Question
 from nd4py.runner.check.generate.shapes import mended, stretched
 from nd4py.runner.check.generate.strategies import Plan
+from nd4py.runner.check.generate.variants import with_a_flag
 from nd4py.runner.check.hazards import values
 
 # Just short of a tile, whole tiles, and whole tiles of up to 1,024 with a tail.
@@ -64,6 +65,8 @@ def _items(plan: Plan) -> Iterator[Item]:
         for size in (size for size in variant.sizes if size.name not in seen):
             seen.add(size.name)
             yield Item(_long(variant, size, _PAST_A_TILE), "other")
+    for pair in with_a_flag(plan.variants):
+        yield Item(pair.recipe, "other", is_required=False)
         # The user's own choices are few, and each may have a loop of its own.
         for size in variant.sizes if plan.subject.case.op is None else ():
             yield Item(_long(variant, size, _PAST_A_TILE), "other", is_required=False)

@@ -14,6 +14,8 @@ from nd4py.suites.model.case import CheckStep, Invocation, OpStep, Step, TrainSt
 
 # From this many features on, convolution and pooling are faster with the features innermost.
 _MANY_FEATURES = 8
+# A search sizes its calls by the forward op, whose gradient by differences costs far more.
+_MOST_GRADIENT_WORK = 2**28
 
 
 def perform(context: CaseContext) -> None:
@@ -56,7 +58,10 @@ def _call(invocation: Invocation, context: CaseContext) -> Trial:
     if invocation.kernel is not None or invocation.op is not None:
         _judged(trial)
     if invocation.backward and not invocation.upstream_count:
-        _judged(Trial(gradient_call(invocation, trial.oracle.dues), context), "backward")
+        backward = Trial(gradient_call(invocation, trial.oracle.dues), context)
+        is_vast = backward.call is not None and backward.call.flop_count() > _MOST_GRADIENT_WORK
+        if not (context.is_search and is_vast):
+            _judged(backward, "backward")
         context.results = trial.results
     return trial
 
