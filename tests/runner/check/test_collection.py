@@ -27,7 +27,7 @@ SAMPLED_MODULES = ["faulty_rows", "faulty_elementwise", "faulty_dense", "faulty_
 # No search comes near this budget, so its count of calls ends it, and load changes nothing.
 COUNTED = {"seed": 0, "budget": 600}
 CALLS_TO_CATCH = 3000
-CALLS_TO_PASS = 150
+CALLS_TO_PASS = 200
 # Shrinking may turn one of these kinds into another.
 WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
 
