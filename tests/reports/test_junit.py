@@ -24,13 +24,14 @@ def test_a_live_run(live):
     (suite,) = root
     counts = [suite.get(name) for name in ("tests", "failures", "errors", "skipped")]
     assert counts == ["10", "3", "1", "2"]
-    outcomes = {case.get("name"): [(e.tag, e.get("type")) for e in case] for case in suite}
+    elements = suite.findall("testcase")
+    outcomes = {case.get("name"): [(e.tag, e.get("type")) for e in case] for case in elements}
     assert outcomes["live/tail[order=c,width=8]"] == []
     assert outcomes["live/tail[order=c,width=20]"] == [("failure", "mismatch")]
     assert outcomes["live/missing"] == [("error", "error")]
     assert outcomes["live/known"] == [("skipped", "xfailed")]
     assert outcomes["live/later"] == [("skipped", "skipped")]
-    for element, case in zip(suite, live.report.cases, strict=True):
+    for element, case in zip(elements, live.report.cases, strict=True):
         assert not case.is_bad or element[0].text.endswith(case.repro)
 
 
