@@ -77,7 +77,9 @@ class Rival:
         case = Case(name=entry.name, op=op, kernel=entry.kernel, **options)
         self.subject = subject_of(case, limits, remote.read_signature(case, Settings()))
         self.home = find_home(self.subject, self.subject.dtypes[0], 0)
-        self.function, self.signature = CaseContext(case, Settings()).function(entry.kernel, case)
+        self.function, self.signature = CaseContext(case, Settings()).code.function(
+            entry.kernel, case
+        )
 
     def fails(self, data, args):
         if self.subject.case.reference:

@@ -65,7 +65,7 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
     context = CaseContext(case, settings)
     try:
         kernel, reference = (
-            context.function(text, case)[1] if text else None
+            context.code.function(text, case)[1] if text else None
             for text in (case.kernel, case.specification)
         )
     except CaseError as error:

@@ -88,10 +88,10 @@ def attempt(
     result.seconds = round(max(time.perf_counter() - started - compiling, 0), 6)
     result.warnings += [
         *context.warnings,
-        *context.state_warnings(),
+        *context.code.state_warnings(),
         *leftovers.warnings("the case"),
     ]
-    result.libraries = context.libraries()
+    result.libraries = context.code.libraries()
     result.evidence = context.evidence if result.status == "passed" else None
     return settle(result, case)
 

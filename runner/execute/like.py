@@ -67,7 +67,7 @@ class _Code:
     ) -> None:
         assert invocation.like is not None
         self.name = f"the reference {Address.parse(invocation.like).short}"
-        self.built, self._function, self._signature = context.like(invocation, inputs)
+        self.built, self._function, self._signature = context.code.like(invocation, inputs)
         self.upstream = invocation.upstream_count
         self._signature.warnings(inputs[: len(inputs) - self.upstream])
         self.arrays = [array for array in inputs if array is not None]

@@ -25,7 +25,7 @@ def sample_reference(
 ) -> Specification:
     """Runs the reference once without noise. Raises `CaseError` if that gives no numbers."""
     assert invocation.reference is not None
-    function, signature = context.function(invocation.reference, invocation)
+    function, signature = context.code.function(invocation.reference, invocation)
     arrays, count = [array for array in inputs if array is not None], invocation.upstream_count
     inputs = inputs[: len(inputs) - count]
     signature.has_out = False  # a reference returns its result

@@ -57,7 +57,7 @@ class Trial:
         self._watched: dict[Buffer, Watched] = {}
         buffers = context.inputs(invocation) if inputs is None else inputs
         self.inputs = self._watch("input", buffers, invocation.inputs)
-        self.contender = contender or context.contender(invocation, _before(self.inputs))
+        self.contender = contender or context.code.contender(invocation, _before(self.inputs))
         self._refusal: OpError | None = None
         self.call = self._bind()
         """Bound to the copies of the inputs that were taken beforehand."""
@@ -109,7 +109,7 @@ class Trial:
         call = self.call and replace(
             self.call, inputs=self.call.map_inputs(lambda array, _: live.get(id(array), array))
         )
-        with self.context.in_state_of(self.contender):
+        with self.context.code.in_state_of(self.contender):
             return self.contender.prepare(Request(call, inputs, outputs, self.args))
 
     def reset(self) -> None:
@@ -124,7 +124,7 @@ class Trial:
             try:
                 with self._clocked():
                     invoke = self.invoke
-                    with self.context.in_state_of(self.contender), self._own_allocations():
+                    with self.context.code.in_state_of(self.contender), self._own_allocations():
                         returned = invoke()
                     self.contender.memory.synchronize()
             except (CaseError, Failed):
@@ -188,7 +188,7 @@ class Trial:
             for entries in (self.inputs, self.outputs)
         )
         try:
-            with self._clocked(), self.context.in_state_of(self.contender):
+            with self._clocked(), self.context.code.in_state_of(self.contender):
                 if (fast := fast_call(self.call, self.invocation, inputs, outputs)) is None:
                     return
                 judged = [result.copy() for result in self.results]
@@ -280,7 +280,9 @@ class Trial:
         ]
         if homes and not own:
             return homes  # type: ignore[return-value]
-        with self.context.in_state_of(self.contender):  # a lazy result computes when it is read
+        with self.context.code.in_state_of(
+            self.contender
+        ):  # a lazy result computes when it is read
             made = list(self.contender.collect(returned))
         if not homes or len(made) == len(homes):
             own = own if self.invocation.inplace or writes else list(range(len(made)))

@@ -95,6 +95,8 @@ def _beside_eager(got: Array, eager: Array, exact: Array) -> str:
 
 
 def _percent(share: float) -> str:
+    if share >= 10:
+        return "over 1,000%"
     return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"
 
 

@@ -30,12 +30,19 @@ EXACT = _names(
     new_full fill zero complex _conj_physical _local_scalar_dense is_same_size max min median"""
 )
 UNFILLED = _names("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
-# A result of these jumps where an operand crosses an edge.
 COMPARISONS = _names(
     """eq ne lt le gt ge equal nonzero sign sgn signbit copysign heaviside bucketize searchsorted
     isin _unique2 unique_consecutive histc threshold threshold_backward hardtanh_backward"""
 )
 STEPS = _names("floor ceil round trunc frac fmod remainder floor_divide")
+# A result of these jumps where an operand crosses an edge.
+JUMPING = (
+    COMPARISONS
+    | STEPS
+    | _names(
+        "cummax cummin median max_pool2d_with_indices_backward max_pool3d_with_indices_backward"
+    )
+)
 RANKINGS = _names("sort topk argmax argmin max min")
 ADDITIONS = _names("add sub rsub")
 ARITHMETIC = ADDITIONS | _names("mul div sqrt reciprocal square")

@@ -132,7 +132,7 @@ class Float64Mode(TorchDispatchMode):
             self.unfollowed[name] = None
         if noise is None:
             return op(*args, **options)
-        if has_floats and (name in classes.COMPARISONS or name in classes.STEPS):
+        if has_floats and name in classes.JUMPING:
             noise.has_branched = True
         if name in classes.COMPARISONS and not name.startswith(("threshold", "hardtanh")):
             return op(*_mapped(partial(self._compared, origin), args), **options)

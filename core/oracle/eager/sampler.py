@@ -57,7 +57,6 @@ class EagerSampler(Specification):
             results = self.values
         if [one.shape for one in results] != [one.shape for one in self.values]:
             results = self.values
-        noise.has_branched |= self._has_gradients
         with np.errstate(all="ignore"):
             return [self._errors(noise, index, result) for index, result in enumerate(results)]
 

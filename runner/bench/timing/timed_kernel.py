@@ -171,13 +171,13 @@ class TimedKernel:
         if self._is_stateful:
             self.trial.reset()
         load(self.trial, values)
-        with self._shared_arrays.context.in_state_of(caller.contender):
+        with self._shared_arrays.context.code.in_state_of(caller.contender):
             return self._clock.time([caller.invoke])
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         """The contender gets its own settings once for all the calls, outside the timed region."""
-        with self._watched(), self._shared_arrays.context.in_state_of(self.trial.contender):
+        with self._watched(), self._shared_arrays.context.code.in_state_of(self.trial.contender):
             yield
 
     @contextmanager

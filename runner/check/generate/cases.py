@@ -50,10 +50,18 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
         args=args,
         bind={**example.sketch.bind, **subject.case.bind},
         backward=_backward(example),
+        dtype=_dtype(example),
         repeat=example.recipe.repeat,
         deterministic=example.recipe.repeat > 1 and _is_blind_to_order(example),
         seed=0 if is_added_to else None,
     )
+
+
+def _dtype(example: Example) -> str:
+    """A module whose inputs are all integers takes the dtype of its weights from the case."""
+    case = example.sketch.subject.case
+    has_floats = any(dtypes.is_float(array.dtype) for array in example.data.values())
+    return example.recipe.dtype.name if case.like and not has_floats else case.dtype
 
 
 def _backward(example: Example) -> Backward | bool:

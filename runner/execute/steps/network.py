@@ -47,7 +47,7 @@ def run_network_step(step: NetworkStep, context: CaseContext) -> None:
     batch = context.array(step.features), context.array(step.labels)
     context.target.admit(batch[0].size)
     defaults = _default_dtypes()
-    with _blaming_the_target(), context.clocked(), context.in_state_of(context.target):
+    with _blaming_the_target(), context.clocked(), context.code.in_state_of(context.target):
         network = Network(**_settings(step), dtype=step.dtype, target=context.target.name)
         got = _train(network, step.fits, *batch)
         afterwards = _default_dtypes()

@@ -1,0 +1,133 @@
+"""PyTorch code and kernels for test_like.py."""
+
+import time
+
+import numpy as np
+import torch
+from torch import nn
+
+
+def gated(x, y):
+    return nn.functional.silu(x) * y
+
+
+class Gated(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        ctx.save_for_backward(x, y)
+        return x * torch.sigmoid(x) * y
+
+    @staticmethod
+    def backward(ctx, grad):
+        return gated_backward(*ctx.saved_tensors, grad)
+
+
+def gated_backward(x, y, grad):
+    share = 1 / (1 + np.e**-x)
+    return grad * y * share * (1 + x * (1 - share)), grad * x * share
+
+
+def gated_backward_without_a_term(x, y, grad):
+    share = 1 / (1 + np.e**-x)
+    return grad * y * share, grad * x * share
+
+
+class ReadsItsUpstreamAsDense(Gated):
+    @staticmethod
+    def backward(ctx, grad):
+        dense = grad.as_strided(grad.shape, torch.empty(grad.shape).stride())
+        return gated_backward(*ctx.saved_tensors, dense)
+
+
+class GivesOneGradient(Gated):
+    @staticmethod
+    def backward(ctx, grad):
+        return gated_backward(*ctx.saved_tensors, grad)[0], None
+
+
+@torch.library.custom_op("like_code::gated", mutates_args=())
+def gated_op(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return gated(x, y)
+
+
+gated_op.register_autograd(
+    Gated.backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
+
+
+def gated_in_numpy(x, y):
+    return x / (1 + np.exp(-x)) * y
+
+
+def gated_into(x, y, out):
+    torch.mul(x * torch.sigmoid(x), y, out=out)
+
+
+def gated_in_place(x, y):
+    return x.mul_(torch.sigmoid(x) * y), y * 2
+
+
+def named(x, y):
+    return {"gated": gated(x, y), "absent": None, "more": [x + y]}
+
+
+def flat(x, y):
+    return gated(x, y), x + y
+
+
+class Model(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(width, width), nn.LayerNorm(width)
+
+    def forward(self, x, y):
+        return self.norm(self.linear(x) + y)
+
+
+class Renamed(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        shapes = [(width, width), width, width, width]
+        self.weights = nn.ParameterList(torch.zeros(shape) for shape in shapes)
+
+    def forward(self, x, y):
+        weight, bias, gain, shift = self.weights
+        return nn.functional.layer_norm(x @ weight.T + (bias + y), gain.shape) * gain + shift
+
+
+class WithoutItsGain(Model):
+    def forward(self, x, y):
+        return nn.functional.layer_norm(self.linear(x) + y, y.shape[-1:]) + self.norm.bias
+
+
+class DetachesItsBias(Model):
+    def forward(self, x, y):
+        return self.norm(x @ self.linear.weight.T + self.linear.bias.detach() + y)
+
+
+def get_init_inputs():
+    return [8]
+
+
+def raises(x, y):
+    raise KeyError("no such layer")
+
+
+def hangs(x, y):
+    time.sleep(1e6)
+
+
+def drops_out(x, y):
+    return nn.functional.dropout(gated(x, y))
+
+
+def draws_with_numpy(x, y):
+    return x * np.random.rand()
+
+
+def returns_a_number(x, y):
+    return float(x.sum())
+
+
+def for_tensors(x, y):
+    return x.softmax(dim=-1) * y

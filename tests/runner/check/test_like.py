@@ -1,0 +1,89 @@
+"""`like` and `backward` through a suite: how both sides are called, and who is blamed."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.cli.run.cli import run
+
+pytest.importorskip("torch")
+CODE = Path(__file__).with_name("like_code.py")
+STRIDED = {"backward": {"storage": "f"}}
+BY_NUMPY = {"reference": "gated_in_numpy", "like": None}
+# Each case's keys, then its verdict and some words of its message.
+CASES = {
+    "an autograd function": ({"kernel": "Gated", **STRIDED}, "passed"),
+    "a library op": ({"kernel": "gated_op", "backward": True}, "passed"),
+    "upstream as dense": ({"kernel": "ReadsItsUpstreamAsDense", **STRIDED}, "gradient"),
+    "no gradient": ({"kernel": "GivesOneGradient", "backward": True}, "gradient of input 1"),
+    "none needed": ({"kernel": "GivesOneGradient", "backward": {"optional": [1]}}, "passed"),
+    "out": ({"kernel": "gated_into"}, "passed"),
+    "in place": ({"kernel": "gated_in_place", "like": "gated_in_place", "inplace": [0]}, "passed"),
+    "nested results": ({"kernel": "flat", "like": "named"}, "passed"),
+    "renamed weights": ({"kernel": "Renamed", "like": "Model", "backward": True}, "passed"),
+    "a gain of ones": ({"kernel": "WithoutItsGain", "like": "Model"}, "mismatch"),
+    "a parameter": (
+        {"kernel": "DetachesItsBias", "like": "Model", "backward": True},
+        "gradient of linear.bias",
+    ),
+    "an op": ({"kernel": "Gated", "op": "swiglu", "like": None, **STRIDED}, "passed"),
+    "an op, wrongly": (
+        {"kernel": "ReadsItsUpstreamAsDense", "op": "swiglu", "like": None, **STRIDED},
+        "gradient",
+    ),
+    "autograd and NumPy": ({"kernel": "Gated", "backward": True, **BY_NUMPY}, "passed"),
+    "a backward kernel": ({"backward": {"kernel": "gated_backward"}, **BY_NUMPY}, "passed"),
+    "a wrong one": ({"backward": {"kernel": "gated_backward_without_a_term"}, **BY_NUMPY}, "gradient"),
+    "raises": ({"kernel": "gated", "like": "raises"}, "error .*reference .* raised KeyError"),
+    "both raise": ({"kernel": "raises", "like": "raises"}, "error .*reference .* raised"),
+    "dropout": ({"kernel": "gated", "like": "drops_out"}, r"error .*random numbers \(aten.bern"),
+    "NumPy's generator": ({"kernel": "gated", "like": "draws_with_numpy"}, "error .*random"),
+    "changes an input": ({"kernel": "gated", "like": "gated_in_place"}, "error .*--inplace 0"),
+    "a number": ({"kernel": "gated", "like": "returns_a_number"}, "error .*returned float"),
+    "tensors wanted": ({"kernel": "gated_in_numpy", "reference": "for_tensors", "like": None}, "--like"),
+    "hangs": ({"kernel": "gated", "like": "hangs", "timeout": 1}, "error .*the reference did not"),
+}  # fmt: skip
+
+
+def addressed(keys):
+    return {
+        key: f"{CODE}:{value}" if key in ("kernel", "like", "reference") else value
+        for key, value in keys.items()
+        if value is not None
+    }
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder, inputs = tmp_path_factory.mktemp("like"), [{"shape": [5, 8], "random": "normal"}] * 2
+    listed = [
+        {"name": name, "inputs": inputs, **addressed({"like": "gated", **keys})}
+        for name, (keys, _) in CASES.items()
+    ]
+    for case in listed:
+        if isinstance(case.get("backward"), dict):
+            case["backward"] = addressed(case["backward"])
+    (folder / "like.json").write_text(json.dumps({"cases": listed}))
+    return run(folder, "like.json", "-j", "1").cases
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_case_gets_its_verdict(cases, name):
+    failure = cases[name].get("failure", {})
+    said = f"{cases[name]['status']} {failure.get('kind')} {failure.get('message')}"
+    assert re.search(CASES[name][1], said), said
+
+
+def test_a_search_finds_the_upstream_strides_that_break_a_kernel_and_saves_them(check, command):
+    words = f"{CODE}:ReadsItsUpstreamAsDense --like {CODE}:gated --input m,n --input m,n --backward"
+    found = check(f"{words} -x --save found.yaml")
+    assert "upstream gradient's storage" in found.why
+    assert [case["status"] for case in command("run found.yaml --seed 3").cases] == ["failed"]
+
+
+def test_a_benchmark_times_the_code_beside_the_kernel(command):
+    words = f"{CODE}:Renamed --like {CODE}:Model --input 4,8 --input 4,8 --backward --budget 0.05"
+    (case,) = command(f"bench {words}").cases
+    assert list(case["timings"]) == ["like_code.py:Renamed", "eager"]
