@@ -111,11 +111,21 @@ def _sharp_values(
         for entry in entries
     }
     yield "small integers", whole
+    if any(sight.is_blunt for sight in trial.sights):  # A long product stays in range on these.
+        yield "signs", {entry: _signs(rng, entry) for entry in entries}
     for name, position in (("last", -1), ("first", 0)):
         spike = np.zeros(entries[0].before.shape)
         if spike.size:
             spike.flat[position] = _SPIKE
             yield f"one spike in the {name} element", {**whole, entries[0]: spike}
+
+
+def _signs(rng: np.random.Generator, entry: Watched) -> Array:
+    """With a two at each end, so that the magnitudes count too."""
+    signs = rng.choice([1] if entry.buffer.dtype.kind == "u" else [-1, 1], entry.before.shape)
+    signs = np.array(signs)
+    signs.flat[:1] = signs.flat[-1:] = 2
+    return signs
 
 
 def _range(entry: Watched, trial: Trial) -> tuple[float, float] | None:

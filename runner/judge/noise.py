@@ -31,8 +31,8 @@ _JUMPED_ROW = 0.25
 _TRIES, _CONFIRMATIONS = (1, 2, 4, 8), ((16, 0), (16, 6), (48, 18))
 # Below `_RMS`, since a deviation from a few runs may be too large.
 _EARLY_RMS = 1.5
-# Where nothing can jump, an error of this many times those of four runs needs no more of them.
-_GROSS, _GROSS_RUNS = 1000, 4
+# Where nothing can jump, an error of so many times the largest of so many runs needs no more.
+_GROSS = {4: 1000, 8: 30, 16: 12}
 _GLANCE = 4096  # elements are enough for a median
 
 
@@ -104,8 +104,7 @@ class _Test:
             wrong = wrong_elements(self._got, limit)
             if wrong is None and self._rms(self._excess, deviation) <= _EARLY_RMS:
                 return limit, self._resolution(_RMS, deviation)
-            is_gross = self._excess > _GROSS * (spread.farthest + self._free)
-            if runs >= _GROSS_RUNS and not spread.has_branched and is_gross.any():
+            if self._is_gross():
                 raise self._accusation(limit, wrong, deviation, _RMS)
         return self._confirmed()
 
@@ -123,9 +122,15 @@ class _Test:
             wrong = wrong_elements(self._got, limit)
             if wrong is None and rms <= allowed:
                 return limit, self._resolution(allowed, deviation)
-            if rms > 2 * allowed and (pairs or not spread.has_branched):
+            if self._is_gross() or (rms > 2 * allowed and (pairs or not spread.has_branched)):
                 break
         raise self._accusation(limit, wrong, deviation, allowed)
+
+    def _is_gross(self) -> bool:
+        spread = self._spread
+        if spread.has_branched or spread.runs not in _GROSS:
+            return False
+        return bool((self._excess > _GROSS[spread.runs] * (spread.farthest + self._free)).any())
 
     def _deviation(self) -> Array:
         """Each element's deviation. It is infinite, and so left out, if unknown or near a jump."""

@@ -54,5 +54,8 @@ def _excuse(error: BaseException, oracle: Oracle) -> str | None:
         return None
     if oracle.corners:
         return oracle.corners[0]
-    # Python and Numba raise these where the hardware gives an infinity.
-    return "an overflow" if isinstance(error, ArithmeticError) and oracle.overflows else None
+    # Python and Numba raise the first where the hardware gives an infinity.
+    if isinstance(error, ArithmeticError) and oracle.overflows:
+        return "an overflow"
+    # Each library has its own class for this.
+    return "a singular matrix" if "LinAlg" in type(error).__name__ and oracle.overflows else None

@@ -23,6 +23,7 @@ _FOR_HAZARDS_ALONE = 0.3
 _FOR_ONE_CALL = 0.05
 _AFTER_A_FAULT = 0.03
 _FOR_REPEATS = 0.02
+_LONGEST_REPEATS = 0.5  # seconds, however large the budget
 _SHORT_CALL = 0.05
 _FEWEST_REPEATS = 3
 _MOST_IDLE_DRAWS = 2000
@@ -182,9 +183,8 @@ class Search:
         if home is None:  # A maker may have given out.
             return
         # Two orders of one sum often round alike, so a few repeats may agree by chance.
-        affordable = (
-            _FOR_REPEATS * self._budget / (self.executor.predict(home.sketch, home.work) or 1)
-        )
+        seconds = min(_FOR_REPEATS * self._budget, _LONGEST_REPEATS)
+        affordable = seconds / (self.executor.predict(home.sketch, home.work) or 1)
         home = (
             home.changed(repeat=min(max(int(affordable), _FEWEST_REPEATS), FLAKY_REPEATS)) or home
         )

@@ -35,16 +35,19 @@ CASES = {
     ),
     "autograd and NumPy": ({"kernel": "Gated", "backward": True, **BY_NUMPY}, "passed"),
     "a backward kernel": ({"backward": {"kernel": "gated_backward"}, **BY_NUMPY}, "passed"),
-    "a wrong one": ({"backward": {"kernel": "gated_backward_without_a_term"}, **BY_NUMPY}, "gradient"),
+    "a wrong one": (
+        {"backward": {"kernel": "gated_backward_without_a_term"}, **BY_NUMPY},
+        "gradient",
+    ),
     "raises": ({"kernel": "gated", "like": "raises"}, "error .*reference .* raised KeyError"),
     "both raise": ({"kernel": "raises", "like": "raises"}, "error .*reference .* raised"),
     "dropout": ({"kernel": "gated", "like": "drops_out"}, r"error .*random numbers \(aten.bern"),
     "NumPy's generator": ({"kernel": "gated", "like": "draws_with_numpy"}, "error .*random"),
     "changes an input": ({"kernel": "gated", "like": "gated_in_place"}, "error .*--inplace 0"),
     "a number": ({"kernel": "gated", "like": "returns_a_number"}, "error .*returned float"),
-    "tensors wanted": ({"kernel": "gated_in_numpy", "reference": "for_tensors", "like": None}, "--like"),
+    "tensors": ({"kernel": "gated_in_numpy", **BY_NUMPY, "reference": "for_tensors"}, "--like"),
     "hangs": ({"kernel": "gated", "like": "hangs", "timeout": 1}, "error .*the reference did not"),
-}  # fmt: skip
+}
 
 
 def addressed(keys):
