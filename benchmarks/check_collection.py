@@ -33,7 +33,6 @@ from nd4py.runner.check.hazards.painting import confine
 from nd4py.runner.check.subject import subject_of
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.settings import Settings
-from nd4py.runner.targets.user.loading import load_function
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.case import Case, Domain
 
@@ -77,12 +76,12 @@ class Rival:
         case = Case(name=entry.name, op=op, kernel=entry.kernel, **options)
         self.subject = subject_of(case, limits, remote.read_signature(case, Settings()))
         self.home = find_home(self.subject, self.subject.dtypes[0], 0)
-        self.function, self.signature = CaseContext(case, Settings()).code.function(
-            entry.kernel, case
-        )
+        context = CaseContext(case, Settings())
+        self.function, self.signature = context.code.function(entry.kernel, case)
+        self.reference = case.reference and context.code.function(case.reference, case)[0]
 
     def fails(self, data, args):
-        if self.subject.case.reference:
+        if self.reference:
             return self.differs_from_its_reference(data)
         call = bind(self.subject.op, data, args)
         outs = [
@@ -101,7 +100,7 @@ class Rival:
         return not all(map(is_close, results, wanted, (like.dtype for like in call.results)))
 
     def differs_from_its_reference(self, data):
-        wanted = load_function(self.subject.case.reference)(*(one.astype(float) for one in data))
+        wanted = self.reference(*(one.astype(float) for one in data))
         try:
             returned = self.function(*(array.copy() for array in data))
         except Exception:

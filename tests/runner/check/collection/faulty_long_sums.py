@@ -88,4 +88,4 @@ def attention_rounds_a_long_cache_of_values(q, k, v):
 
 @faulty("matrix_inverse", rank=2, max_size=256)
 def inverse_of_a_large_matrix_is_a_hundredth_off(a):
-    return np.linalg.inv(a) * F32(1.01 if len(a) >= 128 else 1)
+    return np.linalg.inv(a) * F32(1.01 if len(a) > 64 else 1)
