@@ -7,6 +7,7 @@
 """
 
 from contextlib import nullcontext
+from math import inf
 
 import pytest
 
@@ -28,6 +29,9 @@ SAMPLED_MODULES = ["faulty_rows", "faulty_elementwise", "faulty_dense", "faulty_
 COUNTED = {"seed": 0, "budget": 600}
 CALLS_TO_CATCH = 3000
 CALLS_TO_PASS = 200
+# Such a budget would also admit calls that take many seconds to judge. The slow tier makes those
+# of more flops and elements than this only where the first round demands them.
+MOST_WORK = 2**23
 # Shrinking may turn one of these kinds into another.
 WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
 
@@ -83,9 +87,20 @@ def shared_worker(session, monkeypatch):
     return session.worker()
 
 
+@pytest.fixture
+def modest_calls(monkeypatch):
+    fits = Caller.fits
+
+    def fits_and_is_modest(caller, draft, example, seconds):
+        is_modest = seconds == inf or (example.work if example else draft.elements) <= MOST_WORK
+        return is_modest and fits(caller, draft, example, seconds)
+
+    monkeypatch.setattr(Caller, "fits", fits_and_is_modest)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("entry", FAULTY, ids=str)
-def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, monkeypatch):
+def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, modest_calls, monkeypatch):
     account_for = Caller.account_for
 
     def until_a_failure(caller, outcome):
@@ -106,7 +121,7 @@ def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("entry", SOUND, ids=str)
-def test_the_verdict_on_a_sound_kernel(entry, shared_worker):
+def test_the_verdict_on_a_sound_kernel(entry, shared_worker, modest_calls):
     result = check_kernel(**entry.keywords, **COUNTED, calls=CALLS_TO_PASS, exit_first=True)
     assert result.coverage.calls >= CALLS_TO_PASS
 
