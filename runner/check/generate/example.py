@@ -93,7 +93,7 @@ class Sketch:
         """The arrays whose storage is free."""
         subject = self.subject
         has_out = subject.signature.has_out and not (subject.case.inplace or subject.op.mutates)
-        return [*self.inputs, *[OUT] * has_out]
+        return [*self.inputs, *([OUT] if has_out else [])]
 
 
 @dataclass(frozen=True)

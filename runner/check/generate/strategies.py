@@ -174,7 +174,7 @@ class Plan:
 
     def _values_alone(self, variants: list[Sketch]) -> Iterator[Recipe]:
         names = self.home.paintable
-        for name in [*names[:1], *[EVERY] * (len(names) > 1)]:
+        for name in [*names[:1], *([EVERY] if len(names) > 1 else [])]:
             for hazard in self.value_hazards:
                 yield replace(self.roomy, values={name: hazard})
         for hazard in self.value_hazards:

@@ -62,8 +62,8 @@ class Maker:
         self._fixed = self._pinned(limits.size)
         self.example: Sizes = {n: size for n, size in asked.sizes.items() if n not in self._fixed}
         self.choices = {n: options for n, options in asked.choices.items() if n not in self._fixed}
-        stated = limits.dtype or [order.case.dtype] * (order.case.dtype != "float32")
-        named = stated or asked.dtypes or ["float32"] * asked.takes_dtype
+        stated = limits.dtype or ([order.case.dtype] if order.case.dtype != "float32" else [])
+        named = stated or asked.dtypes or (["float32"] if asked.takes_dtype else [])
         self.dtypes = list(dict.fromkeys(map(dtypes.as_dtype, named)))
         """Without any that are named, the arrays stay as they are made, and `survey` finds one."""
         self._is_typed = bool(named)
@@ -263,7 +263,7 @@ class Maker:
             return self._called(request)
         except WorkerLost as lost:
             sizes = ", ".join(f"{name}={asked[name]}" for name in self.example)
-            message = f"{self._order.name} {lost}" + f" with {sizes}" * bool(sizes)
+            message = f"{self._order.name} {lost}" + (f" with {sizes}" if sizes else "")
             self._losses += 1
             self.notes[message] = None
             kind = MakerError if self._losses >= _MOST_LOSSES else Rejected

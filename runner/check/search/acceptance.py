@@ -115,7 +115,7 @@ class Learner:
                 )
         for _ in range(_GAMBLES):
             base = any_of([home, any_of([home, *plan.variants], self._rng)], self._rng)
-            pools = [[1], _BLOCKS, sizes.WIDTHS, *[list(self._hints)] * bool(self._hints)]
+            pools = [[1], _BLOCKS, sizes.WIDTHS, *([list(self._hints)] if self._hints else [])]
             drawn = {one.name: any_of(any_of(pools, self._rng), self._rng) for one in base.sizes}
             yield from filter(self._is_modest, [base.recipe.answering(drawn)])
         for width in sizes.ROUND_WIDTHS:
@@ -212,14 +212,18 @@ def describe(home: Sketch) -> list[str]:
         if isinstance(taken, range):
             is_capped = taken.stop < sizes.NO_LIMIT
             is_raised = taken[0] > max(taken.step, size.nearest(1))
-            words = [f"a multiple of {taken.step}"] * (taken.step > 1)
-            words += [f"from {taken[0]}"] * is_raised + [f"up to {taken[-1]}"] * is_capped
+            words = [f"a multiple of {taken.step}"] if taken.step > 1 else []
+            if is_raised:
+                words.append(f"from {taken[0]}")
+            if is_capped:
+                words.append(f"up to {taken[-1]}")
         else:
             listed = taken if len(taken) <= 5 else (*taken[:3], "...", taken[-1])
             words = [", ".join(map(str, listed))]
-        said += [f"{size.name} is {' '.join(words)}"] * bool(words)
+        if words:
+            said.append(f"{size.name} is {' '.join(words)}")
     tied = home.subject.tied
-    return said + [" = ".join(tied)] * bool(tied)
+    return [*said, " = ".join(tied)] if tied else said
 
 
 def _differs(draft: Sketch, home: Sketch, names: Iterable[str]) -> bool:

@@ -55,7 +55,7 @@ class Tally:
             )
         if is_scant:
             return (
-                f"{'only ' * bool(judged)}{judged or 'none'} of {calls} ordinary calls had an "
+                f"{f'only {judged}' if judged else 'none'} of {calls} ordinary calls had an "
                 "element to judge, as the results were empty, unspecified or too loosely bounded: "
                 "give sizes and values that have a definite result, with --input SHAPE:LOW..HIGH"
             )

@@ -114,7 +114,7 @@ class Search:
             stopped = "the rest of the search, which ends soon after a fault"
             return self.ledger.coverage([], [stopped])
         unfinished = self._has_hazards_alone or bool(self._put_off)
-        return self.ledger.coverage(self._plans, ["some hazards, even alone"] * unfinished)
+        return self.ledger.coverage(self._plans, ["some hazards, even alone"] if unfinished else [])
 
     @property
     def _has_a_bug(self) -> bool:
@@ -171,7 +171,8 @@ class Search:
         caller, seconds = self._caller, max(stream.share * self._budget, _SHORT_CALL)
         example = fill(draft) if (fits := caller.fits(draft, None, seconds)) else None
         if not fits or (example and not caller.fits(draft, example, seconds)):
-            self._put_off += [draft] * stream.is_alone
+            if stream.is_alone:
+                self._put_off.append(draft)
             self.ledger.too_slow += not stream.is_alone
             return None
         example = example and caller.affordable(example, seconds)
