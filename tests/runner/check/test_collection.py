@@ -6,12 +6,10 @@
 | exhaustive | all | the whole of one, on five seeds at the default budget |
 """
 
-from contextlib import nullcontext
 from math import inf
 
 import pytest
 
-from nd4py.runner import testing
 from nd4py.runner.check.search.caller import Caller
 from nd4py.runner.scheduling.session import Session
 from nd4py.runner.settings import Settings
@@ -75,16 +73,16 @@ class Caught(Exception):
 
 
 @pytest.fixture(scope="module")
-def session():
+def worker():
     with Session(Settings(seed=COUNTED["seed"])) as session:
-        yield session
+        yield session.worker()
 
 
 @pytest.fixture
-def shared_worker(session, monkeypatch):
+def shared_worker(worker, monkeypatch):
     """The worker of `check_kernel`, which has imported Numba and PyTorch for earlier kernels."""
-    monkeypatch.setattr(testing, "Session", lambda settings: nullcontext(session))
-    return session.worker()
+    monkeypatch.setattr(Session, "workers", lambda session, count: [worker])
+    return worker
 
 
 @pytest.fixture
