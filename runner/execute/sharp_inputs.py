@@ -30,7 +30,7 @@ def require_evidence(trial: Trial, long_sums: bool = False) -> None:
     if not sights:
         return
     if not context.is_search:
-        is_blunt = any(sight.is_blunt for sight in sights)
+        is_blunt = any(sight.is_blunt or sight.is_patchy for sight in sights)
         if is_blunt or (long_sums and _hides_a_term(trial)):
             why = "zeros would pass" if is_blunt else "a dropped term could hide among"
             sights = _sharpened(trial, why)
@@ -111,7 +111,8 @@ def _sharp_values(
         for entry in entries
     }
     yield "small integers", whole
-    if any(sight.is_blunt for sight in trial.sights):  # A long product stays in range on these.
+    # A long product stays in range on these.
+    if any(sight.is_blunt or sight.is_patchy for sight in trial.sights):
         yield "signs", {entry: _signs(rng, entry) for entry in entries}
     for name, position in (("last", -1), ("first", 0)):
         spike = np.zeros(entries[0].before.shape)

@@ -37,6 +37,11 @@ class Sight:
         return self.size > 0 and not self.telling
 
     @property
+    def is_patchy(self) -> bool:
+        """Whether most of it might have been wrong."""
+        return 2 * (self.telling + self.trivial) < self.size
+
+    @property
     def is_blind(self) -> bool:
         """Whether any output might have passed."""
         return self.is_blunt and not self.trivial
