@@ -10,14 +10,15 @@ from nd4py.core.arrays.types import Array
 
 # What any call costs to make, in units of work. Without it, an empty call would bar all others.
 _FIXED_WORK = 1000
-_NEAR_OCTAVES = 5
+_NEAR_OCTAVES = 5  # A call over 32 times smaller says little of this one.
+# Orders of magnitude, and no more.
 _CALL_SECONDS, _ELEMENT_SECONDS, _WORK_SECONDS = 1e-3, 1e-7, 1e-9
 # Of a call's time, this share is taken to grow with its sizes even where none was seen to.
 _LEAST_GROWING = 0.05
 
 
 class CostModel:
-    """Many short rows may cost far more than a few long ones, so each longest axis has its own."""
+    """Predicts a call's time, for each longest axis apart: short rows can cost far more."""
 
     def __init__(self) -> None:
         self._rates: dict[str | None, dict[int, deque[float]]] = defaultdict(dict)
@@ -28,7 +29,7 @@ class CostModel:
             rates.append(seconds / (work + _FIXED_WORK))
 
     def predict(self, axis: str | None, work: float) -> float:
-        """From the largest calls that were no larger: along the same axis, if any came near."""
+        """The likely seconds, from the largest earlier calls that were no larger."""
         top = _octave(work)
         for key, bottom in ((axis, top - _NEAR_OCTAVES), (None, 0)):
             rates = self._rates[key]
@@ -83,7 +84,7 @@ class TimedSizes:
 
 
 class Allowance:
-    """Some seconds on the clock `now`, from this moment."""
+    """A budget of seconds on the clock `now`, counted from when it is made."""
 
     def __init__(self, now: Callable[[], float], seconds: float) -> None:
         self._now, self._seconds, self._start = now, seconds, now()

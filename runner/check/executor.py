@@ -23,22 +23,24 @@ from nd4py.runner.workers.first_calls import NOTICEABLE, usual_grace
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.case import Case
 
-_REMEMBERED_CALLS = 16
+_REMEMBERED_CALLS = 16  # The earlier calls that are replayed for a fault that needs them.
 # A hunt makes only calls that should take a fraction of a second, so it need not wait a minute.
 _PATIENCE, _HASTY_PATIENCE = 5.0, 0.5
-_TIMES_PREDICTED = 20
+_TIMES_PREDICTED = 20  # Far beyond what a busy machine adds to a call's time.
 # The very first call may build a library, by means that the clock does not know of.
 _FIRST_GRACE = 40.0
 # One compilation may take a few times as long as another.
 _TIMES_COMPILED = 3
 # A first call that takes so many times what was predicted may have compiled.
 _SURPRISING = 4
-_TELLING_WORDS = 3
+_TELLING_WORDS = 3  # Enough of a message to tell exceptions apart, without the sizes in it.
 _WRONG_VALUES = ("mismatch", "unwritten", "gradient")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of running one example."""
+
     example: Example
     status: Status
     failure: Failure | None = None
@@ -73,7 +75,7 @@ class Outcome:
 
     @property
     def symptom(self) -> str | None:
-        """What stays the same as one fault is shrunk."""
+        """The kind of failure, which must stay the same while a fault is shrunk."""
         if self.failure and self.kind == "exception":
             place = (self.failure.trace or "").rpartition("File ")[2]
             words = re.findall("[A-Za-z]+", self.failure.message)[:_TELLING_WORDS]
@@ -87,6 +89,8 @@ class Outcome:
 
 
 class Executor:
+    """Runs a hunt's examples in a worker, and keeps their timeouts and costs."""
+
     def __init__(self, subject: Subject, worker: Worker, settings: Settings) -> None:
         self.subject, self._worker, self._settings = subject, worker, settings
         self._given = subject.case.timeout or settings.timeout
@@ -115,11 +119,11 @@ class Executor:
 
     @property
     def known_grace(self) -> float:
-        """The time for a first call to compile as this kernel has been seen to."""
+        """The extra time that a first call gets, from the compilations seen so far."""
         return _TIMES_COMPILED * self._longest_compilation
 
     def be_patient(self) -> None:
-        """From now on, any first call of a form gets as long as the very first did."""
+        """Gives every later first call of a form as long as the very first call got."""
         self._least_grace = _FIRST_GRACE
 
     def predict(self, draft: Sketch, work: float) -> float:
@@ -143,7 +147,7 @@ class Executor:
         patient: bool = False,
         grace: float | None = None,
     ) -> Outcome:
-        """`hasty` is for a call that is expected to hang, and `patient` for a slow one.
+        """Runs one example. `hasty` is for an expected hang, and `patient` for a slow call.
 
         `grace` replaces the time that the call gets for compiling, if its form is new.
         """
@@ -181,7 +185,7 @@ class Executor:
             return False
 
     def timeout_for(self, example: Example, hasty: bool = False) -> float:
-        """For one call, compilation apart."""
+        """The timeout for one call, compilation apart."""
         most = self._given or DEFAULT_TIMEOUT
         predicted = _TIMES_PREDICTED * self.predict(example.sketch, example.work)
         if hasty:
@@ -195,14 +199,14 @@ class Executor:
         return max(self.known_grace, _FIRST_GRACE if is_first else self._least_grace)
 
     def run_fresh(self, case: Case, example: Example) -> Outcome:
-        """In a process that has made no other call, as under `nd4py run`."""
+        """Runs a case in a process that has made no other call, as `nd4py run` would."""
         try:
             return self._run_on(self._spare, case, example)
         finally:
             self._spare.close()
 
     def expect_fresh_run(self) -> None:
-        """Starts the process for it, which then loads while other work goes on."""
+        """Starts the process for `run_fresh` early, so that it loads during other work."""
         self._spare.start()
 
     def close(self) -> None:

@@ -26,11 +26,12 @@ from nd4py.runner.targets.user.loading import is_state_changed_beyond
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.case import Backward, Case, Domain
 
+# Seconds: about a thousand calls of a quick kernel, and short enough to wait for.
 DEFAULT_BUDGET = 10.0
 
 
 def hunt_case(case: Case, worker: Worker, settings: Settings) -> Result:
-    """As one case of a run, which limits that do not fit must not end."""
+    """Runs a hunt as one case of a run. Limits that admit no call end only that case."""
     hunt = Hunt(case, worker, settings)
     try:
         hunt.run()
@@ -58,7 +59,7 @@ class Hunt:
         self.kept: list[Kept] = []
 
     def run(self, stop_at_first: bool = False) -> None:
-        """Raises `UsageError` if the kernel cannot be loaded, or the limits admit no call."""
+        """Searches and shrinks. Raises `UsageError` if the kernel or the limits are unusable."""
         cases = list(self._plain_cases())
         budget = (self._limits.budget or DEFAULT_BUDGET) / len(cases)
         for case in cases:
@@ -78,7 +79,7 @@ class Hunt:
                 keep_all(search.executor, search.faults, self.kept)
 
     def result(self) -> Result:
-        """What is known so far, so it serves after an interrupt too."""
+        """The result so far, which also serves after an interrupt."""
         result = blank_result(self._case, self._settings)
         executors = [search.executor for search in self._searches]
         compiling = self._loading_seconds + sum(executor.compile_seconds for executor in executors)
@@ -104,7 +105,7 @@ class Hunt:
         return result
 
     def _settle_without_findings(self, result: Result) -> None:
-        """A pass needs the evidence of a whole first round, for each kernel."""
+        """Passes the hunt only if each kernel's first round was completed with evidence."""
         for search in self._searches:
             if search.faults:
                 result.status, result.failure = "failed", search.faults[0].smallest.failure
@@ -113,15 +114,15 @@ class Hunt:
             failure = Failure(kind="exception", message=str(error), trace=error.trace)
             result.status, result.failure = "error", failure
             return
-        doubts = [search.doubt for search in self._searches] or [INTERRUPTED]
+        shortfalls = [search.shortfall for search in self._searches] or [INTERRUPTED]
         for search in self._searches:
             trouble = search.unjudged and search.unjudged.trouble
             is_ours = not search.executor.subject.case.specification
-            if trouble and (is_ours or search.is_mostly_unjudged or search.doubt):
+            if trouble and (is_ours or search.is_mostly_unjudged or search.shortfall):
                 result.status, result.failure = "error", trouble
                 return
-        if doubt := next(filter(None, doubts), None):
-            result.status, result.failure = "error", Failure(kind="inconclusive", message=doubt)
+        if shortfall := next(filter(None, shortfalls), None):
+            result.status, result.failure = "error", Failure(kind="inconclusive", message=shortfall)
         elif idle := [search for search in self._searches if not search.ledger.calls]:
             refused = idle[0].unjudged
             result.status, result.reason = "skipped", refused.reason if refused else None

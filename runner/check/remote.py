@@ -21,6 +21,8 @@ _HARMLESS_OVERRUN = 128
 
 @dataclass
 class Reply:
+    """What a worker sends back for one call."""
+
     result: Result
     wrong: Array | None = None
     """Marks the wrong elements, where the failure has any."""
@@ -31,7 +33,7 @@ class Reply:
 
 
 def judge(case: Case, settings: Settings, slow: float) -> Reply:
-    """A first call of its form that takes more than `slow` seconds is made again."""
+    """Runs and judges one case. A first call that takes over `slow` seconds is made again."""
     wrong, compiled = None, clock.compile_seconds
 
     def work(context: CaseContext, _: Result) -> None:
@@ -52,7 +54,7 @@ def judge(case: Case, settings: Settings, slow: float) -> Reply:
 
 
 def result_shapes(case: Case, settings: Settings) -> list[Shape | None]:
-    """As the user's reference gives them, or none if it gives nothing."""
+    """The shapes of the results of the user's reference, or none if it gives nothing."""
     with suppress(CaseError):
         return [
             due.wanted.values.shape for due in Trial(case, CaseContext(case, settings)).oracle.dues

@@ -1,4 +1,4 @@
-"""What a hunt is after: an op, the kernel that claims to compute it, and the user's limits."""
+"""The subject of a hunt: an op, the kernel that claims to compute it, and the user's limits."""
 
 import sys
 from bisect import bisect_left, bisect_right
@@ -51,6 +51,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class Subject:
+    """What a hunt tests, and the limits on its calls."""
+
     case: Case
     """Every generated case is this one, with arrays and arguments filled in."""
     limits: Domain
@@ -152,9 +154,10 @@ class Subject:
         return _dealt(self.op, drawn)
 
     def why_no_call(self) -> str:
-        """For when no draw was valid."""
+        """The message for limits under which no draw was valid."""
         given = [f"--input {text}" for text in self.limits.input]
-        given += [f"--make {Address.parse(self.limits.make).short}"] if self.limits.make else []
+        if self.limits.make:
+            given.append(f"--make {Address.parse(self.limits.make).short}")
         given += [f"--size {name}={size}" for name, size in self.limits.size.items()]
         given += [f"--arg {name}={label(value)}" for name, value in (self.case.args or {}).items()]
         for name in ("rank", "multiple_of", "min_size", "max_size"):
@@ -193,7 +196,7 @@ class Subject:
 def subject_of(
     case: Case, limits: Domain, signature: Signature, maker: Maker | None = None
 ) -> Subject:
-    """Raises `UsageError` for limits that do not fit the op."""
+    """The subject of a case. Raises `UsageError` for limits that do not fit the op."""
     templates = tuple(map(parse_template, limits.input))
     op = find_op(case.op) if case.op else _stand_in(len(templates))
     subject = Subject(case, limits, op, templates, signature, maker, parse_varied(limits.vary))
@@ -211,7 +214,8 @@ def subject_of(
 def _require_known_names(subject: Subject) -> None:
     limits, maker = subject.limits, subject.maker
     letters = [letter for one in subject.templates for letter in one.letters]
-    letters += [*maker.example, *limits.size] if maker else []
+    if maker:
+        letters += [*maker.example, *limits.size]
     used = [(f"--size {name}", name) for name in limits.size]
     for name, varied in subject.varied.items():
         used += [(f"--arg {name}", letter) for letter in getattr(varied, "letters", ())]

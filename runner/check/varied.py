@@ -16,7 +16,7 @@ _SPECIAL = (0, 1)
 
 
 def parse_varied(given: Mapping[str, Any]) -> dict[str, Varied]:
-    """Raises `OpError`."""
+    """Parses the varied arguments. Raises `OpError` for one that is not valid."""
     varied: dict[str, Varied] = {}
     for name, value in given.items():
         if isinstance(value, tuple) and value:

@@ -117,7 +117,7 @@ class Oracle:
                 self._forget("dues")
 
     def with_flushed_inputs(self) -> Oracle | None:
-        """For a kernel that takes subnormal inputs for zero, if it says so and there are any."""
+        """The oracle with subnormal inputs as zero, if there are any and `ftz` is declared."""
         if not self._allow.ftz:
             return None
         flushed = {id(array): _flushed(array) for array in self._inputs if array is not None}

@@ -23,6 +23,8 @@ _MOST_TOKENS = 100
 
 
 class Operation(NamedTuple):
+    """One arithmetic step of an expression, with its two operands."""
+
     sign: str
     left: "Expression"
     right: "Expression"

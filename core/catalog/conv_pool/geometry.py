@@ -20,6 +20,8 @@ _LARGEST_STEP = 2**31 - 1
 
 
 class Geometry(NamedTuple):
+    """The window of one call, with the sizes of its input and output."""
+
     window: Window
     after: Shape
     """The padding at the far end of each axis."""

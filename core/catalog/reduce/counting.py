@@ -165,10 +165,10 @@ def _is_a_histogram(got: Array, x: Array, low: float, high: float, bins: int) ->
     values, width = x.astype(np.float64), (high - low) / bins
     values = values[~np.isnan(values)]
     offsets = values - low
-    doubt = _EDGE_ROUNDINGS * np.finfo(working).eps / 2 * (abs(low) + abs(high))
+    slack = _EDGE_ROUNDINGS * np.finfo(working).eps / 2 * (abs(low) + abs(high))
     is_exact = (math.frexp(width)[0] == 0.5) & (offsets.astype(working) == offsets)
     fewest, most = (
-        histogram_fixed_width(values + sign * doubt * ~is_exact, low, high, bins).cumsum()
+        histogram_fixed_width(values + sign * slack * ~is_exact, low, high, bins).cumsum()
         for sign in (1, -1)
     )
     totals, nans = got.astype(np.int64).cumsum(), x.size - values.size

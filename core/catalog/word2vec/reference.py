@@ -24,6 +24,8 @@ class Visit(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One gradient step: the rows that it reads, visits and updates."""
+
     sources: list[int]
     """The rows of `syn0` whose mean is the input."""
     visits: list[Visit]

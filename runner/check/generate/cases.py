@@ -16,12 +16,12 @@ from nd4py.suites.model.arrays import Arange, ArraySpec, Patch, Range, Span
 from nd4py.suites.model.case import Backward, Case, Invocation, OpStep
 from nd4py.suites.writer import spec_of
 
-_SHORT = 48
-_MOST_PATCHES = 8
+_SHORT = 48  # So many values still read well in a report.
+_MOST_PATCHES = 8  # More would be no easier to read than the values.
 
 
 def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
-    """Its `values` are arrays, which is no more than the runner needs."""
+    """An example as a case. Its `values` stay arrays, as the runner needs no more."""
     subject, call = example.sketch.subject, example.call
     inputs = tuple(
         ArraySpec(

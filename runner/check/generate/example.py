@@ -24,6 +24,8 @@ EVERY = "*"
 
 @dataclass(frozen=True)
 class Recipe:
+    """The choices that define one call: dtype, answers to the domain, hazards and seed."""
+
     dtype: DType
     answers: Mapping[str, Any] = field(default_factory=dict)
     values: Mapping[str, str] = field(default_factory=dict)
@@ -35,7 +37,7 @@ class Recipe:
 
     @property
     def key(self) -> str:
-        """The same for calls that differ only in their random draws."""
+        """A key that is equal for recipes that differ only in their random draws."""
         parts = (sorted(part.items()) for part in (self.answers, self.values, self.storage))
         return repr((self.dtype.name, *parts))
 
@@ -98,6 +100,8 @@ class Sketch:
 
 @dataclass(frozen=True)
 class Example:
+    """One generated call, with its data and storage."""
+
     sketch: Sketch
     data: Mapping[str, Array]
     storage: Mapping[str, str]
@@ -111,7 +115,7 @@ class Example:
 
     @property
     def result_shapes(self) -> list[Shape | None]:
-        """`None` for a shape that depends on the values."""
+        """The shape of each result, or `None` for one that depends on the values."""
         likes = self.call.results if self.call else []
         return [None if callable(like.shape) else like.shape for like in likes]
 
@@ -207,7 +211,7 @@ def sketch(subject: Subject, recipe: Recipe, improvise: Improvise | None = None)
 
 
 def build(subject: Subject, recipe: Recipe) -> Example | None:
-    """`None` if the recipe makes no valid call."""
+    """The example for a recipe, or `None` if that makes no valid call."""
     draft = sketch(subject, recipe)
     return fill(draft) if draft else None
 
@@ -304,7 +308,7 @@ def _row_axis(draft: Sketch, name: str) -> int | None:
 
 
 def _fitted(array: Array, shape: Shape, around: tuple[int, ...] | None, end: bool) -> Array:
-    """Axes are matched from the last. Those that `shape` lacks are cut to one position."""
+    """The array refitted to `shape`, matching axes from the last and dropping the others."""
     if array.size == prod(shape):
         return array.reshape(shape)
     array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)

@@ -21,8 +21,8 @@ from nd4py.runner.check.hazards import values
 _EDGES, _LENGTH = (31, 128), 1061
 # Past a tile in cache, and past a 16-bit index.
 _FURTHER = (4133, 2**16 + 1)
-_PAST_A_TILE = 129
-_FEW_ROWS = 3
+_PAST_A_TILE = 129  # One more than the largest common tile.
+_FEW_ROWS = 3  # A first, a middle and a last row.
 # These show a lost term, a lost block, and a wrong way to merge blocks.
 _AT_LENGTH = (values.SUMMABLE, values.SPIKES, values.RISING, "a masked run at the start")
 # Any kernel has to make these calls, so they are kept within a few megabytes or ordinary calls.
@@ -31,6 +31,8 @@ _MODEST_ELEMENTS, _MODEST_WORK, _MODEST_HOMES = 2**19, 2**26, 64
 
 @dataclass(frozen=True)
 class Item:
+    """One call of the first round."""
+
     recipe: Recipe
     varies: Literal["values", "sizes", "other"]
     """A kernel may well refuse the others: a layout, an option, an empty axis, a vast one."""
@@ -38,7 +40,7 @@ class Item:
     """The others are made only if they are quick enough."""
 
     def attempts(self, plan: Plan) -> list[Recipe]:
-        """Ordinary values may be refused or unspecified, as negative ones are for a logarithm."""
+        """The calls to try for it in turn, as ordinary values may be refused or unspecified."""
         hazards = ("all positive", values.ONES) if self.varies == "sizes" else ()
         others = [hazard for hazard in hazards if hazard in plan.value_hazards]
         return [self.recipe, *(replace(self.recipe, values={EVERY: one}) for one in others)]
@@ -73,7 +75,7 @@ def _items(plan: Plan) -> Iterator[Item]:
 
 
 def _bearer(home: Sketch, hazard: str) -> str:
-    """The first input that can carry it, or all where they are alike."""
+    """The first input that can carry a hazard, or all of them where they are alike."""
     if len(home.paintable) > 1 and (home.subject.op.elementwise or hazard == values.SUMMABLE):
         return EVERY
     kinds = {name: np.dtype(home.inputs[name].dtype) for name in home.paintable}
@@ -107,7 +109,7 @@ def _all_sides(home: Sketch, side: int) -> Recipe:
 
 
 def _modest(base: Sketch, recipe_at: Callable[[int], Recipe], length: int) -> Recipe:
-    """At `length`, or at the longest odd half of it where the call is not vast."""
+    """A call with an axis at `length`, which is halved while the call would be too large."""
     most = max(_MODEST_ELEMENTS, min(_MODEST_HOMES * base.elements, MOST_ELEMENTS // 4))
     most_work = max(_MODEST_WORK, _MODEST_HOMES * _work(base))
     while length > 1:

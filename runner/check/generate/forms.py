@@ -15,10 +15,13 @@ _LEAST_COMPILATION = 0.008
 _TELLING_STREAK = 3
 # Below this share most new forms are free, as once torch.compile has made its sizes dynamic.
 _SELDOM = 0.25
+# A kernel that seldom compiles will soon have compiled all that it needs.
 _ALLOWANCES_IF_SELDOM = 3
 
 
 class Forms:
+    """The shapes, layouts and arguments that a kernel has compiled for, and what that cost."""
+
     def __init__(self) -> None:
         self.compiles_each = False
         """Whether a new shape is enough to have the kernel compiled again."""
@@ -41,7 +44,7 @@ class Forms:
         return self.form_seconds <= allowance or not self.is_new(example)
 
     def record(self, example: Example, compile_seconds: float) -> None:
-        """A call that the kernel did not refuse."""
+        """Notes the form and the compile time of a call that the kernel did not refuse."""
         compile_seconds *= compile_seconds > _LEAST_COMPILATION
         if (kind := _kind(example)) not in self._kinds:
             self._kinds.add(kind)
@@ -55,7 +58,7 @@ class Forms:
         self._forms.add(_form(example))
 
     def forget(self) -> None:
-        """The worker was replaced, and what it had compiled may be gone."""
+        """Forgets the compiled forms, after the worker was replaced."""
         self._kinds.clear()
         self._forms.clear()
 

@@ -16,12 +16,14 @@ from nd4py.runner.check.making.maker import Maker
 from nd4py.runner.check.subject import Subject
 
 _Option = TypeVar("_Option")
-_ORDINARY_RANK = 2
-_LARGEST_RANK = 5
+_ORDINARY_RANK = 2  # Most kernels are written for rows and columns.
+_LARGEST_RANK = 5  # That of a batch of volumes.
 
 
 @dataclass(frozen=True)
 class Question:
+    """One size or choice that a domain asked for, with its options."""
+
     name: str
     options: Sequence[Any]
     """The simplest first. For a size, they rise."""
@@ -41,6 +43,8 @@ Improvise = Callable[[Question], Any]
 
 
 class RecipePicker(Picker):
+    """A picker that answers from a recipe, and notes the questions."""
+
     def __init__(
         self,
         subject: Subject,
@@ -60,7 +64,7 @@ class RecipePicker(Picker):
         self._subject, self._given, self._improvise = subject, answers, improvise
 
     def draw_inputs(self, seed: int) -> list[Drawn] | None:
-        """`None` if the answers make no valid call."""
+        """The inputs of the call, or `None` if the answers make no valid one."""
         maker = self._subject.maker
         try:
             self._subject.vary(self)

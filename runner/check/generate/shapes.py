@@ -10,11 +10,12 @@ from nd4py.runner.check.generate.picker import Improvise, Question
 from nd4py.runner.check.hazards import sizes
 from nd4py.runner.check.subject import Subject
 
-_TRIES_FOR_A_START = 400
+_TRIES_FOR_A_START = 400  # Random draws, after which the limits are taken to admit no call.
+# The ordinary call is made most often: keep it quick, and at worst in memory.
 _MODEST_ELEMENTS, _LARGEST_HOME = 2**16, 2**26
 # Up to this length, every other axis can afford to be longer than 1.
 _SHORT_STRETCH = 150
-_LEAST_TILE = 16
+_LEAST_TILE = 16  # Few kernels use smaller tiles.
 
 
 def find_home(subject: Subject, dtype: DType, seed: int) -> Sketch | None:
@@ -29,7 +30,7 @@ def find_home(subject: Subject, dtype: DType, seed: int) -> Sketch | None:
 
 
 def modest(draft: Sketch | None) -> Sketch | None:
-    """With smaller sizes, where a high rank or a large block makes the ordinary ones vast."""
+    """The call with smaller sizes, where a high rank or a large block makes it too large."""
     for side in () if draft and draft.subject.maker else (2, 1):
         if draft and draft.elements > _MODEST_ELEMENTS:
             answers = {size.name: side for size in draft.sizes}
@@ -97,7 +98,7 @@ def tiled_sizes(questions: list[Question], rng: np.random.Generator) -> dict[str
 
 
 def stretched(base: Sketch, size: Question, length: int, rows: int) -> Recipe:
-    """One size is long. The others shrink towards `rows` in all, as far as the call stays valid."""
+    """The call with one long size. The others shrink towards `rows` in all, while valid."""
     others = [other for other in base.sizes if other is not size]
     side = max(min(rows, 2), round(rows ** (1 / max(len(others), 1))))
     answers = {**base.recipe.answers, size.name: length}

@@ -24,22 +24,23 @@ from nd4py.runner.check.subject import Subject
 
 _Item = TypeVar("_Item")
 
-_ROOMY = 37
-_REPEATS = 5
-_IMAGE_RANK = 4
-_FEW_SIZES = 7
-_LARGEST_SMALL_SIZE = 9
+_ROOMY = 37  # A prime past 32: whole vectors and a tail.
+_REPEATS = 5  # Enough to show state that one call leaves to the next.
+_IMAGE_RANK = 4  # Batch, channels, height and width.
+_FEW_SIZES = 7  # With more, a call for each size would cost too much.
+_LARGEST_SMALL_SIZE = 9  # One past a vector of 8.
 # Past the usual block sizes: a vector unroll, a block of threads, a tile in cache.
 _LENGTHS = (150, 1100, 4500)
+# Each is a few whole tiles and an odd tail.
 _PAST_A_SMALL_TILE, _PAST_TILES = 99, (291, 1061, 4133)
-_GAMBLES = 3
-_BLOCKS = (8, 16, 32, 64, 128)
-_TILES = (16, 32, 64, 128, 256, 32, 64, 512)
-_GROUPS_FOR_A_TILE = 6
-_LARGEST_TILING = 2**24
-_SWEEP_ELEMENTS = 2**16
-_FEW_ROWS, _MANY_ROWS = 3, 24
-_LARGEST_WITH_ROWS = 2**17
+_GAMBLES = 3  # Random calls beside the planned ones, for options that only work together.
+_BLOCKS = (8, 16, 32, 64, 128)  # The usual sides of a block.
+_TILES = (16, 32, 64, 128, 256, 32, 64, 512)  # The usual sides of a tile, with the commonest twice.
+_GROUPS_FOR_A_TILE = 6  # A sample of the groups of axes, so that every tile gets its turn.
+_LARGEST_TILING = 2**24  # Elements. A larger call would take much of a budget.
+_SWEEP_ELEMENTS = 2**16  # Room for every value of a half type.
+_FEW_ROWS, _MANY_ROWS = 3, 24  # Few rows keep a long axis cheap, and many cross a block of rows.
+_LARGEST_WITH_ROWS = 2**17  # A longer axis gets one row, to stay affordable.
 
 
 class Plan:
@@ -83,7 +84,7 @@ class Plan:
     def each_storage(
         self, base: Sketch | None = None, names: Sequence[str] = (EVERY,)
     ) -> Iterator[Recipe]:
-        """On the ordinary call, each way is tried at a rank where it has an effect."""
+        """Each storage on the ordinary call, at a rank where it has an effect."""
         base = base or self.home
         deep = min((self.home, *self.variants), key=lambda draft: abs(_rank(draft) - _IMAGE_RANK))
         for way in self.storages:
@@ -127,7 +128,7 @@ class Plan:
         return self._seeded("tiles", _laps(partial(self._tiles, self._rng("tiles"))))
 
     def small_mixtures(self) -> Iterator[Recipe]:
-        """Arguments and values meet far more often on calls that cost next to nothing."""
+        """Random mixtures on tiny calls, which are cheap enough to try many combinations."""
         rng = self._rng("small")
         flagged = list(with_a_flag([self.home]))
         flags_with_values = (
@@ -139,7 +140,7 @@ class Plan:
         return self._seeded("small", in_turn(flags_with_values, mixtures))
 
     def tiled_mixtures(self) -> Iterator[Recipe]:
-        """A fast path is often kept for certain arguments, storage and sizes all together."""
+        """Random mixtures at tile sizes, for fast paths that need several things at once."""
         rng = self._rng("tiled")
         return self._seeded("tiled", (self._tiled_mixture(rng) for _ in count()))
 
@@ -189,14 +190,14 @@ class Plan:
                 yield self.home.recipe.answering({n: side + 1 + i for i, n in enumerate(names)})
 
     def _variants_at_length(self, variants: list[Sketch]) -> Iterator[Recipe]:
-        """An option may have a loop of its own, and a masked block needs room to fill a tile."""
+        """Each option on a long axis, since an option may have a loop of its own."""
         for base in variants:
             for size in base.sizes if len(base.sizes) <= _FEW_SIZES else ():
                 if _LENGTHS[0] in size.options:
                     yield stretched(base, size, _LENGTHS[0], _FEW_ROWS)
 
     def _thin_calls(self) -> Iterator[Recipe]:
-        """A size of 1 often leads to code of its own, such as for a matrix times a vector."""
+        """Calls with one size at 1, which often has its own code, as matrix times vector does."""
         names = [size.name for size in self.home.sizes]
         ways = [way for way in storage.WITH_GAPS if way in self.storages]
         for base in (self.home, *with_a_flag([self.home])) if len(names) in (2, 3) else ():
@@ -256,7 +257,7 @@ class Plan:
                         yield replace(recipe, values=self._aimed(base, hazard, rng))
 
     def _options(self, rng: np.random.Generator, lap: int) -> Iterator[Recipe]:
-        """An option's own code has its own blocks, which the ordinary call never enters."""
+        """One lap of options at length, as the ordinary call never enters their code."""
         most_sizes = len(self.home.sizes) + 1
         variants = [] if lap else [one for one in self.variants if len(one.sizes) <= most_sizes]
         first, *longer = _PAST_TILES

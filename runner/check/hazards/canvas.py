@@ -1,4 +1,4 @@
-"""What a value hazard is given, and the few strokes from which all of them are made."""
+"""The blank input that a value hazard fills, with the helpers that all hazards share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class Canvas:
         return np.broadcast_to(np.linspace(first, last, self.length), self.shape)
 
     def sweep(self, low: float, high: float) -> Array:
-        """Evenly spread over all the elements, with a random phase."""
+        """Values from `low` to `high`, spread evenly over all elements, with a random phase."""
         count = prod(self.shape)
         steps = (np.arange(count) + self.rng.random()) / count
         return (low + (high - low) * steps).reshape(self.shape)

@@ -12,7 +12,7 @@ from nd4py.core.declare import Drawn
 from nd4py.runner.check.hazards.canvas import Canvas
 from nd4py.runner.check.hazards.values import ORDINARY, hazards_for
 
-_ORDINARY_SPAN = 6
+_ORDINARY_SPAN = 6  # Three deviations of a standard normal on either side.
 
 
 def paint(
@@ -70,7 +70,7 @@ def is_within(values: Array, drawn: Drawn) -> Array:
 
 
 def _spread_within(canvas: Canvas, low: float, high: float) -> Array:
-    """Over all of a bounded range, and otherwise over the part of it that is nearest to zero."""
+    """Ordinary values over a bounded range, or else over its part that is nearest to zero."""
     if np.isinf(high - low):
         low = max(low, min(-_ORDINARY_SPAN / 2, high - _ORDINARY_SPAN))
         high = min(high, low + _ORDINARY_SPAN)

@@ -5,12 +5,14 @@ import numpy as np
 ORDINARY = (3, 5, 4, 7, 6, 2)
 """Dealt out in turn, so that the sides of an ordinary input are unequal."""
 
-_PRIMES = (11, 13, 37, 67, 101, 251, 521, 1031)
+_PRIMES = (11, 13, 37, 67, 101, 251, 521, 1031)  # No block size divides them.
+# Sizes that people choose, and that are no powers of two.
 _ROUND = (6, 10, 12, 24, 48, 80, 96, 100, 192, 384, 768, 1000)
 # Kernels have code of their own for widths that models use, such as heads of 80 and 96.
 _BETWEEN_POWERS = {6, 13, 48, 80, 96, 100}
 # A signed 16-bit index gives out at 2^15, and an unsigned one or a grid dimension at 2^16.
 _LAST_POWER = 16
+# Past the limits of 16-bit indices and grids, up to a million.
 _BEYOND = (2**17 + 1, 2**18 + 1, 2**20 + 1)
 
 
@@ -50,7 +52,7 @@ ROUND_WIDTHS = tuple(
 
 
 def random_size(rng: np.random.Generator, largest: int) -> int:
-    """At least 1, with each octave up to `largest` equally likely, and often beside a boundary."""
+    """A size up to `largest`, with each octave equally likely and often beside a boundary."""
     size = 2 ** rng.uniform(0, np.log2(max(largest, 1) + 1))
     if rng.random() < 0.5:
         block = 2 ** max(0, int(np.log2(size)) - int(rng.integers(3)))

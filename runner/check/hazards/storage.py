@@ -12,7 +12,7 @@ CONTIGUOUS = "C order"
 FORTRAN = "F order"
 MISALIGNED = "misaligned start"
 WITH_GAPS = ("sliced", "padded rows")
-_ROW_PADDING = 3
+_ROW_PADDING = 3  # Odd, so that later rows are misaligned.
 
 Strides: TypeAlias = list[int]
 
@@ -29,7 +29,7 @@ def _f_order(shape: Shape) -> Strides:
 
 
 def _outer_axes_swapped(shape: Shape) -> Strides:
-    """As after splitting heads: the rows are dense, but not in order."""
+    """The strides after splitting heads: the rows are dense, but not in order."""
     *outer, second, third, last = range(len(shape))
     return _packed(shape, [*outer, third, second, last])
 

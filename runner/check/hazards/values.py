@@ -27,7 +27,7 @@ _EXP_EDGES = (11.09, 17.3, 44.4, 87.3, 88.72, 103.9, 355.0, 709.78, 745.1)
 
 
 def _large_mean(canvas: Canvas, share_of_digits: float) -> Array:
-    """The spread lives in the last digits, which a difference of squares cancels."""
+    """Values that differ only in their last digits, which a difference of squares cancels."""
     mean = 2 ** (share_of_digits * (canvas.limits.nmant + 1))
     return canvas.normal(mean=mean * canvas.rng.uniform(1, 1.5))
 
@@ -37,7 +37,7 @@ def _nearly_equal(canvas: Canvas) -> Array:
 
 
 def _full_mantissas(canvas: Canvas) -> Array:
-    """Each is just short of a half type's next value, so cutting its bits always errs one way."""
+    """Values just short of a half type's next one, so that truncating always errs one way."""
     return 1 + canvas.among(range(1, 128)) / 128 - float(canvas.limits.eps)
 
 
@@ -56,7 +56,7 @@ def _whole_range(canvas: Canvas) -> Array:
 
 
 def _on_edges(canvas: Canvas) -> Array:
-    """On, and one step either side of, each edge, its half and their negatives."""
+    """Each edge, its half and their negatives, with the values one step to either side."""
     edges = np.outer([*canvas.edges] or [1, 3, 6], [1, -1, 0.5, -0.5])
     exact = dtypes.convert(canvas.among(edges.ravel()), canvas.dtype)
     toward = dtypes.convert(canvas.among([-np.inf, np.inf]), canvas.dtype)
@@ -69,7 +69,7 @@ def _two_peaks(canvas: Canvas) -> Array:
 
 
 def _spikes(canvas: Canvas) -> Array:
-    """Few enough that the loss of any shows in a long sum. One in each row is its maximum."""
+    """Spikes so few that losing any shows in a long sum. One in each row is its maximum."""
     is_boundary = np.zeros(canvas.length, bool)
     is_boundary[boundaries(canvas.length)] = True
     return 119 * is_boundary + canvas.cell("boundary")

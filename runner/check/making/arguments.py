@@ -24,7 +24,7 @@ def is_plain(value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """As a suite holds it."""
+    """A plain value in the form in which a suite holds it."""
     if isinstance(value, tuple | list):
         return tuple(map(plain, value))
     if isinstance(value, np.generic):
@@ -34,7 +34,7 @@ def plain(value: Any) -> Any:
 
 
 def parameters_of(function: Any) -> list[inspect.Parameter]:
-    """A module's are those of its `forward`. The buffer `out` is no argument."""
+    """A function's parameters, or those of a module's `forward`, without the buffer `out`."""
     try:
         found = inspect.signature(plain_function(function)).parameters.values()
     except (TypeError, ValueError):  # compiled functions often have no signature to read
@@ -49,7 +49,7 @@ def call_from(
     load: Callable[[str], Any],
     convert_to: DType | None,
 ) -> Made:
-    """Raises `MakerError`. With `convert_to`, the float arrays take that dtype."""
+    """The call for what a maker returned, or `MakerError`. Floats take any `convert_to`."""
     results = [returned] if _is_array(returned) else returned
     if not isinstance(results, tuple | list) or not any(map(_is_array, results)):
         what = "no array" if isinstance(results, tuple | list) else type(results).__name__

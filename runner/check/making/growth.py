@@ -19,7 +19,7 @@ class Growth:
         self._powers = [dict.fromkeys(sizes, 1.0) for _ in extent.elements]
 
     def measure(self, name: str, size: int, extent: Extent) -> None:
-        """From a call that differs from the first in that size alone."""
+        """Learns one size's power, from a call that differs from the first in that size alone."""
         for powers, old, new in zip(self._powers, self._elements, extent.elements, strict=False):
             power = log(max(new, 1) / old) / log(size / self._sizes[name])
             powers[name] = round(power) if abs(power - round(power)) < _BLUR else power

@@ -37,6 +37,8 @@ class _Number:
 
 
 class Problem:
+    """A problem file, whose `get_inputs()` can be run with other sizes."""
+
     def __init__(self, get_inputs: Callable[[], Any], like: Any) -> None:
         self._get_inputs, self._like = get_inputs, like
         self._globals = getattr(get_inputs, "__globals__", {})
@@ -63,7 +65,7 @@ class Problem:
         return returned
 
     def dry_run(self, answers: Mapping[str, int]) -> Extent:
-        """Raises what the module does."""
+        """Tries the module at these sizes without data, and raises what it raises."""
         module = self._on_meta
         with torch.device("meta"), torch.no_grad(), _Watcher() as watcher:
             inputs = self._function(self._indexed(answers))()

@@ -40,7 +40,7 @@ Answers: TypeAlias = Mapping[str, int]
 
 
 def describe(order: Order) -> Parameters:
-    """Raises `UsageError` for a maker that cannot be loaded or called."""
+    """The maker's parameters. Raises `UsageError` if it cannot be loaded or called."""
     try:
         if order.is_problem:
             _require_get_inputs(order)
@@ -52,7 +52,7 @@ def describe(order: Order) -> Parameters:
 
 
 def make(order: Order, answers: Answers, dtype: DType | None, seed: int, seconds: float) -> Made:
-    """Raises `Rejected` or `MakerError`. Without a `dtype`, the arrays stay as they are made."""
+    """Builds one call, in `dtype` if that is given. Raises `Rejected` or `MakerError`."""
     if order.is_problem:
         call, takes_dtype = partial(_problem(order).inputs, answers), False
     else:

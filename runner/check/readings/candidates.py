@@ -31,7 +31,7 @@ Change = Mapping[str, Any]
 
 
 def rounds_of(case: Case, signature: Signature, is_everywhere: bool) -> Iterator[list[Reading]]:
-    """Each round changes one thing more than the last.
+    """The readings to try, in rounds that each change one thing more than the last.
 
     Another op, or several changes at once, can only explain a fault that `is_everywhere`.
     """
@@ -115,7 +115,7 @@ def _orders(signature: Signature) -> Iterator[Reading]:
 
 
 def _wider_bounds(case: Case) -> list[Reading]:
-    """The tightest first. A half type's own rounding is coarser than any but `ftz`."""
+    """Readings that widen the bound, the tightest first. A half type needs only `ftz`."""
     given = (one.dtype or case.dtype for one in case.inputs if isinstance(one, ArraySpec))
     floats = set(filter(dtypes.is_float, map(dtypes.as_dtype, given)))
     if not floats or case.tolerance is not None:

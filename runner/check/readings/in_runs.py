@@ -20,7 +20,7 @@ from nd4py.suites.model.case import Case
 
 # For all the cases of a run: its report should not be kept waiting for a hint.
 _SECONDS = 8.0
-_SHARE_OF_ONE_CASE = 0.25
+_SHARE_OF_ONE_CASE = 0.25  # Leaves time for a few other failures.
 # The terminal shows no more failures in full.
 _MOST_CASES = 10
 # A slower case would use its share up on a few readings.
@@ -29,7 +29,7 @@ _FRESH_SEEDS = range(1, 7)
 
 
 def add_readings(worker: Worker, ran: Iterable[tuple[Case, Result]], settings: Settings) -> None:
-    """To the first failure of each kind in each matrix, which is the one that reports show."""
+    """Seeks a reading for the first failure of each kind in each matrix, as reports show it."""
     firsts: dict[object, tuple[Case, Result]] = {}
     for case, result in ran:
         if _may_be_misread(case, result):

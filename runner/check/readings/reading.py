@@ -14,7 +14,7 @@ from nd4py.suites.model.spec import Allow
 
 @dataclass(frozen=True)
 class Reading:
-    """The keys of a case that it changes."""
+    """Another description of a kernel, as the keys of its case that would change."""
 
     op: str | None = None
     args: Mapping[str, Any] = field(default_factory=dict)
@@ -24,12 +24,12 @@ class Reading:
 
     @property
     def changes_meaning(self) -> bool:
-        """If not, it only widens the bound."""
+        """Whether it changes what is computed, and does not just widen the bound."""
         return bool(self.op or self.args or self.bind)
 
     @property
     def is_other_function(self) -> bool:
-        """Then it must differ on ordinary calls: an op's twin would pass one corner by luck."""
+        """Whether it must differ on ordinary calls: an op's twin could pass a corner by luck."""
         return bool(self.op or self.bind)
 
     def extends(self, other: "Reading") -> bool:
@@ -38,7 +38,7 @@ class Reading:
         return has_its_args and {**vars(self), "args": None} == {**vars(other), "args": None}
 
     def applied(self, case: Case, named: Collection[str]) -> Case:
-        """`named` are the arguments that the kernel gets. Another op leaves them as they are."""
+        """The case under this reading. Another op keeps the `named` arguments of the kernel."""
         if self.op:
             case = replace(case, op=self.op, args=passed_args(case, named), outputs=())
         if self.allow:
@@ -56,7 +56,8 @@ class Reading:
             words += ["--arg", f"{name}={flag_value(value)}"]
         for parameter, name in self.bind.items():
             words += ["--bind", f"{parameter}={name}"]
-        words += ["--precision", self.precision] if self.precision else []
+        if self.precision:
+            words += ["--precision", self.precision]
         for name, value in self.allow.items():
             words += ["--allow", name if value is True else f"{name}={value}"]
         return shlex.join(words)
@@ -79,7 +80,7 @@ def passed_args(case: Case, named: Collection[str]) -> dict[str, Any]:
 
 
 def flag_value(value: Any) -> str:
-    """As `--arg` takes it. Several numbers need no brackets."""
+    """A value as `--arg` takes it. Several numbers need no brackets."""
     text = label(value)
     is_plain = isinstance(value, tuple) and len(value) > 1 and text.count("[") == 1
     return text[1:-1] if is_plain else text

@@ -11,7 +11,7 @@ from nd4py.suites.model.case import Case
 
 
 def redrawn(case: Case, seed: int, floats: Range | None = None) -> Case:
-    """Each input keeps to the range of its values, unless `floats` gives one."""
+    """The case with new values, each input within its own range or that of `floats`."""
 
     def fresh(spec: Any) -> Any:
         if not isinstance(spec, ArraySpec) or spec.shape is None:

@@ -20,7 +20,7 @@ from nd4py.suites.model.case import Case
 # A wrong reading passes one call of small whole numbers now and then, but not this many.
 _FEWEST_FRESH = 4
 _FULL_MANTISSAS, _SHORT_MANTISSAS = Range(0.25, 2), Range(0.25, 2, 0.125)
-_ROUNDING_DRAWS = 3
+_ROUNDING_DRAWS = 3  # So that one lucky draw does not decide.
 # Those of a float32 that are zero once it has been rounded to tf32 or to a half type.
 _LOW_BITS = 2**13 - 1
 
@@ -28,6 +28,8 @@ Fate: TypeAlias = Literal["passes", "has a counterpart", "is no call"]
 
 
 class Verdict(Protocol):
+    """What a verifier needs of a result: a `Result` or an `Outcome` will do."""
+
     @property
     def status(self) -> Status: ...
 
@@ -40,6 +42,8 @@ class Verdict(Protocol):
 
 @dataclass(frozen=True)
 class Verified:
+    """A reading that held, with the calls that support it."""
+
     reading: Reading
     passed: int
     """Fresh calls."""
@@ -60,6 +64,8 @@ class Verified:
 
 @dataclass
 class Verifier:
+    """Tries readings on a kernel's failing calls, and on fresh ones."""
+
     judge: Callable[[Case], Verdict]
     signature: Signature
     failing: Sequence[Case]

@@ -10,19 +10,21 @@ from nd4py.runner.check.search.pacing import Pacer
 from nd4py.runner.check.search.stalls import Stalls
 from nd4py.runner.check.shrink.faults import Fault, avoiding, isolate
 
-_SMALL_WORK = 200_000
+_SMALL_WORK = 200_000  # Operations. So few are quick in any kernel.
 # After this and twice the budget, only the first round may have the kernel compiled again.
 _COMPILING_SECONDS = 15.0
-_MOST_ISOLATED = 8
+_MOST_ISOLATED = 8  # More faults than a reader takes in at once.
 # A kernel that cannot be called at all is not worth the budget.
 _MOST_TROUBLES = 20
 
 
 class Ended(Exception):
-    """No further call is to be made."""
+    """Raised to end a search: no further call is to be made."""
 
 
 class Caller:
+    """Makes the calls of one search, and counts their evidence, refusals and faults."""
+
     def __init__(self, executor: Executor, budget: float, stop_at_first: bool) -> None:
         self.executor, self.budget, self._stop_at_first = executor, budget, stop_at_first
         self.clock = Allowance(executor.now, budget)
@@ -41,7 +43,7 @@ class Caller:
 
     @property
     def has_enough(self) -> bool:
-        """By the user's own measure."""
+        """Whether as many calls were judged as `--calls` asks for."""
         most = self.executor.subject.limits.calls
         return most is not None and self.ledger.calls >= most
 
@@ -57,12 +59,12 @@ class Caller:
         return self.pacer.reaches(draft, seconds)
 
     def fitting(self, draft: Sketch, seconds: float) -> Example | None:
-        """Its example, clear of the known faults, if that fits in `seconds`."""
+        """The example for a sketch, clear of the known faults, if it fits in `seconds`."""
         example = avoiding(self._known, fill(draft))
         return example if example and self.fits(draft, example, seconds) else None
 
     def affordable(self, wanted: Example, seconds: float) -> Example | None:
-        """Once compiling has had its share, the values go onto a form that is compiled already."""
+        """The wanted example or, once compiling has had its share, one on a compiled form."""
         forms, example = self.executor.forms, avoiding(self._known, wanted)
         is_enough = self.faults and forms.compiles_each
         allowance = 0 if is_enough else _COMPILING_SECONDS + 2 * self.budget

@@ -44,7 +44,7 @@ class Tally:
         return self._of_sizes["refused"] > 0
 
     @property
-    def doubt(self) -> str | None:
+    def shortfall(self) -> str | None:
         judged, refused = self._counts["judged"], self._counts["refused"]
         calls, is_scant = self._counts.total(), judged <= _LEAST_JUDGED * self._counts.total()
         if (is_scant and 2 * refused > calls) or self._of_sizes["refused"] > 2 * self._of_sizes[
@@ -68,7 +68,7 @@ def became_of(outcome: Outcome) -> Became:
     return Became("judged" if outcome.is_judged else "void")
 
 
-def doubt_of_tiny_sizes(plan: Plan, learnt: Sketch, taken: str) -> str | None:
+def shortfall_of_tiny_sizes(plan: Plan, learnt: Sketch, taken: str) -> str | None:
     """A kernel that took nothing but toys may have its real sizes somewhere else."""
     could, can = (_grown(draft) for draft in (plan.home, learnt))
     if could and can and any(size(can) < _TINY <= size(could) for size in (_longest, _last)):

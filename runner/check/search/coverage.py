@@ -11,11 +11,13 @@ from nd4py.runner.check.hazards import sizes, storage
 from nd4py.runner.results import Coverage, Evidence
 from nd4py.suites.model.case import label
 
-_LISTED_OPTIONS = 6
-_LONGEST_WANTED = 2**16 + 1
+_LISTED_OPTIONS = 6  # So many fit on a line.
+_LONGEST_WANTED = 2**16 + 1  # Just past what a 16-bit index reaches.
 
 
 class Ledger:
+    """The record of what a search has tried, from which its `Coverage` is made."""
+
     def __init__(self) -> None:
         self.calls = 0
         """Those that were judged."""
@@ -32,7 +34,8 @@ class Ledger:
         self.calls += outcome.is_judged
         self.refused += outcome.status == "skipped"
         self.unjudged += outcome.trouble is not None
-        self.evidence += [outcome.evidence] if outcome.evidence else []
+        if outcome.evidence:
+            self.evidence.append(outcome.evidence)
         if outcome.passed or outcome.failure:
             self._note_hazards(outcome.example)
 

@@ -1,4 +1,4 @@
-"""Sees the first round through, on sizes that the kernel takes, and says what doubt is left."""
+"""Completes the first round on sizes that the kernel takes, or says why it could not."""
 
 from dataclasses import replace
 from math import inf
@@ -14,11 +14,11 @@ from nd4py.runner.check.search.conclusion import (
     Became,
     Tally,
     became_of,
-    doubt_of_tiny_sizes,
+    shortfall_of_tiny_sizes,
 )
 
 INTERRUPTED = "the search was interrupted before the end of its first round: run it again"
-_MOST_BUDGETS = 30
+_MOST_BUDGETS = 30  # Five minutes at the default budget: a limit for even a very slow kernel.
 # Where calls are paced by the clock: the share of the budget for one that the round needs, and for
 # one that it does not. Each comes with its least seconds, which a busy machine needs.
 _FOR_REQUIRED, _FOR_OPTIONAL = (0.1, 1.0), (0.03, 0.25)
@@ -29,36 +29,38 @@ _LARGEST_WORK = 2**27
 
 
 class Groundwork:
+    """Runs the first round of a search."""
+
     def __init__(self, caller: Caller, seed: int) -> None:
         self._caller, self._executor, self._seed = caller, caller.executor, seed
-        self.doubt: str | None = INTERRUPTED
+        self.shortfall: str | None = INTERRUPTED
         """Why finding no fault would not be a pass."""
         self._tried: dict[str, Became] = {}
         self._slowest = 0.0
 
     def note(self, outcome: Outcome) -> None:
-        """A call that the first round need not make again."""
+        """Notes a call that was made already, so that the first round need not repeat it."""
         self._tried[outcome.example.recipe.key] = became_of(outcome)
         self._slowest = max(self._slowest, outcome.seconds)
 
     def lay(self, plans: list[Plan]) -> list[Plan]:
         """The plans to go on with: a new one for each whose sizes the kernel refused."""
-        kept, doubts, lacking = [], [], []
+        kept, shortfalls, lacking = [], [], []
         for plan in plans:
             tally = self._first_round(plan, may_give_up=True)
-            doubt = tally.doubt
+            shortfall = tally.shortfall
             if tally.refuses_sizes and not self._caller.faults:
                 dtype, reason = plan.home.recipe.dtype, tally.reason or ""
                 if home := self._learn(plan):
-                    plan, doubt = self._first_round_again(plan, home)
+                    plan, shortfall = self._first_round_again(plan, home)
                 elif self._caller.ledger.has_taken(dtype) or speaks_of_shapes(reason):
-                    doubt = f"the kernel refused every ordinary call ({reason}): {DECLARE}"
+                    shortfall = f"the kernel refused every ordinary call ({reason}): {DECLARE}"
                 else:
                     lacking.append(f"{dtype} was not checked, as the kernel refuses it: {reason}")
                     continue
             kept.append(plan)
-            doubts.append(doubt)
-        self.doubt = next(filter(None, doubts), None)
+            shortfalls.append(shortfall)
+        self.shortfall = next(filter(None, shortfalls), None)
         self._executor.warnings.update(dict.fromkeys(lacking if kept else ()))
         return kept
 
@@ -94,7 +96,7 @@ class Groundwork:
         if taken := " and ".join(describe(home)):
             self._executor.warnings[f"the kernel took only calls where {taken}"] = None
         tally = self._first_round(plan, may_give_up=False)
-        return plan, doubt_of_tiny_sizes(refused, home, taken) or tally.doubt
+        return plan, shortfall_of_tiny_sizes(refused, home, taken) or tally.shortfall
 
     def _seconds(self, share: float, least: float) -> float:
         return max(share * self._caller.budget, least)
@@ -111,7 +113,7 @@ class Groundwork:
             outcome = self._executor.run(outcome.example, patient=True)
             if outcome.failure and outcome.kind == "timeout":
                 shapes = " and ".join(str(list(one.shape)) for one in draft.inputs.values())
-                self.doubt = (
+                self.shortfall = (
                     f"{outcome.failure.message} at shape {shapes}, and seems only to be slow: "
                     "raise --timeout, or leave such sizes out with --max-size"
                 )
@@ -121,7 +123,7 @@ class Groundwork:
             self.note(outcome)
 
     def _learn(self, plan: Plan) -> Sketch | None:
-        """A failure on the way waits, so that it can be shrunk through sizes that are taken."""
+        """Learns the sizes that the kernel takes. A failure waits, to be shrunk through those."""
         waiting: list[Outcome] = []
         ordinary = fill(plan.home)
         deadline, most_work = inf, max(_LARGEST_WORK, 4 * (ordinary.work if ordinary else 0))
@@ -149,7 +151,7 @@ class Groundwork:
         """These calls go on past the budget, and pay for any compiling."""
         caller = self._caller
         if self._is_out_of_time:
-            self.doubt = (
+            self.shortfall = (
                 f"the search was cut short after {caller.ledger.calls} judged calls, as its first "
                 f"round did not fit in {_MOST_BUDGETS} budgets of {caller.budget:g} s: raise "
                 "--budget, or say with --calls how many are enough"

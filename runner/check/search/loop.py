@@ -20,13 +20,14 @@ from nd4py.runner.results import Coverage
 
 # Shares of the budget.
 _FOR_HAZARDS_ALONE = 0.3
-_FOR_ONE_CALL = 0.05
+_FOR_ONE_CALL = 0.05  # A share of the budget, so that no call crowds out the others.
+# A share of the budget: enough for a second obvious fault, with little waiting.
 _AFTER_A_FAULT = 0.03
-_FOR_REPEATS = 0.02
+_FOR_REPEATS = 0.02  # A share of the budget.
 _LONGEST_REPEATS = 0.5  # seconds, however large the budget
-_SHORT_CALL = 0.05
-_FEWEST_REPEATS = 3
-_MOST_IDLE_DRAWS = 2000
+_SHORT_CALL = 0.05  # Seconds that any call may take, however small the budget.
+_FEWEST_REPEATS = 3  # The first call may differ from the rest, so two more are compared.
+_MOST_IDLE_DRAWS = 2000  # After so many draws without a new call, the domain is exhausted.
 # So many calls in a row that are not judged show that the kernel wants others.
 _MOST_UNJUDGED = 20
 # How a repeat that is within the bound, but differs from the first, is reported.
@@ -56,6 +57,8 @@ class _Stream:
 
 
 class Search:
+    """One search for faults of one kernel, within a budget."""
+
     def __init__(
         self, executor: Executor, seed: int, budget: float, stop_at_first: bool = False
     ) -> None:
@@ -73,9 +76,9 @@ class Search:
         self._most_calls = executor.subject.limits.calls
 
     @property
-    def doubt(self) -> str | None:
+    def shortfall(self) -> str | None:
         """Why finding no fault would not be a pass."""
-        return None if self._caller.has_enough else self._groundwork.doubt
+        return None if self._caller.has_enough else self._groundwork.shortfall
 
     @property
     def unjudged(self) -> Outcome | None:
@@ -99,10 +102,10 @@ class Search:
                 self._streams += [_stream(learnt, *_ALONE), _stream(planned, *_MIXTURES)]
             if self._plans:
                 self._share_the_rest()
-        if not self.faults and not self.doubt and self.ledger.calls:
+        if not self.faults and not self.shortfall and self.ledger.calls:
             self._repeat_one_call()
         for plan in self._plans:
-            if not self.faults and not self.doubt and self.ledger.calls:
+            if not self.faults and not self.shortfall and self.ledger.calls:
                 with suppress(Ended):
                     try_stated_sizes(self._caller, plan.home)
         if (lone := self._caller.stalls.lone) and lone.failure and not self.faults:
@@ -118,7 +121,7 @@ class Search:
 
     @property
     def _has_a_bug(self) -> bool:
-        """The refusal of an odd shape must not end the search for wrong values."""
+        """Whether a fault other than a refusal was found. A refusal does not end the search."""
         return not all(fault.is_refusal for fault in self.faults)
 
     @property
@@ -179,7 +182,7 @@ class Search:
         return caller.account_for(self.executor.run(example)) if example else None
 
     def _repeat_one_call(self) -> None:
-        """Atomic additions are sound, but their user may want to know."""
+        """Repeats a call and notes differing bits. Atomic sums are sound, but worth a note."""
         home = fill(self._plans[0].home)
         if home is None:  # A maker may have given out.
             return

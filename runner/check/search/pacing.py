@@ -15,13 +15,13 @@ _LEAST_SHORTENED = 33
 
 
 class Pacer:
-    """A call that is far beyond all that were timed is approached through smaller ones."""
+    """Times the reference, and approaches a call far larger than any so far by smaller ones."""
 
     def __init__(self, executor: Executor, call: Callable[[Sketch], Outcome | None]) -> None:
         self._executor, self._costs, self._call = executor, executor.costs, call
 
     def reaches(self, draft: Sketch, seconds: float) -> bool:
-        """Whether it will take no longer than that."""
+        """Whether the call is expected to take at most `seconds`."""
         seconds = max(seconds, _TIMES_QUICKEST * self._costs.quickest)
         if self._executor.forms.compiles_each:  # Each smaller call would cost a compilation.
             return self._costs.likely(draft.extents) <= seconds

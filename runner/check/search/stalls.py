@@ -11,6 +11,8 @@ _NEAR_THE_LIMIT = 0.2
 
 
 class Stalls:
+    """Decides whether a timeout is a fault, by making the call again."""
+
     def __init__(self, executor: Executor, budget: float) -> None:
         self._executor, self._budget = executor, budget
         self.lone: Outcome | None = None

@@ -12,6 +12,8 @@ from nd4py.runner.check.shrink.size_rule import SizeRule
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
+    """One condition that a failure needs, with the sentence that reports it."""
+
     key: str
     """The same for causes that are taken to be one fault."""
     sentence: str
@@ -28,6 +30,8 @@ class Cause:
 
 @dataclass(frozen=True, kw_only=True)
 class StorageCause(Cause):
+    """The failure needs an array to be stored in a certain way."""
+
     is_output: bool
     is_alignment: bool
 
@@ -45,6 +49,8 @@ class StorageCause(Cause):
 
 @dataclass(frozen=True, kw_only=True)
 class ChoiceCause(Cause):
+    """The failure needs one of the domain's choices, such as an argument or a rank."""
+
     question: str
     passing: tuple[Any, ...]
 
@@ -58,6 +64,8 @@ class ChoiceCause(Cause):
 
 @dataclass(frozen=True, kw_only=True)
 class SizeCause(Cause):
+    """The failure needs a size that meets a rule."""
+
     question: str
     rule: SizeRule
     passing: tuple[int, ...]
@@ -74,7 +82,7 @@ class SizeCause(Cause):
 
 @dataclass(frozen=True, kw_only=True)
 class ValueCause(Cause):
-    """NaN is a fault of its own. An infinity mostly shows what a very large value does."""
+    """The failure needs certain values. NaN counts apart, and an infinity as a huge value."""
 
     needs_nan: bool
     needs_infinity: bool
@@ -93,6 +101,8 @@ class ValueCause(Cause):
 
 @dataclass(frozen=True, kw_only=True)
 class DtypeCause(Cause):
+    """The failure needs this dtype."""
+
     passing: tuple[str, ...]
 
     def holds_in(self, example: Example) -> bool:

@@ -4,12 +4,12 @@ import numpy as np
 
 from nd4py.core.arrays.types import Array
 
-_LISTED = 4
-_NEARLY = 0.85
+_LISTED = 4  # More positions are described, and not listed.
+_NEARLY = 0.85  # A wrong formula is still right by chance in some elements.
 
 
 def describe_wrong(wrong: Array) -> str | None:
-    """`wrong` marks them. Rows run along the last axis."""
+    """Where the elements that `wrong` marks lie, in words. Rows run along the last axis."""
     count = int(wrong.sum())
     if count == wrong.size:
         return "every element"

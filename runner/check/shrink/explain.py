@@ -20,18 +20,18 @@ from nd4py.runner.check.shrink.causes import (
 from nd4py.runner.check.shrink.probing import Prober
 from nd4py.suites.model.case import label
 
-_OPTIONS_TRIED = 8
+_OPTIONS_TRIED = 8  # The simplest ones, which keeps explaining quick.
 _REFUSALS = ("exception", "crash")
 
 
 class Explainer:
-    """Of all but the sizes."""
+    """Finds the causes of a failure, apart from its sizes."""
 
     def __init__(self, prober: Prober) -> None:
         self._prober, self._example, self._fails = prober, prober.example, prober.fails
 
     def causes(self) -> list[Cause]:
-        """The most specific first."""
+        """The causes, the most specific first."""
         if not self._prober.recurs:
             return list(self._values())
         return [*self._storage(), *self._choices(), *self._values(), *self._dtype()]
@@ -63,7 +63,7 @@ class Explainer:
             )
 
     def _other_storage(self, name: str) -> dict[str, bool]:
-        """A way is told as passing only if it does on larger calls too, where its gaps are real."""
+        """Tries other storage. One passes only if it does on larger calls, where gaps are real."""
         prober, verdicts = self._prober, {}
         is_limited = self._example.sketch.subject.limits.contiguous
         for way in () if prober.smallest.is_costly or is_limited else storage.ALL[1:]:
@@ -98,7 +98,7 @@ class Explainer:
                 yield self._choice_cause(question, answer, passing)
 
     def _passes_with(self, question: Question, option: Any) -> bool:
-        """On the shrunk call an option may pass only because it meets an axis of size 1."""
+        """Whether an option passes on larger calls too, and not just on an axis of size 1."""
         prober, change = self._prober, partial(_answered, question, option)
         fresh = [*prober.alike, *prober.larger]
         return self._fails(change(self._example)) is False and prober.cures(change, fresh)
@@ -170,7 +170,7 @@ def _stored(name: str, way: str, example: Example) -> Example | None:
 
 
 def _answered(question: Question, option: Any, example: Example) -> Example | None:
-    """The axes that a higher rank adds have size 1, so that the data stays the same."""
+    """The example with another answer. A higher rank adds axes of size 1, to keep the data."""
     answers = {question.name: option}
     candidate = example.answering(answers)
     if candidate and question.is_rank:

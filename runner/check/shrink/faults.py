@@ -16,8 +16,9 @@ from nd4py.runner.check.shrink.shrinker import Shrinker
 from nd4py.runner.check.shrink.size_causes import size_causes
 from nd4py.runner.results import MISREAD_KINDS
 
-FLAKY_REPEATS = 30
-_SHRINKING_SECONDS = 10.0
+FLAKY_REPEATS = 30  # Enough to see, 19 times in 20, a fault that shows in a tenth of calls.
+_SHRINKING_SECONDS = 10.0  # The least time for shrinking, however small the search's budget.
+# A hanging call is timed from this many halvings down, where a sound kernel is quick.
 _HALVINGS = 12
 # Faults of size alone are taken for one if their smallest calls are within this factor.
 _SAME_SCALE = 4
@@ -32,6 +33,8 @@ _BY_CHANCE = "Depends on the values: some ordinary inputs fail, and others pass.
 
 @dataclass(frozen=True)
 class Fault:
+    """A shrunk failure, with its causes."""
+
     steps: list[Outcome]
     """The failure as found, and each smaller one."""
     causes: list[Cause]
@@ -51,7 +54,7 @@ class Fault:
 
     @property
     def flag(self) -> str | None:
-        """The limit that would put it out of bounds. A fault that needs more than that is a bug.
+        """The flag that would exclude the failing calls, if one flag is all that it takes.
 
         So is a wrong result that comes back in silence, whatever the kernel is meant for.
         """
@@ -62,7 +65,7 @@ class Fault:
 
     @property
     def is_refusal(self) -> bool:
-        """It only shows a call that the kernel cannot take, and no wrong value."""
+        """Whether it only shows a call that the kernel cannot take, and no wrong value."""
         return self.smallest.kind == "exception" or self._is_empty
 
     def covers(self, example: Example) -> bool:
@@ -90,7 +93,7 @@ class Fault:
 
 
 def isolate(executor: Executor, found: Outcome, budget: float) -> Fault | None:
-    """`None` if it proves to be no fault: a slow kernel that was given too large a call."""
+    """Shrinks and explains a failure. `None` if the call was only too large for a slow kernel."""
     earlier = list(executor.history)[:-1]
     if found.kind == "timeout" and _is_only_slow(executor, found.example):
         return None

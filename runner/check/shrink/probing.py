@@ -13,16 +13,18 @@ from nd4py.runner.check.shrink.error_pattern import describe_wrong, lies_alike
 
 # A fault that shows in nine calls of ten gets through so many once in 25 times.
 _MOST_RERUNS, _RERUNNING_SECONDS = 30, 0.5
-_ORDINARY_DRAWS = 4
-_FRESH_DRAWS = 2
+_ORDINARY_DRAWS = 4  # Enough that a few lucky passes do not blame the values.
+_FRESH_DRAWS = 2  # A second draw guards against a lucky first.
 # A fault that strikes one of three rows at random picks the same one this often once in 81 times.
 _PLACINGS = 4
-_FEW_ELEMENTS = 3
+_FEW_ELEMENTS = 3  # So few show no pattern.
 # A fresh call is kept to what is judged in a few hundredths of a second.
 _MOST_FRESH_ELEMENTS = 2**17
 
 
 class Prober:
+    """Runs variations of a shrunk call, within the time for explaining it."""
+
     def __init__(
         self, executor: Executor, found: Outcome, smallest: Outcome, allowance: Allowance
     ) -> None:
@@ -37,7 +39,7 @@ class Prober:
         return self._executor.run(candidate, hasty=self.smallest.kind == "timeout")
 
     def fails(self, candidate: Example | None) -> bool | None:
-        """`None` where it was not tried, or failed in another way."""
+        """Whether a candidate shows the fault. `None` if untried, or it failed in another way."""
         outcome = self.run(candidate)
         if outcome is None:
             return None
@@ -45,7 +47,7 @@ class Prober:
 
     @cached_property
     def is_steady(self) -> bool:
-        """If the same call passes at times, a pass after a change shows nothing."""
+        """Whether the call always fails. If not, a pass after a change shows nothing."""
         affordable = int(_RERUNNING_SECONDS / (self.smallest.seconds or _RERUNNING_SECONDS))
         reruns = 1 if self.smallest.is_costly else min(max(affordable, 2), _MOST_RERUNS)
         return all(self.fails(self.example) is not False for _ in range(reruns))
@@ -75,7 +77,7 @@ class Prober:
 
     @cached_property
     def roomy(self) -> dict[str, int]:
-        """Shrinking leaves sizes of 1, at which different things come to the same."""
+        """Answers with larger sizes, since at sizes of 1 different causes look alike."""
         answers, sizes = self.example.recipe.answers, self.example.sketch.sizes
         return {
             one.name: answers[one.name] and max(answers[one.name], one.ordinary) for one in sizes

@@ -18,15 +18,17 @@ from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Case
 from nd4py.suites.writer import case_text
 
-_MOST_WRITTEN_OUT = 600
-_GROWTH = 19
-_RETRYING_SECONDS = 0.1
-_CHEAP_WORK = 50_000
+_MOST_WRITTEN_OUT = 600  # Values. A longer array goes into a file.
+_GROWTH = 19  # An odd step, so that the larger call has other tails.
+_RETRYING_SECONDS = 0.1  # Shortening an input is not worth a longer wait.
+_CHEAP_WORK = 50_000  # Operations. Hundreds of such calls take a moment.
 _UNSAVED = "saved-with-the-case.npz"
 
 
 @dataclass(frozen=True)
 class Kept:
+    """A finding, with the case that repeats it."""
+
     finding: Finding
     case: Case
     """Arrays too long to write out are still in it, and `save` gives them a file."""
@@ -36,7 +38,7 @@ class Kept:
 
 
 def keep_all(executor: Executor, faults: Sequence[Fault], kept: list[Kept]) -> None:
-    """Adds to `kept` as it goes, so that an interrupt loses nothing."""
+    """Makes each fault a case, adding to `kept` as it goes so that an interrupt loses none."""
     for fault in ranked(executor, faults):
         if one := _keep(executor, fault, is_first=not kept):
             kept.append(one)
@@ -56,7 +58,7 @@ def advice(case: Case, kept: Sequence[Kept]) -> list[str]:
 
 
 def _keep(executor: Executor, fault: Fault, is_first: bool) -> Kept | None:
-    """A failure that never comes back is kept only as the first: a later one may be its echo."""
+    """A fault's finding. One that never recurs is kept only if first: it may echo another."""
     for outcome in _distinct([fault.smallest, fault.steps[0]]):
         case = _shortened(executor, outcome)
         if outcome.kind == "timeout":
@@ -105,7 +107,7 @@ def _passes_at_times(executor: Executor, case: Case, outcome: Outcome) -> bool:
 
 
 def _sure_repeats(example: Example) -> int:
-    """Many more than it took to see the fault, where they are cheap."""
+    """The repeats for a flaky fault's case: many more than it took, where they are cheap."""
     return max(example.recipe.repeat, FLAKY_REPEATS * (10 if example.work <= _CHEAP_WORK else 2))
 
 
@@ -140,7 +142,7 @@ def _shortened(executor: Executor, outcome: Outcome, case: Case | None = None) -
 
 
 def _with_history(executor: Executor, fault: Fault, outcome: Outcome, case: Case) -> Kept | None:
-    """The case passes by itself, so the kernel must carry something over from earlier calls."""
+    """Adds earlier calls to a case that passes alone, as the kernel carries state over."""
     example = outcome.example
     repeated = replace(case, repeat=_sure_repeats(example))
     if (fresh := executor.run_fresh(repeated, example)).failure:

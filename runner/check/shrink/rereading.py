@@ -21,11 +21,13 @@ from nd4py.suites.model.case import Case
 
 # Added to every size of the ordinary call, so that no two of its sizes agree by chance.
 _GROWTHS = (0, 1, 4)
-_DRAWS_OF_EACH = 2
-_MOST_VARIANTS = 8
+_DRAWS_OF_EACH = 2  # A second draw guards against a lucky first.
+_MOST_VARIANTS = 8  # Keeps a reading's test to a dozen or two calls.
 
 
 class Rereader:
+    """Looks for a reading under which a hunt's failing calls pass."""
+
     def __init__(self, executor: Executor, failing: Sequence[Example]) -> None:
         """`failing` has the smallest first."""
         self._executor, self._failing = executor, failing
@@ -75,7 +77,7 @@ class Rereader:
         yield from map(fill, islice(variants, _MOST_VARIANTS))
 
     def _subject_under(self, reading: Reading) -> Subject | None:
-        """`None` where the reading makes no valid call."""
+        """The subject under a reading, or `None` if that makes no valid call."""
         subject, named = self._subject, self._subject.signature.args
         case = reading.applied(subject.case, named & (subject.case.args or {}).keys())
         read = replace(subject, case=case, op=find_op(reading.op) if reading.op else subject.op)
@@ -88,7 +90,7 @@ class Rereader:
 
 
 def _has_other_rank(variant: Sketch, home: Sketch) -> bool:
-    """Rank 0 has faults of its own."""
+    """Whether a variant changes the rank, though not to 0, which has faults of its own."""
     ranks = (question.name for question in home.choices if question.is_rank)
     answers = variant.recipe.answers
     return any(answers.get(name, 0) not in (0, home.recipe.answers[name]) for name in ranks)

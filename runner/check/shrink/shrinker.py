@@ -15,14 +15,14 @@ from nd4py.runner.check.hazards import sizes, storage
 from nd4py.runner.check.hazards.painting import is_within
 
 _PLAINEST_STORAGE = (storage.FORTRAN, "sliced")
-_OPTIONS_TRIED = 6
-_CHUNKS_TRIED = 48
-_SHORT_AXIS = 130
-_WRITTEN_OUT = 1024
+_OPTIONS_TRIED = 6  # The simplest ones, which keeps shrinking quick.
+_CHUNKS_TRIED = 48  # Bounds the calls that are spent on zeroing one array.
+_SHORT_AXIS = 130  # Just past the largest common tile.
+_WRITTEN_OUT = 1024  # More values are never read, so rounding them gains nothing.
 
 
 class Shrinker:
-    """Small candidates go first. They mostly pass, which is cheap even when failing is not."""
+    """Shrinks one failure. Small candidates go first, as passing is cheap if failing is not."""
 
     def __init__(self, executor: Executor, found: Outcome, allowance: Allowance) -> None:
         self._executor, self._allowance = executor, allowance
@@ -80,7 +80,7 @@ class Shrinker:
                 self._take(self.best.answering({name: option}) for option in options)
 
     def _merge_axes(self) -> None:
-        """What counts may be the number of elements or of rows, however they are arranged."""
+        """Tries merging axes, as the fault may depend only on the number of elements or rows."""
         for question in self.best.sketch.choices:
             owner, answers = question.name.removeprefix("rank of "), self.best.recipe.answers
             rank = answers.get(question.name, 0) if question.is_rank else 0
@@ -160,7 +160,7 @@ class Shrinker:
             self._take_values(name, _rounded(self.best.data[name]))
 
     def _zero_chunks(self, name: str) -> None:
-        """Halves, then quarters, and so on."""
+        """Tries zeros in an input's halves, then its quarters, and so on."""
         chunks = [(0, self.best.data[name].size)]
         for _ in range(_CHUNKS_TRIED):
             if not chunks:
@@ -211,7 +211,7 @@ def _finite_part_levelled(array: Array) -> Iterator[Array]:
 
 
 def _rounded(array: Array) -> Iterator[Array]:
-    """To ever more significant digits."""
+    """The array rounded to ever more significant digits."""
     distinct, places = np.unique(array.astype(np.float64), return_inverse=True)
     for digits in (1, 2, 3, 5) if distinct.size <= _WRITTEN_OUT else ():
         tidy = dtypes.convert([float(f"{value:.{digits}g}") for value in distinct], array.dtype)

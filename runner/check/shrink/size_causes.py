@@ -31,7 +31,7 @@ _COSTLY_FITTING, _COSTLY_TESTS = 4, 2
 
 
 def size_causes(prober: Prober, explained: bool) -> Iterator[SizeCause]:
-    """`explained` says that the fault has another cause, beside which a weak one is not told."""
+    """The sizes that the fault depends on. If it is `explained` already, weak ones are left."""
     answers = prober.example.recipe.answers
     questions = sorted(prober.example.sketch.sizes, key=lambda one: -answers[one.name])
     if empty := [question for question in questions if answers[question.name] == 0]:
@@ -87,7 +87,7 @@ class _Axis:
             self._note(size, self._fails_with_any_data(size))
 
     def _close_the_gap(self) -> None:
-        """A threshold is told only with the size next to it."""
+        """Tries the sizes between a pass and a failure, so that a threshold is exact."""
         while rule := rule_for(self._failed):
             between = list(self._allowed(untried_beside(rule, self._failed)))
             middle = between[len(between) // 2] if between else 0
@@ -110,7 +110,7 @@ class _Axis:
         return recurs and not self._prober.allowance.is_spent
 
     def _holds_at_other_sizes(self, rule: SizeRule) -> bool:
-        """The other sizes have been shrunk, and what counts may be their product with this one."""
+        """Whether a rule survives larger other sizes, as their product may be what counts."""
         prober, name = self._prober, self._question.name
         size = self._nearest_passing(rule.edge)
         return not any(
@@ -119,7 +119,7 @@ class _Axis:
         )
 
     def _fails_with_any_data(self, size: int) -> bool | None:
-        """A size passes only if fresh values pass too."""
+        """Whether a size fails on the shrunk values or on fresh ones."""
         verdicts = []
         for candidate in self._calls_at(size):
             if fails := self._fails(candidate, size):
@@ -138,7 +138,7 @@ class _Axis:
             yield prober.fresh(prober.as_found | answers if is_wide else answers)
 
     def _fails(self, candidate: Example | None, size: int) -> bool | None:
-        """A size that fails in another way must not be told as one that passes."""
+        """Whether a size fails. One that fails in another way is not counted as passing."""
         outcome = self._prober.run(candidate)
         if outcome is None or not (outcome.passed or outcome.failure):
             return None

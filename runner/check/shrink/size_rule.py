@@ -8,14 +8,16 @@ import numpy as np
 
 from nd4py.runner.check.hazards.sizes import LADDER
 
-_LARGEST_BLOCK = 1024
+_LARGEST_BLOCK = 1024  # The most threads in a GPU's block.
 # A rule is tested this far at least, which is past the usual blocks of threads.
 _FAR = 1100
-_LISTED = 5
+_LISTED = 5  # So many sizes fit in a sentence.
 
 
 @dataclass(frozen=True)
 class SizeRule:
+    """A rule for the sizes that fail, such as "at least 65 and not a multiple of 16"."""
+
     form: Literal["from", "up to", "off blocks", "on blocks", "off powers", "only"]
     sizes: tuple[int, ...]
     """Those that failed, in order."""
@@ -92,7 +94,7 @@ def untried_beside(rule: SizeRule, tried: Mapping[int, bool]) -> list[int]:
 
 
 def rule_for(failed: Mapping[int, bool]) -> SizeRule | None:
-    """`None` if every size failed."""
+    """The simplest rule that fits the sizes tried, or `None` if every size failed."""
     if all(failed.values()):
         return None
     failing = tuple(sorted(size for size, fails in failed.items() if fails))
