@@ -1,13 +1,14 @@
 """PyTorch code as the specification: runs it, and blames it for its own faults."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nd4py.core.arrays.tensors import as_numpy, is_tensor
-from nd4py.core.arrays.types import Array
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.tensors import as_numpy, as_tensor, is_tensor
+from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.errors import Unsupported
 from nd4py.core.oracle.noise.samplers import RoundingFor, Specification
 from nd4py.runner.arrays.poison import bits_of
@@ -25,6 +26,13 @@ from nd4py.suites.model.case import Invocation
 
 # Eager code is slower than a kernel, and a noisy run takes some tens of eager ones.
 _TIMEOUTS_PER_RUN, _TIMEOUTS_PER_NOISY_RUN = 2, 40
+# Results that are this near for unrelated inputs pass the loosest tolerance in common use.
+_ALIKE = 1e-2
+_NEARLY_CONSTANT = (
+    "the result of {name} hardly depends on its inputs, so a kernel that ignores them may pass"
+)
+_probed: set[str] = set()
+"""The specifications whose dependence on their inputs a search has looked at."""
 
 
 def sample_like(
@@ -51,6 +59,8 @@ def sample_like(
     if sampler.unfollowed:
         ops = ", ".join(sampler.unfollowed)
         context.warn(f"rounding is not followed through {ops}, so the limits there are estimates")
+    if code.is_nearly_constant(context.is_search):
+        context.warn(_NEARLY_CONSTANT.format(name=code.name))
     sampler.parameters = list(code.built.parameters)
     return sampler
 
@@ -66,6 +76,7 @@ class _Code:
         inputs: Sequence[Array | None],
     ) -> None:
         assert invocation.like is not None
+        self._address = invocation.like
         self.name = f"the reference {Address.parse(invocation.like).short}"
         self.built, self._function, self._signature = context.code.like(invocation, inputs)
         self.upstream = invocation.upstream_count
@@ -85,6 +96,35 @@ class _Code:
             raise self.draws("NumPy's or Python's generator")
         self._require_unchanged(tensors)
         return results
+
+    def is_nearly_constant(self, only_once: bool) -> bool:
+        """Tries two unrelated sets of floats. An axis of one element proves nothing."""
+        floats = [array for array in self.arrays if dtypes.is_float(array.dtype)]
+        if self.upstream or not floats or min(floats[0].shape[1:] or floats[0].shape or [0]) < 2:
+            return False
+        if only_once and self._address in _probed:
+            return False
+        _probed.add(self._address)
+        rng = np.random.default_rng(0)
+        try:
+            first, second = self._flat_results(rng.random), self._flat_results(rng.standard_normal)
+        except Exception:  # The code need not accept them.
+            return False
+        with np.errstate(all="ignore"):
+            least = np.sqrt(first.size) * np.finfo(np.float32).eps
+            is_alike = first.shape == second.shape and first.size > 0
+            return (
+                is_alike
+                and np.linalg.norm(first - second) <= _ALIKE * np.linalg.norm(first) + least
+            )
+
+    def _flat_results(self, draw: Callable[[Shape], Any]) -> Array:
+        arrays = (
+            dtypes.convert(draw(one.shape), one.dtype) if dtypes.is_float(one.dtype) else one
+            for one in self.arrays
+        )
+        results = self([as_tensor(np.array(one, order="C")) for one in arrays])
+        return np.concatenate([as_numpy(one).astype(np.float64).ravel() for one in results])
 
     def draws(self, source: str) -> CaseError:
         return CaseError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -266,7 +267,8 @@ class Oracle:
     def _by_user(self) -> list[Due]:
         users, stated = self._users, self._stated_dtypes
         values = users.values
-        bounds = users.bounds or [None if users.is_defined else np.array(np.inf)] * len(values)
+        unbounded: list[Any] = [None if users.is_defined else np.array(np.inf)] * len(values)
+        bounds = users.bounds or unbounded
         guessed = [self._promoted if one.dtype.kind == "f" else one.dtype for one in values]
         has_tolerance = self._invocation.tolerance is not None
         return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def _beside_eager(got: Array, eager: Array, exact: Array) -> str:
     return f"; in all the kernel is {_percent(ours)} off, and the eager code {_percent(theirs)}"
 
 
-def _percent(share: float) -> str:
+def _percent(share: Any) -> str:
     if share >= 10:
         return "over 1,000%"
     return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nd4py.core.oracle.eager import classes, rules
@@ -14,8 +15,6 @@ from nd4py.core.oracle.eager.rules import as_tensor
 from nd4py.core.oracle.eager.shadows import HALVES, Origin, Shadows, is_inexact, widened
 from nd4py.core.oracle.noise.model import ACCUMULATOR, Noise
 from nd4py.core.oracle.rounding import finite_size, is_held_by
-
-Tensor = torch.Tensor
 
 
 class DrawsRandomNumbers(Exception):

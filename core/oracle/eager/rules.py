@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
@@ -18,8 +19,6 @@ from nd4py.core.oracle.noise.model import Noise
 from nd4py.core.oracle.noise.steps import noisy_step
 from nd4py.core.oracle.noise.sums import error_of_sum
 from nd4py.core.oracle.rounding import finite_size
-
-Tensor = torch.Tensor
 
 
 def as_tensor(array: Any) -> Tensor:
@@ -95,7 +94,7 @@ def convolution_backward(noise: Noise, op: Any, args: Sequence[Any]) -> list[Ten
     def for_bias(grad: Tensor) -> Tensor:
         return grad.sum([0, *range(2, grad.ndim)])
 
-    sums = (for_input, [grad, weight]), (for_weight, [grad, x]), (for_bias, [grad])
+    sums: list[Any] = [(for_input, [grad, weight]), (for_weight, [grad, x]), (for_bias, [grad])]
     return [summed(noise, *one) if want else None for one, want in zip(sums, wanted, strict=True)]
 
 
@@ -160,7 +159,7 @@ def blurred(noise: Noise, tensor: Any, terms: int) -> Any:
         return tensor
     size = tensor.abs().nan_to_num(0.0, 0.0, 0.0)
     width = noise.unseen_share(terms, is_stored=False) * (size + size.mean() * (terms > 1))
-    shares = as_tensor(noise.rng.uniform(-1, 1, (*tensor.shape, 2))) * noise.gain
+    shares = as_tensor(noise.gain * noise.rng.uniform(-1, 1, (*tensor.shape, 2)))
     return tensor + width * (
         torch.view_as_complex(shares) if tensor.is_complex() else shares[..., 0]
     )

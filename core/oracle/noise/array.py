@@ -16,7 +16,7 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.oracle import followed, propagation
 from nd4py.core.oracle.followed import EXACT, FUNCTION_ROUNDINGS, ROUNDINGS, Followed, plain
 from nd4py.core.oracle.noise import ties
-from nd4py.core.oracle.noise.model import Noise
+from nd4py.core.oracle.noise.model import ACCUMULATOR, Noise
 from nd4py.core.oracle.noise.steps import is_float, noisy_step
 from nd4py.core.oracle.noise.sums import error_of_running_mean, error_of_sum
 from nd4py.core.oracle.rounding import finite_size, is_held_by
@@ -57,6 +57,8 @@ class Noisy(Followed):
         self.is_computed = is_computed
         self.is_narrow = is_narrow
         """Whether it stems from data of a half type. A table of angles, say, is kept in float32."""
+        self.additions = 0
+        """In the longest chain of steps that led to it. Many make an accumulator."""
         self._largest_term: Array | None = None
         """Of a chain of additions, which a kernel may regroup."""
         self._drift: Array | None = None
@@ -125,6 +127,7 @@ class Noisy(Followed):
         np.copyto(plain(out), plain(result), "unsafe", where)
         if isinstance(out, Noisy) and isinstance(result, Noisy):
             out.is_computed, out.is_narrow = True, out.is_narrow or result.is_narrow
+            out.additions = result.additions
         # `total += term` goes on with what is returned, even if `total` was a plain array.
         return out if isinstance(out, Noisy) else self._like(out, [result])
 
@@ -175,6 +178,7 @@ class Noisy(Followed):
         if not isinstance(result, Noisy) or not is_float(result.value):
             return result
         if function in (np.add, np.subtract):
+            result.additions += 1
             result._regroup(inputs)
         elif function is np.divide and result._is_stored:  # It may multiply by a reciprocal.
             result.value = self.noise.stored(result.value)
@@ -212,7 +216,9 @@ class Noisy(Followed):
             if result.dtype.kind not in "iu" or all(is_float(one.value) for one in noisy):
                 return result
         is_computed = any(one.is_computed for one in noisy)
-        return Noisy(result, self.noise, is_computed, any(one.is_narrow for one in noisy))
+        made = Noisy(result, self.noise, is_computed, any(one.is_narrow for one in noisy))
+        made.additions = max((one.additions for one in noisy), default=0)
+        return made
 
     def _computed(self, value: Any, sources: Sequence[Any]) -> Any:
         result = self._like(value, sources)
@@ -237,7 +243,9 @@ class Noisy(Followed):
                     wide = noise.truncated(wide, error)
                 elif is_product and rounding.precision is not None and not is_input:
                     wide = noise.truncated(wide, rounding.operand_step(wide))
-                if is_stored and rounding.stored and (rounding.rounds_inputs or not is_input):
+                is_sum = getattr(source, "additions", 0) >= ACCUMULATOR and not is_product
+                may_round = not is_sum and (rounding.rounds_inputs or not is_input)
+                if is_stored and rounding.stored and may_round:
                     is_computed = isinstance(source, Noisy) and source.is_computed
                     is_held = np.False_ if is_computed else is_held_by(wide, rounding.stored)
                     wide = wide if is_held.all() else np.where(is_held, wide, noise.stored(wide))
@@ -263,7 +271,11 @@ class Noisy(Followed):
 
     def _regroup(self, terms: Sequence[Any]) -> None:
         """Adds what a sum or difference loses where a kernel takes its terms otherwise."""
-        sizes = [finite_size(plain(term)) for term in terms] if self._is_stored else []
+        sizes = (
+            [finite_size(plain(term)) for term in terms]
+            if self._is_stored and self.additions < ACCUMULATOR
+            else []
+        )
         for term, other in zip(terms, sizes[::-1] or (None, None), strict=True):
             if not isinstance(term, Noisy):
                 continue

@@ -109,6 +109,10 @@ def get_init_inputs():
     return [8]
 
 
+def normalised_mean(x, y):
+    return nn.functional.layer_norm(x + y, x.shape[-1:]).mean(-1) + 1
+
+
 def raises(x, y):
     raise KeyError("no such layer")
 

@@ -39,6 +39,7 @@ CASES = {
         {"backward": {"kernel": "gated_backward_without_a_term"}, **BY_NUMPY},
         "gradient",
     ),
+    "a constant": ({"kernel": "normalised_mean", "like": "normalised_mean"}, "passed"),
     "raises": ({"kernel": "gated", "like": "raises"}, "error .*reference .* raised KeyError"),
     "both raise": ({"kernel": "raises", "like": "raises"}, "error .*reference .* raised"),
     "dropout": ({"kernel": "gated", "like": "drops_out"}, r"error .*random numbers \(aten.bern"),
@@ -77,6 +78,11 @@ def test_each_case_gets_its_verdict(cases, name):
     failure = cases[name].get("failure", {})
     said = f"{cases[name]['status']} {failure.get('kind')} {failure.get('message')}"
     assert re.search(CASES[name][1], said), said
+
+
+def test_only_a_result_that_hardly_depends_on_its_inputs_is_said_to(cases):
+    warned = [name for name, case in cases.items() if "hardly" in str(case.get("warnings"))]
+    assert warned == ["a constant"]
 
 
 def test_a_search_finds_the_upstream_strides_that_break_a_kernel_and_saves_them(check, command):

@@ -236,3 +236,10 @@ def test_another_formula_may_cancel_where_every_result_is_tiny():
     x = F32([-10, 12])
     assert judged(lambda x: np.cosh(x) ** -2, [x], 1 - np.tanh(x) ** 2)
     assert judged(lambda x: 1e-10 * np.sin(x), [x], np.zeros(2, F32)) is None
+
+
+def test_a_sum_that_the_reference_takes_in_a_loop_may_not_be_kept_in_a_half_type():
+    x = normal(300, 16, dtype=BFLOAT16)
+    exact = accumulates_in_place(x.astype(F32)).astype(BFLOAT16)
+    assert judged(accumulates_in_place, [x], exact)
+    assert judged(accumulates_in_place, [x], np.cumsum(x * x, 0)[-1]) is None
