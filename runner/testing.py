@@ -192,11 +192,16 @@ def _case(keys: dict[str, Any], target: str) -> Case:
     domain = {key: keys.pop(key) for key in Domain.__struct_fields__ if key in keys}
     name = os.path.basename(keys.get("kernel") or domain.get("grad") or keys.get("op") or "kernel")
     suite = {"suite": SUITE, "cases": [{"name": name, **keys, "domain": domain}]}
-    text = json.dumps(suite, default=lambda dtype: np.dtype(dtype).name, ensure_ascii=False)
+    text = json.dumps(suite, default=_dtype_name, ensure_ascii=False)
     case, *others = load_text(text, Path("check_kernel"), target=target)
     if others:
         raise ValueError("check_kernel makes one hunt, so it takes no matrix")
     return case
+
+
+def _dtype_name(dtype: Any) -> str:
+    library, _, name = str(dtype).partition(".")
+    return name if library == "torch" else np.dtype(dtype).name
 
 
 def _address(function: Callable[..., Any] | str) -> str:

@@ -58,6 +58,11 @@ class Buffer:
             _assign(self.array, values)
 
     @property
+    def is_kept(self) -> bool:
+        """Whether its description forbids other values in its place."""
+        return self.spec is not None and self.spec.keep
+
+    @property
     def is_dense(self) -> bool:
         place = self.placement
         return place.length == prod(place.shape) and not place.may_overlap

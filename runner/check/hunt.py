@@ -87,7 +87,7 @@ class Hunt:
         result.seconds = round(max(time.perf_counter() - self._started - compiling, 0), 6)
         warnings = [
             *result.warnings,
-            *(note for maker in self._makers for note in maker.notes),
+            *(note for maker in self._makers for note in maker.notes if note != str(self._trouble)),
             *(warning for executor in executors for warning in executor.warnings),
         ]
         result.warnings = list(dict.fromkeys(warnings))

@@ -221,8 +221,8 @@ def _require_known_names(subject: Subject) -> None:
         used += [(f"--arg {name}", letter) for letter in getattr(varied, "letters", ())]
         if name in (subject.case.args or {}):
             raise UsageError(f"--arg {name} is both fixed and varied")
-        if name in letters:
-            raise UsageError(f"--arg {name} cannot be varied, as {name} is a size: rename that")
+        if name in letters or (maker and name in maker.choices):
+            raise UsageError(f"--arg {name} cannot be varied: a size or a choice has that name")
         if name not in subject.signature.args:
             whose = "the kernel and the op" if subject.case.op else "the kernel and the reference"
             raise UsageError(f"--arg {name} cannot be varied unless {whose} both take it")

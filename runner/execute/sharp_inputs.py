@@ -88,6 +88,8 @@ def _is_random(entry: Watched) -> bool:
 
 def _is_free(entry: Watched, trial: Trial) -> bool:
     """Whether an input may be given other values, which an index or a mask may not."""
+    if entry.buffer.is_kept:
+        return False
     if trial.call is None:
         return dtypes.is_float(entry.buffer.dtype)
     return any(spec.role == "data" for spec in trial.call.declarations_of(entry.before))

@@ -119,6 +119,8 @@ class ArraySpec(Values, kw_only=True):
     """Makes the values in this smaller shape, and repeats them along each axis to fill `shape`."""
     patch: tuple[Patch, ...] = ()
     """Parts that get other values, in order."""
+    keep: bool = False
+    """The values have a structure, as offsets do, so no sharper or fresher ones replace them."""
     order: Literal["c", "f"] | None = None
     """Row-major or column-major storage."""
     layout: Literal["bfyx", "yxfb", "fyxb", "byxf"] | None = None

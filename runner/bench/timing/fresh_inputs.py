@@ -34,6 +34,8 @@ class Unseen:
         for position, entry in enumerate(trial.inputs):
             if entry is None or entry in trial.inputs[:position] or not entry.before.size:
                 continue
+            if entry.buffer.is_kept:
+                continue
             if _may_have_structure(trial, entry):
                 self._structured.add(position)
                 self.values[position] = _shrunk(entry.before, _STRUCTURED_SCALE)

@@ -28,6 +28,7 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
             dtype=array.dtype.name,
             shape=array.shape,
             values=array.ravel(),  # type: ignore[arg-type]
+            keep=bool(subject.maker and example.sketch.inputs[name].make),
             **_stored(example, name),
         )
         for name, array in example.data.items()
@@ -125,7 +126,7 @@ def lookalikes(spec: ArraySpec) -> Iterator[ArraySpec]:
     is_float = dtypes.is_float(array.dtype)
     finite = np.isfinite(array) if is_float else np.ones(array.shape, bool)
     patches = _patches(array, ~finite)
-    if patches is None or not finite.any() or array.dtype == dtypes.BOOL:
+    if spec.keep or patches is None or not finite.any() or array.dtype == dtypes.BOOL:
         return
     low, high = _number(array[finite].min()), _number(array[finite].max())
     sources: list[Any] = [Range(low=low, high=high, step=None if is_float else 1)]

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from nd4py.runner.check.generate.example import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill
-from nd4py.runner.check.generate.picker import Question
+from nd4py.runner.check.generate.picker import Question, is_same
 from nd4py.runner.check.generate.shapes import mended, stretched
 from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.generate.variants import with_a_flag
@@ -70,8 +70,14 @@ def _items(plan: Plan) -> Iterator[Item]:
     for pair in with_a_flag(plan.variants):
         yield Item(pair.recipe, "other", is_required=False)
         # The user's own choices are few, and each may have a loop of its own.
-        for size in variant.sizes if plan.subject.case.op is None else ():
+        for size in variant.sizes if _has_other_own_choice(variant, home) else ():
             yield Item(_long(variant, size, _PAST_A_TILE), "other", is_required=False)
+
+
+def _has_other_own_choice(variant: Sketch, home: Sketch) -> bool:
+    subject, ours, theirs = home.subject, variant.recipe.answers, home.recipe.answers
+    names = [*subject.varied, *(subject.maker.choices if subject.maker else ())]
+    return not all(is_same(ours[name], theirs[name]) for name in names)
 
 
 def _bearer(home: Sketch, hazard: str) -> str:

@@ -50,6 +50,7 @@ def mended(subject: Subject, recipe: Recipe, home: Sketch | None = None) -> Sket
     lengths = (length, -(-length // block) * block, 1 << (length - 1).bit_length())
     changes = [others | {longest: one} for one in lengths for others in (sizes, usual)]
     changes += [usual | dict.fromkeys((longest, name), length) for name in sizes]
+    changes += [{name: length if one == usual[longest] else one for name, one in usual.items()}]
     drafts = (sketch(subject, recipe.answering(change)) for change in changes)
     return next(filter(None, drafts), None)
 

@@ -57,7 +57,8 @@ def call_from(
             f"{order.name} returned {what}; it must return the call's arguments, in a tuple"
         )
     names = _Names(order, load)
-    arrays, protected, strides, args, bind = {}, set(), {}, {}, {}
+    arrays, protected, strides, args = {}, set(), {}, {}
+    bind: dict[str, str] = {}
     for position, value in enumerate(results):
         if _is_array(value):
             name, array = names.of_array(position), _fetched(order, position, value)
@@ -72,8 +73,8 @@ def call_from(
             arrays[name] = np.array(array, order="C")
         elif not is_plain(value):
             raise MakerError(
-                f"{order.name} returned a {type(value).__name__} at position {position}; "
-                f"it may return {_WANTED}"
+                f"{order.name} returned a value of type {type(value).__name__} at position "
+                f"{position}; it may return {_WANTED}"
             )
         elif argument := names.of_plain(position, value, any(map(_is_array, results[position:]))):
             args[argument] = plain(value)
@@ -113,11 +114,10 @@ class _Names:
             return argument
         if value is None and not is_before_an_array:
             return None
-        fix = f"; if it is one of {', '.join(self._op.args)}, say so with --bind {name}=ARG"
-        raise MakerError(
-            f"{gave}, for the parameter {name!r}, which is no argument of {self._op.name}"
-            + fix * bool(self._op.args and value is not None)
-        )
+        problem = f"{gave}, for the parameter {name!r}, which is no argument of {self._op.name}"
+        if self._op.args and value is not None:
+            problem += f"; if it is one of {', '.join(self._op.args)}, say --bind {name}=ARG"
+        raise MakerError(problem)
 
     def binding(self, position: int, argument: str) -> dict[str, str]:
         """For a kernel that has another name for it than the reference has."""
@@ -147,12 +147,13 @@ def _fetched(order: Order, position: int, value: Any) -> Array:
 
 
 def _stems_from(value: Any, array: Array, kept: Any) -> bool:
-    """Whether it is the kept array, a view of it, or its copy in another dtype."""
-    if value is kept:
-        return True
+    """Whether it is the kept array, a view of it, or its copy in any dtype."""
     other = as_numpy(kept)
-    if other.dtype == array.dtype or other.shape != array.shape:
-        return bool(np.shares_memory(array, other))
+    if value is kept or np.shares_memory(array, other):
+        return True
+    # Two arrays of zeros are equal without one being the other's copy.
+    if other.shape != array.shape or (other.dtype == array.dtype and not other.any()):
+        return False
     return dtypes.convert(other, array.dtype).tobytes() == array.tobytes()
 
 

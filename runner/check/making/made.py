@@ -21,7 +21,7 @@ class Rejected(CaseError):
 
 
 class MakerError(CaseError):
-    """The maker is at fault, whatever the sizes."""
+    """No calls can be had, whatever the sizes."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,7 @@ class Made:
                 dtype=array.dtype.name,
                 shape=array.shape,
                 values=array.ravel(),  # type: ignore[arg-type]
+                keep=name in self.kept,
                 **strided(array.shape, self.strides.get(name)),
             )
             for name, array in self.arrays.items()

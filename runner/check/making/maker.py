@@ -26,8 +26,8 @@ from nd4py.suites.model.case import Case, Domain
 
 # An example up to this many elements is quick enough to carry every hazard.
 _SMALL_EXAMPLE = 2**14
-# Sizes with this product can be made and judged in a moment, whatever they mean.
-_SAFE_PRODUCT = 2**20
+# An example is safe to make if its sizes have this product, even with the largest taken twice.
+_SAFE_PRODUCT = 2**24
 # A hunt grows no call beyond 2^23 elements, and an estimate may be somewhat off.
 _MOST_ELEMENTS = 3 * 2**22
 # Up to these, even a reference that is quadratic is soon asked whether it takes a call.
@@ -82,11 +82,8 @@ class Maker:
         self._losses = 0
 
     def make_example(self) -> Made:
-        """For timing it."""
-        try:
-            return self._make(self.example, self._first_dtype, self._order.settings.seed)
-        except Rejected as error:
-            raise MakerError(str(error), error.trace) from None
+        """Raises `MakerError`."""
+        return self._first_call(self.example)
 
     def survey(self) -> None:
         """Settles `allowed` and `ordinary`, which is the call that hazards depart from."""
@@ -105,6 +102,8 @@ class Maker:
         if fixed := [name for name, sizes in self.allowed.items() if len(sizes) == 1]:
             listed = ", ".join(f"{name}={self.ordinary[name]}" for name in fixed)
             self.notes[f"no other value made a valid call, so these stay: {listed}"] = None
+        if self._parameters.has_dry_run:  # Nothing has been run yet.
+            self._require_usable(self._first_call(self.ordinary))
         if not self.dtypes:
             made = self.call(self.ordinary, dtypes.FLOAT32, self._order.settings.seed)
             kinds = [array.dtype for array in made.arrays.values()] if made else [dtypes.FLOAT32]
@@ -148,7 +147,13 @@ class Maker:
         return self._order.case.timeout or self._order.settings.timeout or usual
 
     def _pinned(self, given: Mapping[str, int]) -> dict[str, int]:
+        """An argument that is fixed also fixes the maker's parameter of that name."""
         asked, pinned = self._parameters, {}
+        for name, value in (self._order.case.args or {}).items():
+            if value in asked.choices.get(name, ()):
+                pinned[name] = asked.choices[name].index(value)
+            elif name in asked.sizes and type(value) is int and value >= 1:
+                pinned[name] = value
         for name, size in given.items():
             if name in asked.sizes and size >= 1:
                 pinned[name] = size
@@ -165,21 +170,28 @@ class Maker:
         """The first valid call. A large example is made only if nothing smaller will do."""
         if self._parameters.has_dry_run:
             return dict(self.example)
-        if prod(self.example.values()) > _SAFE_PRODUCT:
+        if prod(self.example.values()) * max(self.example.values(), default=1) > _SAFE_PRODUCT:
             for sizes in cut_down(self.example):
                 if not self._losses and self._extent(sizes):
                     return sizes
-        made = self.make_example()
+        self._require_usable(self.make_example())
+        return dict(self.example)
+
+    def _first_call(self, sizes: Sizes) -> Made:
+        try:
+            return self._make(sizes, self._first_dtype, self._order.settings.seed)
+        except Rejected as error:
+            raise MakerError(str(error), error.trace) from None
+
+    def _require_usable(self, made: Made) -> None:
+        """A reference that refuses the first call is broken, and the hunt will report how."""
         try:
             self._require_op_takes(made)
-            # What a reference has against the example is for the hunt to report.
             self._asks_reference &= not self.is_refused(made.as_case(self._order.case))
         except OpError as error:
             raise MakerError(f"{self._order.name} built no valid call: {error}") from None
         except WorkerLost as lost:
-            message = f"{lost.culprit} {lost}, on the example of {self._order.name}"
-            raise CaseError(message, lost.failure.trace) from None
-        return dict(self.example)
+            raise CaseError(f"{lost.culprit} {lost}", lost.failure.trace) from None
 
     def _measured(self, sizes: Sizes) -> Growth:
         growth = Growth(sizes, self._extent(sizes) or Extent(()))
@@ -243,16 +255,26 @@ class Maker:
 
     def _tried(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """`None` where it gives nothing. Before the survey has ended, a fault is raised at once."""
-        if self.trouble is None:
+        if self.trouble is not None:
+            return None
+        try:
             try:
                 return work(*arguments)
-            except (Rejected, WorkerLost):
-                pass
-            except MakerError as error:
-                if not self._growth:
-                    raise
-                self.trouble = error
+            except WorkerLost as lost:
+                raise self._after_loss(f"{lost.culprit} {lost}", lost) from None
+        except MakerError as error:
+            if not self._growth:
+                raise
+            self.trouble = error
+        except Rejected:
+            pass
         return None
+
+    def _after_loss(self, message: str, lost: WorkerLost) -> CaseError:
+        self._losses += 1
+        self.notes[message] = None
+        kind = MakerError if self._losses >= _MOST_LOSSES else Rejected
+        return kind(message, lost.failure.trace)
 
     def _make(self, asked: Sizes, dtype: DType, seed: int) -> Made:
         is_example = all(asked[name] == size for name, size in self.example.items())
@@ -264,10 +286,7 @@ class Maker:
         except WorkerLost as lost:
             sizes = ", ".join(f"{name}={asked[name]}" for name in self.example)
             message = f"{self._order.name} {lost}" + (f" with {sizes}" if sizes else "")
-            self._losses += 1
-            self.notes[message] = None
-            kind = MakerError if self._losses >= _MOST_LOSSES else Rejected
-            raise kind(message, lost.failure.trace) from None
+            raise self._after_loss(message, lost) from None
 
     def _called(self, request: tuple[Any, ...]) -> Made:
         try:

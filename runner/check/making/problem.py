@@ -79,7 +79,8 @@ class Problem:
         if not (inspect.isclass(self._like) and issubclass(self._like, torch.nn.Module)):
             return runnable(self._like)
         with torch.device("meta"):
-            return self._like(*self._globals.get("get_init_inputs", list)()).eval()
+            module: Any = self._like(*self._globals.get("get_init_inputs", list)())
+        return module.eval()
 
     @cached_property
     def _sizes(self) -> dict[str, int]:

@@ -53,6 +53,7 @@ def describe(order: Order) -> Parameters:
 
 def make(order: Order, answers: Answers, dtype: DType | None, seed: int, seconds: float) -> Made:
     """Builds one call, in `dtype` if that is given. Raises `Rejected` or `MakerError`."""
+    call: Callable[[], Any]
     if order.is_problem:
         call, takes_dtype = partial(_problem(order).inputs, answers), False
     else:

@@ -14,7 +14,7 @@ def redrawn(case: Case, seed: int, floats: Range | None = None) -> Case:
     """The case with new values, each input within its own range or that of `floats`."""
 
     def fresh(spec: Any) -> Any:
-        if not isinstance(spec, ArraySpec) or spec.shape is None:
+        if not isinstance(spec, ArraySpec) or spec.shape is None or spec.keep:
             return spec
         is_float = dtypes.is_float(dtypes.as_dtype(spec.dtype or case.dtype))
         if not is_float and (floats or spec.values is None or spec.dtype == "bool"):

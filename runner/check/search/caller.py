@@ -102,7 +102,7 @@ class Caller:
     def _time(self, draft: Sketch) -> Outcome | None:
         """Whether such a call is made depends on the clock, so it is not one of `calls`."""
         example = avoiding(self._known, fill(draft))
-        outcome = example and self.executor.run(example)
+        outcome = self.executor.run(example) if example else None
         if outcome and (outcome.failure or self.executor.subject.limits.calls is None):
             return self.account_for(outcome)
         return outcome

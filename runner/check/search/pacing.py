@@ -1,6 +1,7 @@
 """Keeps the calls of a user's reference within their time, where no flop count tells their cost."""
 
 from collections.abc import Callable, Iterator
+from math import prod
 
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Sketch
@@ -10,8 +11,9 @@ from nd4py.runner.check.generate.shapes import mended
 _TIMES_QUICKEST = 3
 # Halving leaves alone the sizes up to this, which are cheap and often the least that is valid.
 _SHORT = 8
-# The first round keeps a size past the edge of a small tile, however long the call takes.
-_LEAST_SHORTENED = 33
+# However long its call takes, the first round keeps a lone axis at a large tile's length, and
+# several axes past the edge of a small tile.
+_LEAST_ALONE, _LEAST_TOGETHER = 128, 33
 
 
 class Pacer:
@@ -40,7 +42,8 @@ class Pacer:
         """Itself, or else the largest of its halves that is quick enough or may not be halved."""
         shortest = draft
         for half in _halves(draft):
-            if max(half.values()) < _LEAST_SHORTENED or self.reaches(shortest, seconds):
+            long = [size for size in half.values() if size >= _LEAST_TOGETHER]
+            if prod(long) < _LEAST_ALONE or self.reaches(shortest, seconds):
                 break
             shortest = _resized(draft, half) or shortest
         return shortest

@@ -14,7 +14,7 @@ _holders: list[list[Any]] = []
 def keep(array: _Array) -> _Array:
     """Returns `array`, a NumPy array or a tensor. A hunt leaves its values as the maker made them.
 
-    That holds for its views too, and for a copy in another dtype. Outside a maker it does nothing.
+    That holds for its views too, and for its copies in any dtype. Outside a maker it does nothing.
     """
     if getattr(array, "shape", None) is None:
         raise TypeError(f"keep takes an array or a tensor, not {type(array).__name__}")

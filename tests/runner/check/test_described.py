@@ -1,0 +1,67 @@
+"""Arithmetic in `--input`, and arguments that are varied."""
+
+import pytest
+
+from nd4py.core.arrays import dtypes
+from nd4py.runner.check.generate.example import EVERY, Recipe, build
+from nd4py.runner.check.subject import Signature, subject_of
+from nd4py.runner.check.varied import options_of, parse_varied
+from nd4py.suites.model.case import Case, Domain
+
+SCALED = """
+    def reference(x, scale=1.0):
+        return x * scale
+
+    def unscaled(x, scale=1.0):
+        return x.copy()
+
+    def bare(x):
+        return x.copy()
+"""
+
+
+@pytest.mark.parametrize("hazard", ["ordinary", "at the limits", "all negative"])
+def test_sizes_and_ranges_follow_their_letters(hazard):
+    limits = Domain(input=("n,k", "k/2,8*g", "int32:50:0..n-1"), size={"g": 3})
+    subject = subject_of(Case(name="", reference="a:b"), limits, Signature(frozenset()))
+    example = build(subject, Recipe(dtypes.FLOAT32, {"n": 4, "k": 7}, {EVERY: hazard}))
+    table, packed, indices = example.data.values()
+    assert (table.shape, packed.shape) == ((4, 8), (4, 24))
+    assert set(indices.tolist()) <= {0, 1, 2, 3}
+    assert build(subject, Recipe(dtypes.FLOAT32, {"n": 0})) is None
+
+
+@pytest.mark.parametrize(
+    ("over", "kind", "some"),
+    [("0.5..2", float, {0.5, 1, 2}), ("1..n", int, {1, 2, 8, 9}), ("-3..-3", int, {-3})],
+)
+def test_an_interval_gives_its_ends_and_values_between(over, kind, some):
+    options = options_of(parse_varied({"a": over})["a"], {"n": 9}.__getitem__)
+    assert {type(one) for one in options} == {kind}
+    assert some <= set(options)
+    assert (options[0], max(options)) == (min(some), max(some))
+
+
+def test_a_scale_that_is_ignored_is_found_once_it_is_varied(check, command):
+    words = "my.py:unscaled --reference my.py:reference --input n"
+    ran = check(f"{words} --arg scale~1.0..3 -x --save found.yaml", SCALED)
+    assert "Fails with scale=3.0; the same data passes with 1.0" in ran.why
+    assert command("run found.yaml").cases[0]["failure"]["kind"] == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("check my.py:bare --input n --arg scale~1,2", "both take it"),
+        ("check my.py:unscaled --input n --arg scale~1..m", "no size 'm'"),
+        ("check my.py:unscaled --input n --arg scale~2", "KEY~LOW..HIGH"),
+        ("check my.py:unscaled --input n --make my.py:bare", "cannot go with --input"),
+        ("bench my.py:unscaled --input 4 --arg scale~1,2", "cannot vary scale"),
+        ("bench my.py:unscaled --input 2*n", "--size n=N"),
+        ("bench my.py:unscaled --input n/2 --size n=3", "comes to 3/2"),
+    ],
+)
+def test_wrong_usage_is_named(command, words, message):
+    ran = command(f"{words} --reference my.py:reference", SCALED)
+    assert ran.code == 2
+    assert message in ran.text
