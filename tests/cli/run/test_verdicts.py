@@ -12,6 +12,7 @@ from tests.cli.run.cli import run, write
 
 FOLDER = Path(__file__).parent / "verdicts"
 DUE = {case.id.partition("/")[2]: case.tags[0] for case in load_suites([FOLDER])}
+_HIDDEN_TERM = "dropped term where zeros would fail[dtype=float32,random=uniform]"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def test_a_mismatch_says_where_and_by_how_much(cases):
     [
         ("NaN dropped", "wanted", "nan"),
         ("strides ignored", "message", "read from outside input 0"),
-        ("dropped term", "message", "small integers"),
+        (_HIDDEN_TERM, "message", "small integers"),
         ("one ULP too far", "message", "5 ULPs, 4 allowed"),
         ("past the end", "message", "past the end of output 0, at buffer index 15"),
         ("before the start", "message", "before the start"),

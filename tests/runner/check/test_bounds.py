@@ -1,11 +1,14 @@
 """Where a bound must be wide for a sound method, and how sharp it stays beside that."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from nd4py.runner.testing import assert_computes
 from tests.runner.check.collection import sound_rounded as kernels
 from tests.runner.check.collection.sound_rows import running_mean
+from tests.runner.check.verdicts import accused, inconclusive
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 F32 = np.float32
@@ -25,14 +28,14 @@ def test_a_running_mean_may_drift_over_zeros(length):
 
 def test_a_long_mean_may_not_drop_one_of_forty_spikes():
     x = spikes(2**20, *range(40))
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes(F32(39 * 120 / x.size), "reduce_mean", x)
 
 
 def test_softmax_may_not_add_a_millionth_to_its_divisor():
     x = F32([0, -1000])
     assert_computes(F32([1 + 2**-22, 0]), "softmax", x)
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes(F32([1, 0]) / F32(1 + 1e-6), "softmax", x)
 
 
@@ -57,15 +60,16 @@ def one_product(op, first, second, got, precision):
     ],
 )
 def test_an_operand_may_leave_the_range_of_a_declared_precision(op, precision, first, second, got):
-    one_product(op, first, second, got, precision)
-    with pytest.raises(AssertionError):
+    with inconclusive():
+        one_product(op, first, second, got, precision)
+    with accused():
         one_product(op, first, second, got, None)
 
 
 @pytest.mark.parametrize("op", ["matmul", "conv2d"])
 @pytest.mark.parametrize(("first", "second", "got"), [(np.inf, 1e-30, np.nan), (3, 5, 15.01)])
 def test_a_declared_precision_excuses_no_operand_that_it_holds(op, first, second, got):
-    with pytest.raises(AssertionError):
+    with accused():
         one_product(op, first, second, got, "tf32")
 
 
@@ -74,16 +78,21 @@ def one_query(k, v, got, **args):
     assert_computes(got, "attention", q, k, v, **args)
 
 
-@pytest.mark.parametrize("k", [[0] * 3, [-8] + [0] * 4000], ids=["whole", "underflowing"])
-def test_attention_may_normalise_its_weights_and_then_round_them(k):
+@pytest.mark.parametrize(
+    ("k", "verdict"),
+    [([0] * 3, nullcontext), ([-8] + [0] * 4000, inconclusive)],
+    ids=["whole", "underflowing"],
+)
+def test_attention_may_normalise_its_weights_and_then_round_them(k, verdict):
     share = np.float16(np.exp(k[0]) / np.exp(k).sum())
-    one_query(k, spikes(len(k), 0), 120 * F32(share), precision="float16")
+    with verdict():
+        one_query(k, spikes(len(k), 0), 120 * F32(share), precision="float16")
 
 
 def test_attention_may_renormalise_at_keys_without_weight():
     k, v = [0] + [-1000] * 1000, np.ones(1001)
     one_query(k, v, 1 - 1000 * 2.0**-24)
-    with pytest.raises(AssertionError):
+    with accused():
         one_query(k, v, 1 - 2.0**-13)
 
 
@@ -91,11 +100,12 @@ def test_attention_may_renormalise_at_keys_without_weight():
 def test_a_chain_of_logaddexp_may_stall_at_a_large_offset(length):
     x = np.full(length, 4e5, F32)
     assert_computes(np.logaddexp.reduce(x), "reduce_logsumexp", x)
-    assert_computes(kernels.log_softmax_by_a_chain_of_logaddexp(x, -1), "log_softmax", x)
+    with inconclusive():
+        assert_computes(kernels.log_softmax_by_a_chain_of_logaddexp(x, -1), "log_softmax", x)
 
 
 def test_a_long_logsumexp_may_not_drop_one_of_forty_spikes():
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes(F32(120 + np.log(39)), "reduce_logsumexp", spikes(2**16, *range(40)))
 
 
@@ -103,7 +113,7 @@ def test_an_exclusive_scan_of_small_integers_is_exact():
     x, got = np.ones(5000, F32), np.arange(5000, dtype=F32)
     assert_computes(got, "cumsum", x, exclusive=True)
     got[-1] -= 1
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes(got, "cumsum", x, exclusive=True)
 
 
@@ -111,9 +121,7 @@ def test_an_exclusive_scan_of_small_integers_is_exact():
     ("kernel", "inputs"),
     [
         (kernels.tanh_backward_by_cosh, ([0.1], [2.3])),
-        (kernels.silu_backward_term_by_term, ([-3e38], [2])),
         (kernels.variance_backward_scales_its_gradient_first, ([4000] + [0] * 12, -4.4e-39)),
-        (kernels.rms_norm_backward_cubes_its_factor, ([[-2e18]], [1], [[1]])),
         (kernels.rms_norm_backward_cubes_its_factor, ([[-3.1e-11, 1.2e10]], [1, 1], [[0, 2e-6]])),
     ],
 )
@@ -122,8 +130,22 @@ def test_a_gradient_may_follow_another_formula(kernel, inputs):
     assert_computes(kernel(*arrays), f"grad({kernel.entry.op})", *arrays)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "inputs"),
+    [
+        (kernels.silu_backward_term_by_term, ([-3e38], [2])),
+        (kernels.rms_norm_backward_cubes_its_factor, ([[-2e18]], [1], [[1]])),
+    ],
+)
+def test_another_formula_for_a_gradient_may_leave_the_range(kernel, inputs):
+    arrays = [np.array(one, F32) for one in inputs]
+    with inconclusive():
+        assert_computes(kernel(*arrays), f"grad({kernel.entry.op})", *arrays)
+
+
 def test_a_mean_loss_is_not_judged_where_its_weights_cancel():
     ones, cancelling = np.ones(4, F32), F32([0.1, 3, -0.1, -3])
-    assert_computes(F32(4), "hinge_loss", ones, cancelling, -ones, reduction="mean")
-    with pytest.raises(AssertionError):
+    with inconclusive():
+        assert_computes(F32(4), "hinge_loss", ones, cancelling, -ones, reduction="mean")
+    with accused():
         assert_computes(F32(4), "hinge_loss", ones, 0 * ones, -ones, reduction="mean")

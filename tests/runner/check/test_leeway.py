@@ -9,6 +9,7 @@ from nd4py.core.oracle.gradient.op import gradient_op
 from nd4py.runner.testing import assert_computes
 from tests.runner.check.collection import sound_regrouped as kernels
 from tests.runner.check.collection.sound_rows import layer_norm_backward
+from tests.runner.check.verdicts import accused, inconclusive
 from tests.support import some
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -20,7 +21,7 @@ def floats(*arrays):
 
 def assert_unjudged(got, op, *inputs, **args):
     """A step may overflow, so the result is neither accused nor taken for evidence."""
-    with pytest.raises(AssertionError, match=r"^inconclusive"):
+    with inconclusive():
         assert_computes(got, op, *inputs, **args)
 
 
@@ -133,7 +134,7 @@ def test_a_point_without_a_derivative_excuses_no_other(op, x, grad, slopes, judg
 def test_an_op_that_only_moves_data_has_its_declared_gradient():
     x, grad = np.zeros((1, 1, 1, 1), np.float32), np.float32([[[[1, 2], [3, 4]]]])
     assert_computes(x + 10, "grad(upsampling2d)", x, grad)
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes(x + 4, "grad(upsampling2d)", x, grad)
 
 
@@ -199,7 +200,7 @@ LOWEST = np.finfo(np.float32).min
 def test_a_row_masked_by_the_lowest_float_is_judged(op, inputs, right):
     right = np.array(right, np.float32)
     assert_computes(right, op, *inputs)
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes(np.asarray(right + np.float32(1e-4)), op, *inputs)
 
 
@@ -207,14 +208,14 @@ def test_a_row_masked_by_the_lowest_float_is_judged(op, inputs, right):
 @pytest.mark.parametrize("level", [-1e7, -2e9, 1e15])
 @pytest.mark.parametrize("wrong", [np.nan, np.inf])
 def test_large_logits_excuse_no_nan_or_infinity(op, level, wrong):
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes(np.float32([wrong, wrong]), op, *floats([level, level]))
 
 
 def test_the_gradient_of_a_product_has_the_bound_of_a_product():
     a, b, grad = np.random.default_rng(0).normal(size=(3, 6, 6)).astype(np.float32)
     assert_computes([grad @ b.T, a.T @ grad], "grad(matmul)", a, b, grad)
-    with pytest.raises(AssertionError):
+    with accused():
         assert_computes([grad @ b.T + np.float32(3e-5), a.T @ grad], "grad(matmul)", a, b, grad)
 
 

@@ -107,4 +107,8 @@ def broken_reference(x):
 
 
 def gap_to_itself(x):
-    return x / 3 * 3 - x
+    return x + 0.1 - x - 0.1
+
+
+def softmax_gives_zeros_beside_infinity(x):
+    return np.zeros_like(x) if np.isposinf(x).any() else softmax(x, -1)

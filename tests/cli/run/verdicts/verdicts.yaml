@@ -184,7 +184,7 @@ cases:
     op: layer_norm
     kernel: sound.py:layer_norm
     inputs: [{shape: [3, 8], random: normal}, {shape: [8], random: normal}, {shape: [8], fill: 2}]
-  - {tags: [passed], name: an unspecified corner, op: softmax, kernel: wrong.py:zeros, inputs: [[.inf, 1]]}
+  - {tags: [passed], name: an unspecified corner, op: softmax, kernel: sound.py:softmax_gives_zeros_beside_infinity, inputs: [[.inf, 1]]}
   - tags: [passed]
     name: own reference
     op: null
@@ -216,3 +216,4 @@ cases:
     op: null
     kernel: wrong.py:does_no_work
     reference: sound.py:gap_to_itself
+    inputs: [[-1, 2, 3]]
