@@ -48,6 +48,7 @@ def path(tmp_path_factory):
     return f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
+@pytest.mark.slow
 @each_page
 def test_the_page_can_be_followed(page, tmp_path, path):
     def run(command, code, line):

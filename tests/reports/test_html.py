@@ -68,6 +68,7 @@ def test_hostile_text_stays_text(show, hostile):
     assert page.script("return document.title").startswith("nd4py run: 8 failed")
 
 
+@pytest.mark.slow
 def test_fifty_thousand_cases(show, tmp_path):
     cases = [result(f"alone {n}", "passed") for n in range(10_000)]
     for rows, width in product(range(200), range(200)):

@@ -44,6 +44,7 @@ def test_each_case_is_an_item_and_the_failures_are_remembered(folder):
     assert run_pytest(folder, "--lf")[1] == failed
 
 
+@pytest.mark.slow
 def test_xdist_and_keywords(folder):
     pytest.importorskip("xdist")
     _, outcomes = run_pytest(folder, "-p", "xdist.plugin", "-n", "2", "-k", "softmax and not 16")
@@ -57,6 +58,7 @@ def test_a_crash_fails_one_item(tmp_path):
     assert run_pytest(tmp_path)[1] == {"a": "failure", "b": ""}
 
 
+@pytest.mark.slow
 def test_settings_come_from_the_project_and_then_from_flags(folder):
     write(folder, {"pyproject.toml": "[tool.nd4py]\ntarget = 'reference'\nseed = 3"})
     output, _ = run_pytest(folder, "live.nd4py.yaml::nan", "--nd4py-seed", "4")
@@ -64,6 +66,7 @@ def test_settings_come_from_the_project_and_then_from_flags(folder):
     assert "did you mean 'cpu'" in run_pytest(folder, "--nd4py-target", "cpuu")[0]
 
 
+@pytest.mark.slow
 def test_which_files_are_suites(tmp_path):
     names = ["a.nd4py.yaml", "test_b.yml", "named.yaml", "other.yaml"]
     write(tmp_path, {**dict.fromkeys(names, SMALL), "test_api.yaml": "cases: [{url: /}]"})

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from nd4py.suites.load.loading import load_suites
 from tests.cli.run.cli import nd4py, run
 from tests.support import ROOT
@@ -22,6 +24,7 @@ def test_the_default_run_passes_and_its_summary_fits_a_screen(tmp_path):
     assert len(summary) <= 24 and max(map(len, summary)) <= 100
 
 
+@pytest.mark.slow
 def test_the_reference_target_passes(tmp_path):
     outcome = run(tmp_path, "--target", "reference")
     assert (bad_cases(outcome), outcome.code) == ({}, 0)

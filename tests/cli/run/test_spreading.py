@@ -186,6 +186,7 @@ def stall(tmp_path, monkeypatch):
     return run_until_stalled
 
 
+@pytest.mark.slow
 def test_dask_with_a_worker_killed_midway(tmp_path, alone, stall):
     project = make_project(tmp_path / "project")
     with local_cluster(2) as cluster:
@@ -201,6 +202,7 @@ def test_dask_with_a_worker_killed_midway(tmp_path, alone, stall):
     assert np.load(dumped).tolist() == [0, 2]
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_the_kernels_on_a_cluster(project, stall):
     with local_cluster(1) as cluster:
         process, kernel, _ = stall(project, cluster, "-k", "stall")
@@ -209,6 +211,7 @@ def test_an_interrupt_ends_the_kernels_on_a_cluster(project, stall):
         wait_until(lambda: has_ended(kernel))
 
 
+@pytest.mark.slow
 def test_a_lost_cluster_costs_no_report(project, stall):
     with local_cluster(1) as cluster:
         options = {"env": {"ND4PY_CLUSTER_WAIT": "5"}}
@@ -220,6 +223,7 @@ def test_a_lost_cluster_costs_no_report(project, stall):
     assert "Dask" in outcome.cases["stall"]["failure"]["message"]
 
 
+@pytest.mark.slow
 def test_a_cluster_without_workers_is_not_available(project):
     with local_cluster(0) as cluster:
         flags = ("--scheduler", cluster.scheduler_address)
@@ -228,6 +232,7 @@ def test_a_cluster_without_workers_is_not_available(project):
     assert "Dask" in outcome.err
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_does_not_answer_is_not_available(project):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

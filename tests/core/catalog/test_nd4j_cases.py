@@ -12,6 +12,7 @@ from tests.support import SHARED, needs_shared
 _MISSES_ITS_OUTPUT = "nd4j-shape/DeclarableOpsTests16.test_size_dtype_1"
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("target", ["reference", "cpu"])
 def test_they_pass(target):

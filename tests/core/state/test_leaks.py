@@ -243,6 +243,7 @@ def after_one_another(folder, *calls):
     return list(results(folder, {"s.yaml": suite(**cases), "k.py": SHARING}).values())
 
 
+@pytest.mark.slow
 def test_a_case_that_another_kernel_broke_passes_and_names_that_one(tmp_path):
     names = "bystander", "vandal", "victim", "vandal", "victim"
     cases = after_one_another(tmp_path, *((name, 8) for name in names))
@@ -251,6 +252,7 @@ def test_a_case_that_another_kernel_broke_passes_and_names_that_one(tmp_path):
     assert "warnings" not in cases[4]
 
 
+@pytest.mark.slow
 def test_a_kernel_that_makes_a_later_case_crash_fails_in_its_place(tmp_path):
     culprit, victim = after_one_another(tmp_path, ("leaves_a_crash", 8), ("victim", 8))
     assert culprit["failure"]["kind"] == "crash" and victim["status"] == "passed"
@@ -265,6 +267,7 @@ def test_our_limits_are_right_after_a_library_has_set_flush_to_zero():
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("earlier", "kernel", "words"),
     [
@@ -279,6 +282,7 @@ def test_a_kernel_that_depends_on_earlier_calls_still_fails(tmp_path, earlier, k
     assert last["failure"]["kind"] == "mismatch" and words in last["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_failure_that_nothing_brings_back_is_no_pass(tmp_path):
     _, last = after_one_another(tmp_path, ("bystander", 8), ("wrong_once_ever", 8))
     assert last["failure"]["kind"] == "inconclusive" and "mismatch" in last["failure"]["message"]

@@ -64,6 +64,7 @@ def test_an_honest_kernel_gets_one_even_after_a_crash(as_ours, name):
     assert list(as_ours[name]["timings"]) == [f"cheats.py:{name}", "numpy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "kind"), CHEATS.items())
 def test_a_cheating_peer_leaves_a_gap_and_does_us_no_harm(as_peers, name, kind):
     case = as_peers[name]

@@ -57,6 +57,7 @@ def test_the_simulator_is_timed_but_says_what_that_is_worth(project):
     assert "share" not in done["add 100 100"]["timings"]["cuda-sim"]
 
 
+@pytest.mark.slow
 @needs("cuda-sim")
 @pytest.mark.skipif(not shutil.which("gcc"), reason="the mock driver needs a C compiler")
 def test_a_device_is_timed_by_events_with_its_launch_apart(project, monkeypatch):

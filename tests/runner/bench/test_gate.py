@@ -31,6 +31,7 @@ def suite(**kernels):
     return {"cases": [{"name": n, "kernel": kernel, **EXP} for n, kernel in kernels.items()]}
 
 
+@pytest.mark.slow
 def test_only_a_confirmed_regression_fails(project):
     project.write("k.py", KERNELS)
     cases = suite(fluke="k.py:slow_once", slow="k.py:slow", excused="k.py:slow")
@@ -46,6 +47,7 @@ def test_only_a_confirmed_regression_fails(project):
     assert done["excused"]["ratios"]["k.py:quick"]["verdict"] == "slower"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "code"), [([], 0), (["--fail-unsure"], 1)])
 def test_unsure_fails_only_on_request(project, flags, code):
     project.write("k.py", KERNELS)
@@ -80,6 +82,7 @@ def repository(project):
     return project
 
 
+@pytest.mark.slow
 def test_against_runs_the_old_helper_and_leaves_the_tree_alone(repository):
     repository.write("pack/helper.py", "PAUSE = 0.030")
     repository.write("later.py", "from numpy import exp")

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SPOILT = """
 rng = np.random.default_rng(0)
 

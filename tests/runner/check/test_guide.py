@@ -31,6 +31,7 @@ def test_c_through_ctypes(typed, command):
     assert limited.code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 def test_pytorch(typed, command):
     (words,) = typed("torch_variance.py")

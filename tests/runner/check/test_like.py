@@ -85,6 +85,7 @@ def test_only_a_result_that_hardly_depends_on_its_inputs_is_said_to(cases):
     assert warned == ["a constant"]
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_upstream_strides_that_break_a_kernel_and_saves_them(check, command):
     words = f"{CODE}:ReadsItsUpstreamAsDense --like {CODE}:gated --input m,n --input m,n --backward"
     found = check(f"{words} -x --save found.yaml")
@@ -92,6 +93,7 @@ def test_a_search_finds_the_upstream_strides_that_break_a_kernel_and_saves_them(
     assert [case["status"] for case in command("run found.yaml --seed 3").cases] == ["failed"]
 
 
+@pytest.mark.slow
 def test_a_benchmark_times_the_code_beside_the_kernel(command):
     words = f"{CODE}:Renamed --like {CODE}:Model --input 4,8 --input 4,8 --backward --budget 0.05"
     (case,) = command(f"bench {words}").cases

@@ -154,6 +154,7 @@ def test_a_sound_kernel_gets_only_valid_calls():
         check_kernel(makers.pool_hiding_nan, **keys | {"calls": 600}, exit_first=True)
 
 
+@pytest.mark.slow
 def test_a_fault_is_explained_by_name_and_fails_again_without_the_maker(check, command, here):
     words = "my.py:pool_losing_a_column --reference my.py:pool --make my.py:segments"
     ran = check(f"{words} -x --save found.yaml", calls=2000)
@@ -169,6 +170,7 @@ def test_with_an_op_a_plain_value_is_named_by_the_kernel(check, here):
     assert "Fails with axis=0" in check(f"{words} --bind dim=axis").why
 
 
+@pytest.mark.slow
 def test_the_stated_size_is_tried_last_or_said_to_be_left_out(check, here):
     ran = check("my.py:double --reference my.py:double --make my.py:long --size n=9", calls=3)
     assert ran.code == 0

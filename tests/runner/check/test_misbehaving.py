@@ -3,6 +3,8 @@
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 KERNEL = """
 import ctypes, os, subprocess, sys
 

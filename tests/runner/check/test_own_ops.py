@@ -10,6 +10,7 @@ def faults(ran):
     return [(case["id"], case.get("failure")) for case in ran.cases if case["status"] != "passed"]
 
 
+@pytest.mark.slow
 def test_a_seeded_sample_of_ops_and_dtypes_passes(command):
     ran = command("check --all --sample 8 --calls 150 --budget 600 -j 1")
     assert (len(ran.cases), faults(ran)) == (8, [])

@@ -69,6 +69,7 @@ def test_derived_sizes_follow_and_structured_values_are_kept(problem):
     assert [any(one is other for other in kept) for one in (image, weights)] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_problem_far_beyond_memory_is_hunted_as_it_is(check):
     ran = check("my.py:ModelNew --like my.py:Model --dtype bfloat16 -x", PROBLEM)
     assert "too tall" in ran.findings[0]["failure"]["message"]

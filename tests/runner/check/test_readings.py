@@ -92,6 +92,7 @@ def test_a_faulty_kernel_gets_no_reading_that_fits_only_its_smallest_call(check,
     assert (ran.code, reading_of(ran.cases[0])) == (1, None)
 
 
+@pytest.mark.slow
 def test_plain_wrappers_of_pytorch_get_their_readings(command, tmp_path):
     pytest.importorskip("torch")
     wanted = {

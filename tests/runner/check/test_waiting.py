@@ -57,6 +57,7 @@ def test_a_run_does_not_time_compilation_out(command, tmp_path):
     assert slow["failure"]["kind"] == "timeout"
 
 
+@pytest.mark.slow
 def test_a_benchmark_does_not_time_compilation_out(command):
     words = "--op relu --input 64 --timeout 0.7 --budget 0.05"
     (case,) = command(f"bench my.py:slow_at_first {words}", COMPILING).cases
@@ -64,6 +65,7 @@ def test_a_benchmark_does_not_time_compilation_out(command):
     assert command(f"bench my.py:always_slow {words}").cases[0]["failure"]["kind"] == "timeout"
 
 
+@pytest.mark.slow
 def test_compilation_does_not_end_a_search(command):
     ran = command(
         "check my.py:loses_nan --op relu --rank 1 --budget 0.5 --timeout 0.5 -x", COMPILING
@@ -99,12 +101,14 @@ def once_and_loses_nan(x):
 """
 
 
+@pytest.mark.slow
 def test_a_hang_at_random_is_a_fault_with_a_case_that_shows_it(check, command):
     ran = check("my.py:now_and_then --op relu --timeout 0.3 --save found.yaml", HANGING)
     assert ran.cases[0]["failure"]["kind"] == "timeout"
     assert command(shlex.split(ran.findings[0]["saved"])[1:]).code == 1
 
 
+@pytest.mark.slow
 def test_a_timeout_that_does_not_recur_does_not_end_the_search(check, tmp_path, monkeypatch):
     monkeypatch.setattr("nd4py.runner.check.search.stalls._MOST_REPEATS", 100)
     ran = check("my.py:once --op relu --timeout 0.3", HANGING, calls=30)
@@ -129,6 +133,7 @@ def test_a_repeat_spells_the_flags_that_the_project_sets_otherwise(command, tmp_
     assert ran.cases[0]["repro"].endswith("--target numpy --seed 0 --timeout 60")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_torch_compile_stays_compiled_and_off_the_clock(command, tmp_path):
     source = """

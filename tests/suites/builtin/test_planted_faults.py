@@ -16,6 +16,7 @@ def cases():
     return load_suites()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.faulty.__name__)
 def test_a_built_in_suite_catches(fault, cases, monkeypatch):
     case = next(case for case in cases if case.id.startswith(fault.case))

@@ -15,6 +15,7 @@ _EITHER = pytest.mark.parametrize("target", points(name="device"))
 _KERNELS = Path(__file__).with_name("user_kernels.py")
 
 
+@pytest.mark.slow
 @needs("cuda-sim")
 @pytest.mark.parametrize("sample", [150, pytest.param(10**6, marks=pytest.mark.exhaustive)])
 def test_the_simulator_passes_cases_of_all_five_suites(tmp_path, sample):
@@ -39,6 +40,7 @@ def _verdicts(folder, target, names):
     return [case.get("failure", {}).get("kind", case["status"]) for case in report["cases"]]
 
 
+@pytest.mark.slow
 @needs("cuda-sim")
 def test_simulated_user_kernels_meet_poison_and_guards(tmp_path):
     names = "sound", "returning", "short", "overlong", "mutating", "sound"

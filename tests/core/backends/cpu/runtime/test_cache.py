@@ -6,6 +6,8 @@ import pytest
 
 from tests.core.backends.cpu.processes import output_of, run, start
 
+pytestmark = pytest.mark.slow
+
 # It reaches all three kinds of entry: a Numba kernel, a scalar function and a routine.
 _SCRIPT = """
     import sys
