@@ -17,16 +17,16 @@ GET_INPUTS = "get_inputs"
 
 
 class Rejected(CaseError):
-    """These sizes and choices make no call."""
+    """Raised where the sizes and choices make no valid call."""
 
 
 class MakerError(CaseError):
-    """No calls can be had, whatever the sizes."""
+    """Raised where a maker gives no calls, whatever the sizes."""
 
 
 @dataclass(frozen=True)
 class Order:
-    """Which maker builds the calls of which case."""
+    """A maker, and the case whose calls it builds."""
 
     case: Case
     settings: Settings
@@ -69,7 +69,7 @@ class Extent:
 
 @dataclass(frozen=True)
 class Made:
-    """One call."""
+    """One call that a maker has built."""
 
     arrays: Mapping[str, Array]
     """In C order, by the parameter that gets each."""
@@ -85,7 +85,7 @@ class Made:
         return Extent(tuple(array.size for array in self.arrays.values()))
 
     def as_case(self, case: Case) -> Case:
-        """Its `values` are arrays, which is no more than the runner needs."""
+        """The call as a case. Its `values` stay arrays, as the runner needs no more."""
         inputs = tuple(
             ArraySpec(
                 dtype=array.dtype.name,

@@ -40,7 +40,7 @@ _MOST_LOSSES = 3
 
 
 def order_for(case: Case, limits: Domain, settings: Settings) -> Order | None:
-    """`None` where the calls come from an op's domain or from `input`."""
+    """The maker of a case, or `None` if its calls come from an op's domain or from `input`."""
     if limits.make is not None:
         is_backward = limits.grad is not None and limits.grad == case.kernel
         return Order(case, settings, limits.make, adds_gradient=is_backward)
@@ -51,7 +51,10 @@ def order_for(case: Case, limits: Domain, settings: Settings) -> Order | None:
 
 
 class Maker:
-    """Raises `UsageError` if it cannot be loaded, and `MakerError` if it builds no call."""
+    """The parent's handle on a maker.
+
+    Raises `UsageError` if it cannot be loaded, and `MakerError` if it builds no call.
+    """
 
     def __init__(self, order: Order, limits: Domain, worker: Worker) -> None:
         self._order, self._worker = order, worker
@@ -82,7 +85,7 @@ class Maker:
         self._losses = 0
 
     def make_example(self) -> Made:
-        """Raises `MakerError`."""
+        """Builds the example's call, or raises `MakerError`."""
         return self._first_call(self.example)
 
     def survey(self) -> None:
@@ -110,7 +113,7 @@ class Maker:
             self.dtypes = [next(filter(dtypes.is_float, kinds), kinds[0])]
 
     def call(self, answers: Mapping[str, Any], dtype: DType, seed: int) -> Made | None:
-        """`None` where these answers make no valid call, or one that is too large."""
+        """The call for these answers, or `None` if it is not valid or too large."""
         sizes = {name: answers[name] for name in self.example}
         asked = {**sizes, **{n: _position(answers.get(n), one) for n, one in self.choices.items()}}
         key = repr(asked), dtype, seed
@@ -127,13 +130,13 @@ class Maker:
         return list(made.arrays.values())[position]
 
     def example_elements(self) -> float:
-        """Of its arrays and its largest intermediate result, as far as is known beforehand."""
+        """The elements of the example's arrays and largest intermediate, as far as is known."""
         if self._parameters.has_dry_run and (extent := self._extent(self.example)):
             return sum(extent.elements) + extent.largest
         return self._growth.elements(self.example) if self._growth else 0
 
     def is_refused(self, case: Case) -> bool:
-        """Whether the user's reference has no result for it. Such a call is none."""
+        """Whether the user's reference has no result for a call, which is then not valid."""
         if not self._asks_reference:
             return False
         case = replace(case, timeout=self._seconds(_CALL_SECONDS))
@@ -203,7 +206,7 @@ class Maker:
         return growth
 
     def _extent(self, sizes: Sizes) -> Extent | None:
-        """`None` unless they are valid."""
+        """How large the call at these sizes is, or `None` if it is not valid."""
         if self._parameters.has_dry_run:
             return self._tried(self._worker.call, remote.dry_run, self._order, self._fixed | sizes)
         made = self.call(sizes, self._first_dtype, self._order.settings.seed)

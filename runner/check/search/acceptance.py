@@ -24,7 +24,8 @@ _OF_SHAPES = re.compile(
 )
 # A refusal takes a millisecond or so, but its arrays must be filled and sent all the same.
 _LARGEST_PROBE, _LARGEST_BLIND_GUESS = 2**21, 2**18
-_LONGEST_PROBE = 2**17
+_LONGEST_PROBE = 2**17  # Past the first round's longest axis. A longer probe would only cost time.
+# These bound the guessing to a few seconds, for a kernel that refuses everything.
 _MOST_HINTS, _MOST_LEADS, _GAMBLES = 24, 12, 300
 # Whole blocks for most kernels that want any.
 _BLOCKS = (16, 64, 128)
@@ -35,7 +36,7 @@ def speaks_of_shapes(reason: str) -> bool:
 
 
 class Learner:
-    """`call` makes and records one call, or gives `None` where it cannot."""
+    """Finds the calls that a kernel takes. `call` makes one, or gives `None` if it cannot."""
 
     def __init__(self, plan: Plan, call: Callable[[Sketch], Outcome | None], seed: int) -> None:
         self._plan, self._call, self._rng = plan, call, np.random.default_rng(seed)
@@ -67,7 +68,7 @@ class Learner:
         return sketch(learnt, anchor.recipe)
 
     def _takes(self, recipe: Recipe) -> bool | None:
-        """`None` where that cannot be told."""
+        """Whether the kernel takes this call, or `None` where that cannot be told."""
         draft = sketch(self._plan.subject, recipe)
         most = max(_LARGEST_PROBE, 2 * self._plan.home.elements)
         if draft is None or not 0 < draft.elements <= most:
@@ -90,7 +91,7 @@ class Learner:
         self._hints = dict.fromkeys(islice([*self._hints, *numbers], _MOST_HINTS))
 
     def _guesses(self) -> Iterator[Recipe]:
-        """The likeliest first. Each may add to the hints and leads for those after it."""
+        """Calls to try, the likeliest first. Each refusal may add hints for the later ones."""
         plan, home = self._plan, self._plan.home
         yield home.recipe
         yield from (variant.recipe for variant in plan.variants)
@@ -127,12 +128,12 @@ class Learner:
         return draft is not None and draft.elements <= most
 
     def _hinted(self) -> list[int]:
-        """A number may be a size, a block, or a limit that must be passed."""
+        """Calls from the numbers in the kernel's messages, each taken as size, block or limit."""
         near = (size for hint in self._hints for size in (2 * hint, hint + 1))
         return list(dict.fromkeys([*self._hints, *near]))
 
     def _plainer(self, anchor: Sketch) -> Sketch:
-        """With ordinary choices and small sizes, as far as the kernel takes them."""
+        """The call with the ordinary answer to each choice that the kernel does not insist on."""
         for choice in anchor.choices:
             recipe = anchor.recipe.answering({choice.name: choice.ordinary})
             if self._takes(recipe):
