@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,14 +67,17 @@ def _blocks(q: Array, k: Array, mask: Any, causal: bool) -> Iterator[tuple[Array
             yield q[:, :, rows], seen & (mask[:, :, rows] != -np.inf), mask[:, :, rows]
 
 
-def _exponentials(q: Array, k: Array, seen: Array, added: Any, scale: float) -> Array:
-    def largest_score(q: Array, k: Array) -> Array:
-        """A kernel may scale last, and may mask a score that overflowed by adding -inf."""
-        return (q @ k.mT).max(-1, keepdims=True, initial=0) * max(abs(scale), 1)
+def _largest_score(scale: float, q: Array, k: Array) -> Array:
+    """A kernel may scale last, and may mask a score that overflowed by adding -inf."""
+    return (q @ k.mT).max(-1, keepdims=True, initial=0) * max(abs(scale), 1)
 
+
+def _exponentials(q: Array, k: Array, seen: Array, added: Any, scale: float) -> Array:
     scores = leeway.rounded(q * scale) @ k.mT
     scores = np.where(seen, scores if added is None else scores + added, -np.inf)
-    scores = leeway.masked(leeway.unless_overflowing(scores, largest_score, q, k), -1)
+    scores = leeway.masked(
+        leeway.unless_overflowing(scores, partial(_largest_score, scale), q, k), -1
+    )
     peaks = scores.max(-1, keepdims=True, initial=-np.inf)
     return np.exp(scores - np.where(seen.any(-1, keepdims=True), peaks, 0.0))
 
@@ -200,7 +204,9 @@ def attention(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: floa
     for block, seen, added in _blocks(q, k, mask, causal):
         weights = _exponentials(block, k, seen, added, _scale(q, scale))
         totals = _totals(weights, seen)
-        parts.append(leeway.narrowed_as_shares(weights, totals) @ v / totals)
+        mean = leeway.narrowed_as_shares(weights, totals) @ v / totals
+        reach = partial(_largest_score, _scale(q, scale))
+        parts.append(mean if added is not None else leeway.averaged(mean, v, reach, block, k))
     # Until a running maximum meets the peak, any value may have a weight of 1.
     result = np.concatenate(parts, axis=2)
     return leeway.unless_overflowing(result, lambda v: v.sum(2, keepdims=True), v)

@@ -118,6 +118,22 @@ def confined(value: Any, span: float, peak: Any) -> Any:
     return Tracked(value.value, error, value.rounding)
 
 
+def averaged(value: Any, terms: Any, reach: Callable[..., Array], *operands: Any) -> Any:
+    """`value`, a weighted mean of `terms`, which stays among them however its scores are rounded.
+
+    Scores in the thousands would otherwise excuse a NaN, and so a score that overflows float16.
+    `reach` gives their size from that of `operands`.
+    """
+    if not isinstance(value, Tracked) or value.error is None:
+        return value
+    rounding = value.rounding
+    if rounding.stored is None or rounding.precision is not None:
+        return value
+    holds = np.isfinite(value.value) & (reach(*map(size_of, operands)) * rounding.unit < 1)
+    span = size_of(terms).max(-2, keepdims=True, initial=0) * 2
+    return Tracked(value.value, np.where(holds, np.fmin(value.error, span), value.error), rounding)
+
+
 def masked(logits: Any, axis: Any) -> Any:
     """`logits`, with -inf where the lowest float stands for it beside an ordinary peak.
 

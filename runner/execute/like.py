@@ -1,6 +1,7 @@
 """PyTorch code as the specification: runs it, and blames it for its own faults."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,6 +32,9 @@ _ALIKE = 1e-2
 _NEARLY_CONSTANT = (
     "the result of {name} hardly depends on its inputs, so a kernel that ignores them may pass"
 )
+_FIRST = 8
+_searched: Counter[str | None] = Counter()
+"""How many calls of searches each specification has had in this process."""
 _probed: set[str] = set()
 """The specifications whose dependence on their inputs a search has looked at."""
 
@@ -59,6 +63,12 @@ def sample_like(
     if sampler.unfollowed:
         ops = ", ".join(sampler.unfollowed)
         context.warn(f"rounding is not followed through {ops}, so the limits there are estimates")
+    if context.is_search and not code.upstream:
+        _searched[invocation.like] += 1
+    # A search has its resolution from its first calls.
+    sampler.is_costly |= (
+        sampler.rounds and context.is_search and _searched[invocation.like] > _FIRST
+    )
     if code.is_nearly_constant(context.is_search):
         context.warn(_NEARLY_CONSTANT.format(name=code.name))
     sampler.parameters = list(code.built.parameters)

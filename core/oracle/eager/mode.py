@@ -1,6 +1,7 @@
 """Runs PyTorch code in float64, op by op, while the code sees its own dtypes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -101,19 +102,15 @@ class Float64Mode(TorchDispatchMode):
         is_consumed = self._noise and not is_exact and name != "_to_copy"
         read = partial(self._consumed, origin, is_product) if is_consumed else self._wide
         wide_args, wide_options = _mapped(read, (list(args), options))
-        default = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)  # for a quotient of integers, and the like
         try:
-            result = self._result(op, wide_args, wide_options, origin, is_exact, bool(floats))
+            with nullcontext() if floats else _float64_by_default():
+                result = self._result(op, wide_args, wide_options, origin, is_exact, bool(floats))
         except RuntimeError:
             if name in classes.KNOWN:
                 raise
             # It has no float64 kernel, so its result is as exact as it makes it.
-            torch.set_default_dtype(default)
             result = _mapped(self._wide, op(*args, **options))
             result = _mapped(partial(self._blurred, leaves), result)
-        finally:
-            torch.set_default_dtype(default)
         if self._noise and name in classes.ADDITIONS and self._is_stored(origin):
             result, origin = self._regrouped(result, args[:2], wide_args[:2], origin)
         return _mapped(partial(self._produced, dtype, origin, is_exact), result)
@@ -241,6 +238,17 @@ class Float64Mode(TorchDispatchMode):
             wide = rules.rounded(self._noise, wide, dtype)
         is_narrow = origin.is_narrow or dtype in HALVES
         return self.shadows.adopt(wide, dtype, replace(origin, is_narrow=is_narrow))
+
+
+@contextmanager
+def _float64_by_default() -> Iterator[None]:
+    """For a quotient of integers, and for the ops that make a tensor."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
 
 
 def _is_exact(name: str, args: Sequence[Any], options: dict[str, Any], dtype: torch.dtype) -> bool:

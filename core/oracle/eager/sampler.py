@@ -46,7 +46,7 @@ class EagerSampler(Specification):
         mode = Float64Mode()
         self.values = self._run(mode, inputs)
         self.unfollowed = list(mode.unfollowed)
-        self.is_costly = mode.rounded_elements > _CHEAP
+        self.rounds, self.is_costly = mode.rounded_elements > 0, mode.rounded_elements > _CHEAP
         if [one.shape for one in self.values] != [one.shape for one in self.eager]:
             self.values, self.is_defined = self.eager, False  # Rounding has decided a shape.
 

@@ -60,7 +60,8 @@ class Plan:
         self.storages = [
             way
             for way in storage.ALL[1:]
-            if storage.is_contiguous(way) or not subject.limits.contiguous
+            if (storage.is_contiguous(way) or not subject.limits.contiguous)
+            and not (way in storage.BACKWARDS and subject.case.kernel_takes == "torch")
         ]
 
     @cached_property

@@ -73,6 +73,8 @@ _STRIDES: dict[str, tuple[int, Callable[[Shape], Strides]]] = {
     "zero stride along rows": (2, _scaled(-1, 0)),
     MISALIGNED: (1, _packed),
 }
+BACKWARDS = ("negative strides", "rows in reverse")
+"""No PyTorch tensor is stored so."""
 ALL = tuple(_STRIDES)
 BROADCAST_AXIS = {"zero strides": 0, "zero stride along rows": -1}
 """These repeat their elements, so they cannot be written to."""

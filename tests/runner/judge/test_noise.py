@@ -153,3 +153,12 @@ def test_inputs_on_which_anything_would_pass_are_inconclusive():
 def test_a_wrong_allowance_is_refused():
     with pytest.raises(ValueError, match="ulps, rtol and atol"):
         assert_computes(F32([1]), "exp", F32([0]), allow={"ulp": 1})
+
+
+def test_a_score_that_overflows_float16_fails_however_coarsely_it_may_be_rounded():
+    q, k, v = normal(3, 1, 1, 4, 16, dtype=np.float16)
+    q, k = q * np.float16(200), k * np.float16(200)
+    with np.errstate(all="ignore"):
+        got = attention(q, k, v, 1 / 4, lambda x: x.astype(np.float16).astype(F32))
+    assert np.isnan(got).any()
+    assert not passes(got.astype(np.float16), "attention", q, k, v)
