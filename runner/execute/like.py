@@ -99,12 +99,14 @@ class _Code:
         if self._has_run:
             with clock.blaming("the judge", _TIMEOUTS_PER_NOISY_RUN * self._timeout):
                 return self._results(tensors)
-        self._has_run, generators = True, _generators()
+        self._has_run, generators, state = True, _generators(), _state(self.built.function)
         with clock.blaming("the reference", _TIMEOUTS_PER_RUN * self._timeout):
             results = self._results(tensors)
         if _generators() != generators:
             raise self.draws("NumPy's or Python's generator")
         self._require_unchanged(tensors)
+        if _state(self.built.function) != state:
+            self._require_settled()
         return results
 
     def is_nearly_constant(self, only_once: bool) -> bool:
@@ -155,12 +157,17 @@ class _Code:
         written = [tensors[at] for at in self._inplace]
         others = [one for one in flattened(returned) if not any(one is own for own in written)]
         for result in (*written, *others) or [returned]:
-            if not is_tensor(result) or result.is_complex() or result.is_sparse:
+            if not is_tensor(result) or result.is_sparse or not _is_supported(result.dtype):
                 what = f"a tensor of {result.dtype}" if is_tensor(result) else type(result).__name__
-                raise CaseError(
-                    f"{self.name} returned {what}, and not dense tensors of real numbers"
-                )
+                raise CaseError(f"{self.name} returned {what}, which nd4py cannot judge")
         return [*written, *others]
+
+    def _require_settled(self) -> None:
+        """A table that a module makes on its first call is no state."""
+        state = _state(self.built.function)
+        self([as_tensor(np.array(one, order="C")) for one in self.arrays])
+        if _state(self.built.function) != state:
+            raise CaseError(f"{self.name} keeps state from call to call; pass that in as an input")
 
     def _require_unchanged(self, tensors: Sequence[Any]) -> None:
         for at, (tensor, array) in enumerate(zip(tensors, self.arrays, strict=True)):
@@ -169,6 +176,17 @@ class _Code:
             if not is_same and at not in self._inplace:
                 hint = f"clone it first, or say --inplace {at} if the kernel is to do so too"
                 raise CaseError(f"{self.name} changed its input {at}; {hint}")
+
+
+def _is_supported(dtype: Any) -> bool:
+    return any(str(dtype) == f"torch.{ours.name}" for ours in dtypes.RECORDS)
+
+
+def _state(module: Any) -> list[Any]:
+    """Changes when a module writes one of its tensors, or takes another in its place."""
+    parts = module.modules() if hasattr(module, "modules") else ()
+    held = (one for part in parts for one in (*vars(part).values(), *part._buffers.values()))
+    return [(id(one), one._version) for one in held if is_tensor(one)]
 
 
 def _generators() -> tuple[Any, ...]:

@@ -150,6 +150,8 @@ class Trial:
     def judge(self, returned: Any) -> list[Array]:
         """Judges what a call returned, and its buffers. Gives the results, or raises `Failed`."""
         self._judge_buffers()
+        if self.invocation.like and self.invocation.expect == "reference":
+            self.oracle.dues  # noqa: B018 (a fault of the specification's own comes first)
         self.results = self.context.results = self._collect(returned)
         self.sights = judge_outputs(
             self.invocation,

@@ -37,8 +37,8 @@ from nd4py.suites.model.case import Backward, Case, Invocation
 # An import may load a large library, which the case's timeout was not meant to cover.
 _IMPORT_SECONDS = 30.0
 _SAME_SEED = (
-    "the weights of {name} could not be paired with the reference's, so they agree only as far as"
-    " the same seed makes them, and their gradients are not judged"
+    "{name} has no place for some of the reference's weights, so those are left as the seed made"
+    " them, and their gradients are not judged"
 )
 
 
@@ -89,7 +89,7 @@ class UserCode:
             home = self._load(invocation.like, invocation)[0].module
             dtype, device = self._module_dtype(inputs), "cpu" if memory.is_host else "cuda"
             with self._building(name, loaded.state):
-                built = built_kernel(loaded, home, like.function, dtype, device)
+                built = built_kernel(loaded, home, like, dtype, device)
             if not built.has_same_weights:
                 self._warn(_SAME_SEED.format(name=name))
         kernel: UserKernel

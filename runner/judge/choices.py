@@ -8,11 +8,13 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.noise.model import Noise
 from nd4py.core.oracle.noise.samplers import Sampler
 from nd4py.core.oracle.noise.ties import WAYS_TO_FOLLOW
-from nd4py.runner.judge.compare import Wanted, compare, wrong_elements
+from nd4py.runner.judge.compare import Wanted, compare, mismatch, wrong_elements
 from nd4py.runner.judge.spread import Spread
 
 # A choice that one run in five makes is missed once in 50,000 times.
 _PAIRS = 24
+# A sound kernel moves about as many codes as a noisy run does. Equal inputs move all or none.
+_COUNTED_RUNS, _FEW, _TIMES_AS_MANY = 32, 32, 2
 
 
 def require_valid_choice(
@@ -23,17 +25,28 @@ def require_valid_choice(
         return
     spread, values = Spread(sampler, index), wanted.values
     off = got.astype(np.float64) - values
-    is_seen, is_passed, may_repeat = ~wrong, ~wrong, _has_repeats(values)
+    is_seen, is_passed, may_repeat = ~wrong, ~wrong, _repeats(values)
     for errors in _runs(spread, sampler, results):
         is_seen = is_seen | ((errors == off) & (off != 0))
         is_passed = is_passed | (errors / np.where(off == 0, np.nan, off) >= 1)
-        may_repeat = may_repeat | _has_repeats(values + errors)
-        is_valid = is_seen if spread.has_chosen else is_passed
+        is_valid = is_passed
         if spread.has_chosen:  # Each of two places may hold an index of a tie, but not both.
-            is_valid = is_valid & ~(wrong & _has_repeats(got) & ~may_repeat)
+            may_repeat = may_repeat | _repeats(values + errors)
+            is_valid = is_seen & ~(wrong & (_repeats(got) & ~may_repeat).any(0))
         if is_valid.all():
-            return
-    compare(label, got, Wanted(np.where(is_valid, got, values), wanted.bound))
+            break
+    else:
+        compare(label, got, Wanted(np.where(is_valid, got, values), wanted.bound))
+    if not spread.has_chosen and _are_too_many(int(np.count_nonzero(wrong)), spread):
+        problem = mismatch(label, got, wanted, wrong)
+        problem.failure.message += "; each lies near a boundary, but rounding moves far fewer"
+        raise problem
+
+
+def _are_too_many(count: int, spread: Spread) -> bool:
+    """A kernel that truncates gives a code that is valid by itself, but does so far too often."""
+    runs = (np.count_nonzero(spread.quiet()) for _ in range(_COUNTED_RUNS))
+    return count > _FEW and all(count > _FEW + _TIMES_AS_MANY * moved for moved in runs)
 
 
 def _runs(spread: Spread, sampler: Sampler, results: Sequence[Array]) -> Iterator[Array]:
@@ -47,8 +60,9 @@ def _runs(spread: Spread, sampler: Sampler, results: Sequence[Array]) -> Iterato
         yield from spread.loud()
 
 
-def _has_repeats(array: Array) -> Array:
-    """Marks each row that holds a value twice."""
-    rows = np.sort(np.atleast_1d(array))
-    repeats = (rows[..., 1:] == rows[..., :-1]).any(-1, keepdims=True)
-    return repeats if array.ndim else repeats[0]
+def _repeats(array: Array) -> Array:
+    """For each axis, the elements whose line along it holds some value twice."""
+    found = np.zeros((array.ndim, *array.shape), bool)
+    for axis in range(array.ndim):
+        found[axis] = (np.diff(np.sort(array, axis), axis=axis) == 0).any(axis, keepdims=True)
+    return found

@@ -121,10 +121,27 @@ class _Test:
             limit, rms = self._limit(deviation), self._rms(self._excess, deviation)
             wrong = wrong_elements(self._got, limit)
             if wrong is None and rms <= allowed:
+                self._require_conserved()
                 return limit, self._resolution(allowed, deviation)
             if self._is_gross() or (rms > 2 * allowed and (pairs or not spread.has_branched)):
                 break
         raise self._accusation(limit, wrong, deviation, allowed)
+
+    def _require_conserved(self) -> None:
+        """Jumps that cancel along a line in every run must do so in the kernel too.
+
+        Tied maxima may share their gradient in any way, but may not each take all of it.
+        """
+        errors = self._got.astype(np.float64) - self._wanted.values
+        for axis, moved in self._spread.farthest_sums.items():
+            jump = self._spread.farthest.max(axis, keepdims=True, initial=0)
+            slack = self._free.sum(axis, keepdims=True) + _WORST * moved
+            lost = np.abs(errors.sum(axis, keepdims=True))
+            wrong = np.asarray((slack < jump) & (lost > slack) & (self._excess > 0))
+            if wrong.any():
+                problem = mismatch(self._label, self._got, self._wanted.within(self._free), wrong)
+                problem.failure.message += "; a tie may be shared in any way, but must add up"
+                raise problem
 
     def _is_gross(self) -> bool:
         spread = self._spread

@@ -1,5 +1,7 @@
 """Where the noisy runs of a reference put the elements of one result."""
 
+from itertools import product
+
 import numpy as np
 
 from nd4py.core.arrays.types import Array
@@ -21,6 +23,8 @@ class Spread:
         self.runs = self.pairs = 0
         self._total = self.farthest = np.zeros(())
         """The largest error of each element in any run."""
+        self.farthest_sums: dict[int, Array] = {}
+        """For each axis, the largest error of each line's sum in any loud run."""
         self.is_exact = True
         """Whether no run has taken an inexact step or made a choice."""
         self.has_chosen = self.has_branched = False
@@ -39,7 +43,11 @@ class Spread:
     def loud(self) -> list[Array]:
         """The errors of two runs that are loud and opposite, so that one crosses each near edge."""
         number, self.pairs = _FIRST_LOUD + self.pairs, self.pairs + 1
-        return [self.run(Noise(self._sampler.rounding, number, gain)) for gain in (_LOUD, -_LOUD)]
+        pair = [self.run(Noise(self._sampler.rounding, number, gain)) for gain in (_LOUD, -_LOUD)]
+        for errors, axis in product(pair, range(pair[0].ndim)):
+            moved = np.abs(errors.sum(axis, keepdims=True))
+            self.farthest_sums[axis] = np.maximum(self.farthest_sums.get(axis, 0.0), moved)
+        return pair
 
     def run(self, noise: Noise) -> Array:
         errors = self._sampler.errors(noise)[self._index]

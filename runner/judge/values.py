@@ -90,7 +90,7 @@ def _beside_eager(got: Array, eager: Array, exact: Array) -> str:
         counts = np.isfinite(exact) & np.isfinite(eager.astype(np.float64))
         size = np.linalg.norm(exact[counts])
         ours, theirs = (np.linalg.norm((one - exact)[counts]) / size for one in (got, eager))
-    if not np.isfinite(ours):
+    if not np.inf > ours > theirs:
         return ""
     return f"; in all the kernel is {_percent(ours)} off, and the eager code {_percent(theirs)}"
 

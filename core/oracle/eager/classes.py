@@ -92,6 +92,12 @@ def name_of(op: Any) -> str:
 
 
 @cache
+def is_composite(op: Any) -> bool:
+    """PyTorch expands such an op itself, but not in a decomposition or in `inference_mode`."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
+
+
+@cache
 def is_view(op: Any) -> bool:
     names = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_reshape_alias")
     return op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in names

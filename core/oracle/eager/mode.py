@@ -40,6 +40,9 @@ class Float64Mode(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), options: Any = None) -> Any:
         options = options or {}
+        if classes.is_composite(op):
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **options)
         if torch.Tag.nondeterministic_seeded in op.tags:
             _require_no_draw(op, args, options)
         if classes.is_view(op):
@@ -93,9 +96,12 @@ class Float64Mode(TorchDispatchMode):
         dtype = _claimed_dtype(leaves, floats)
         origin = reduce(Origin.joined, map(self.shadows.origin, floats), Origin())
         is_exact = _is_exact(name, args, options, dtype)
+        is_narrowing = name == "_to_copy" and floats and not is_exact and dtype.is_floating_point
+        if is_narrowing and (not origin.is_computed or dtype.itemsize == 1):
+            return self._cast(args[0], dtype, origin)
         if not is_exact:
             additions = origin.additions + (name in classes.ADDITIONS)
-            origin = replace(origin, is_computed=True, additions=additions)
+            origin = replace(origin, is_computed=True, cast_to=None, additions=additions)
         elif not floats or name.endswith("_like") or name.startswith("new_"):
             origin = Origin()
         is_product = classes.PRODUCTS.get(name, 0) > 1 or name == "convolution_backward"
@@ -114,6 +120,21 @@ class Float64Mode(TorchDispatchMode):
         if self._noise and name in classes.ADDITIONS and self._is_stored(origin):
             result, origin = self._regrouped(result, args[:2], wide_args[:2], origin)
         return _mapped(partial(self._produced, dtype, origin, is_exact), result)
+
+    def _cast(self, tensor: Tensor, dtype: torch.dtype, origin: Origin) -> Tensor:
+        """Really rounds: either nothing else has happened to the values, or this quantises them."""
+        is_quantised = dtype.itemsize == 1
+        if self._noise and is_quantised and origin.is_computed:
+            self._noise.has_branched = True
+            wide = self._consumed(origin, False, tensor)
+        else:
+            wide = self.shadows.wide(tensor)
+        origin = replace(
+            origin,
+            is_narrow=origin.is_narrow or dtype in HALVES,
+            cast_to=None if is_quantised else dtype,
+        )
+        return self.shadows.adopt(wide.to(dtype).double(), dtype, origin)
 
     def _result(
         self, op: Any, args: Any, options: Any, origin: Origin, is_exact: bool, has_floats: bool
@@ -175,6 +196,8 @@ class Float64Mode(TorchDispatchMode):
         if is_product and rounding.precision is not None:
             cut = rounding.operand_step(array) if origin.is_computed else rounding.of_operand(array)
             array = array if cut is None else noise.truncated(array, cut)
+        if origin.cast_to is not None:
+            array = rules.rounded(noise, as_tensor(array), origin.cast_to).numpy()
         is_kept = value.dtype in HALVES or (origin.additions >= ACCUMULATOR and not is_product)
         if rounding.stored and step.is_narrow and not is_kept:
             if origin.is_computed:

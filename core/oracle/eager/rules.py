@@ -32,6 +32,8 @@ def pointwise(noise: Noise, op: Any, args: Sequence[Any], options: dict[str, Any
         scale = options.get("alpha", args[2] if len(args) > 2 else 1)
         operands = [first, second if scale == 1 else second * scale]
         return as_tensor(noisy_step(noise, np.add if name == "add" else np.subtract, operands, 1))
+    if name == "mul":
+        return as_tensor(noisy_step(noise, np.multiply, list(map(_operand, args)), 1))
     places = [at for at, one in enumerate(args) if isinstance(one, Tensor | float | int)]
 
     def function(*operands: Array) -> Array:
@@ -138,6 +140,9 @@ def statistic(noise: Noise, op: Any, given: dict[str, Any], is_narrow: bool) -> 
 def ranked(noise: Noise, op: Any, given: dict[str, Any], keys: Tensor) -> Any:
     """A sort or a top k by `keys`, with ties in any order."""
     x, name, dim = given["self"], classes.name_of(op), given.get("dim")
+    if given.get("stable"):
+        order = op(keys, stable=True, dim=dim, descending=given["descending"])[1]
+        return x.gather(dim, order), order
     if name in ("sort", "topk"):
         is_falling = given.get("descending") or given.get("largest")
         # NaN ranks above every number.

@@ -5,15 +5,18 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.tensors import as_numpy, as_tensor
 from nd4py.core.arrays.types import Array, DType
+from nd4py.core.oracle.eager import rules
 from nd4py.core.oracle.eager.mode import Float64Mode
 from nd4py.core.oracle.eager.shadows import is_inexact
 from nd4py.core.oracle.noise.model import Noise
@@ -44,8 +47,10 @@ class EagerSampler(Specification):
         self.dtypes: list[DType] = [result.dtype for result in self.eager]
         self.rounding = rounding_for(self.dtypes)
         mode = Float64Mode()
-        self.values = self._run(mode, inputs)
-        self.unfollowed = list(mode.unfollowed)
+        escapes = _Escapes()
+        self.values = self._run(mode, inputs, watcher=escapes)
+        self._has_escaped = bool(escapes.names)
+        self.unfollowed = [*mode.unfollowed, *escapes.names]
         self.rounds, self.is_costly = mode.rounded_elements > 0, mode.rounded_elements > _CHEAP
         if [one.shape for one in self.values] != [one.shape for one in self.eager]:
             self.values, self.is_defined = self.eager, False  # Rounding has decided a shape.
@@ -65,6 +70,9 @@ class EagerSampler(Specification):
         own = deviation(noise, self.eager[index], value)
         if not dtypes.is_float(self.dtypes[index]):
             return own if noise.number % 8 == 1 and noise.gain else deviation(noise, result, value)
+        if self._has_escaped:
+            longest = max(size for one in self._inputs for size in (1, *one.shape))
+            result = rules.blurred(noise, torch.from_numpy(result), longest).numpy()
         if noise.has_called_a_function:
             result = noise.scattered(result, noise.cancelled * self._scales[index])
         errors = deviation(noise, result, value)
@@ -80,12 +88,16 @@ class EagerSampler(Specification):
         )
 
     def _run(
-        self, mode: Float64Mode, inputs: Sequence[Array], noise: Noise | None = None
+        self,
+        mode: Float64Mode,
+        inputs: Sequence[Array],
+        noise: Noise | None = None,
+        watcher: Any = None,
     ) -> list[Array]:
         tensors = list(map(_copied, inputs))
         if noise is not None and self._has_gradients and abs(noise.gain) > 1:
             tensors = [self._off_its_kinks(mode, noise, tensor) for tensor in tensors]
-        with _plainly(), mode:
+        with _plainly(), mode, watcher or nullcontext():
             results = self._code(tensors)
         wide = (mode.shadows.wide(one) if is_inexact(one) else one for one in results)
         return [np.array(as_numpy(one), order="C") for one in wide]
@@ -98,6 +110,22 @@ class EagerSampler(Specification):
         width = self.rounding.unit * finite_size(wide) + self.rounding.smallest_normal
         moved = torch.from_numpy(np.asarray(noise.scattered(wide, width)))
         return mode.shadows.adopt(moved, tensor.dtype, mode.shadows.origin(tensor))
+
+
+class _Escapes(TorchFunctionMode):
+    """Notes where floats leave PyTorch, since the steps that they then take are not seen."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: dict[str, None] = {}
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), options: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in ("numpy", "tolist", "__array__") and is_inexact(args[0]):
+            self.names[f"Tensor.{name}"] = None
+        return function(*args, **options or {})
 
 
 def _copied(array: Array) -> torch.Tensor:

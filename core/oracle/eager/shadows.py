@@ -19,6 +19,8 @@ class Origin:
     is_narrow: bool = False
     """Whether they stem from data of a half type. A table of angles, say, is kept in float32."""
     is_computed: bool = False
+    cast_to: torch.dtype | None = None
+    """For inputs that were really rounded, which a kernel need not do before it uses them."""
     additions: int = 0
     """In the longest chain of steps that led to them. Many make an accumulator."""
     largest_term: torch.Tensor | None = None
@@ -28,6 +30,7 @@ class Origin:
         return Origin(
             self.is_narrow or other.is_narrow,
             self.is_computed or other.is_computed,
+            self.cast_to or other.cast_to,
             max(self.additions, other.additions),
         )
 

@@ -16,6 +16,7 @@ _MOST_LANES = 64  # A kernel's partial sums: those of a few vectors, or of a war
 _CANCELLED = 4
 # For steps that are not followed: the roundings of a formula, and of a sum for each equal term.
 _UNSEEN, _UNSEEN_HALVES, _PER_EQUAL_TERM = 8, 2, 0.3
+_GLANCE = 4
 ACCUMULATOR = 16
 """A value at the end of this many additions is a sum, which no kernel may keep in a half type."""
 
@@ -77,6 +78,7 @@ class Noise:
 
     def kept(self, value: Array, worst: Array, unit: float) -> Array:
         """`value`, after one rounding of this unit, which errs by `worst` at the most."""
+        worst = np.where(are_whole(value, 1 / unit), 0.0, worst) if may_be_whole(value) else worst
         return value + _MEAN_HALF_STEP * worst * self._shares(value, unit)
 
     def truncated(self, value: Array, step: Array) -> Array:
@@ -106,3 +108,14 @@ class Noise:
             phase = np.frexp(finite_size(value))[0] / unit + self.rng.random()
             return (np.rint(phase) - phase) * (2 * self.gain)
         return (self.rng.random(np.shape(value), np.float32) - 0.5) * (2 * self.gain)
+
+
+def may_be_whole(value: Any) -> bool:
+    """A quick look at the first elements. Only a quantiser's codes and counts are all whole."""
+    first = np.asarray(value).flat[:_GLANCE]
+    return bool((first == np.rint(first)).all())
+
+
+def are_whole(value: Any, largest: float) -> Array:
+    """Such numbers are held exactly. With noise, a cast to an integer would take one off them."""
+    return np.asarray((value == np.rint(value)) & (np.abs(value) <= largest))

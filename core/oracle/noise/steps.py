@@ -9,7 +9,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.followed import FUNCTION_ROUNDINGS
-from nd4py.core.oracle.noise.model import Noise
+from nd4py.core.oracle.noise.model import Noise, are_whole, may_be_whole
 from nd4py.core.oracle.rounding import finite_size
 
 # A sound kernel may take several steps of the working dtype for each of the reference's.
@@ -40,6 +40,9 @@ def noisy_step(
     else:
         width = max(roundings / 2, 1) * size
     unit = max(rounding.unit, float(dtypes.finfo(result.dtype).eps) / 2)
+    if function in (np.add, np.subtract, np.multiply) and may_be_whole(result):
+        is_exact = reduce(np.logical_and, (are_whole(one, 1 / unit) for one in (result, *operands)))
+        width = np.where(is_exact, 0.0, width)
     noisy = noise.shaken(result, 2 * _STEPS * unit * width)
     # Library functions may flush to zero below the normal range; arithmetic does not.
     floor = rounding.smallest_normal if is_function else rounding.tiny

@@ -11,7 +11,9 @@ from nd4py.core.oracle.noise.model import Noise
 WAYS_TO_FOLLOW = 3
 
 
-def argsort(noise: Noise, x: Array, axis: int | None = -1, *_: Any, **__: Any) -> Array:
+def argsort(noise: Noise, x: Array, axis: int | None = -1, *others: Any, **options: Any) -> Array:
+    if x.dtype.kind in "iu" and any((*others, *options.values())):
+        return np.argsort(x, axis, *others, **options)  # Integers are sorted stably to group them.
     x, axis = (x.ravel(), -1) if axis is None else (x, axis)
     return np.lexsort((_precedence(noise, x.shape, axis), x), axis)
 

@@ -13,6 +13,9 @@ from nd4py.runner.targets.user.modules import Built
 from nd4py.runner.targets.user.signature import Signature
 from nd4py.suites.model.case import Backward
 
+_key_orders: dict[frozenset[Any], list[Any]] = {}
+"""Mappings with the same keys are flattened in one order: that of the first to be seen."""
+
 
 class TensorKernel(UserKernel):
     """A PyTorch function or module. It may return any nest of tuples, lists and mappings."""
@@ -75,7 +78,8 @@ class AutogradKernel(UserKernel):
 
 def flattened(returned: Any) -> list[Any]:
     if isinstance(returned, Mapping):
-        returned = list(returned.values())
+        order = _key_orders.setdefault(frozenset(returned), list(returned))
+        returned = [returned[key] for key in order]
     if isinstance(returned, list | tuple):
         return [leaf for part in returned for leaf in flattened(part)]
     return [] if returned is None else [returned]

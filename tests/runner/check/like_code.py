@@ -71,6 +71,10 @@ def named(x, y):
     return {"gated": gated(x, y), "absent": None, "more": [x + y]}
 
 
+def reordered(x, y):
+    return {"more": [x + y], "absent": None, "gated": gated(x, y)}
+
+
 def flat(x, y):
     return gated(x, y), x + y
 
@@ -98,6 +102,28 @@ class Renamed(nn.Module):
 class WithoutItsGain(Model):
     def forward(self, x, y):
         return nn.functional.layer_norm(self.linear(x) + y, y.shape[-1:]) + self.norm.bias
+
+
+class WithABuffer(WithoutItsGain):
+    def __init__(self, width):
+        super().__init__(width)
+        self.register_buffer("unused", torch.ones(1))
+
+
+class FoldsItsGain(Model):
+    def __init__(self, width):
+        super().__init__(width)
+        self.gain = self.norm.weight.tolist()
+
+    def forward(self, x, y):
+        unit = nn.functional.layer_norm(self.linear(x) + y, y.shape[-1:])
+        return unit * torch.tensor(self.gain) + self.norm.bias
+
+
+class Remembers(Model):
+    def forward(self, x, y):
+        self.last = x + getattr(self, "last", y)
+        return self.last
 
 
 class DetachesItsBias(Model):

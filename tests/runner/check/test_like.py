@@ -24,6 +24,10 @@ CASES = {
     "nested results": ({"kernel": "flat", "like": "named"}, "passed"),
     "renamed weights": ({"kernel": "Renamed", "like": "Model", "backward": True}, "passed"),
     "a gain of ones": ({"kernel": "WithoutItsGain", "like": "Model"}, "mismatch"),
+    "a further buffer": ({"kernel": "WithABuffer", "like": "Model"}, "mismatch"),
+    "folded when built": ({"kernel": "FoldsItsGain", "like": "Model"}, "passed"),
+    "state": ({"kernel": "Remembers", "like": "Remembers"}, "error .*keeps state"),
+    "keys in another order": ({"kernel": "reordered", "like": "named"}, "passed"),
     "a parameter": (
         {"kernel": "DetachesItsBias", "like": "Model", "backward": True},
         "gradient of linear.bias",

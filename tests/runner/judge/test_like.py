@@ -174,3 +174,57 @@ def test_the_state_of_a_scan_may_not_be_kept_in_a_half_type():
     judge = Judge(scan, x)
     assert judge.passes(x.float().sum(0).bfloat16())
     assert not judge.passes(scan(x, lambda state: state.bfloat16().float()))
+
+
+def test_the_exact_result_is_not_rounded_inside_a_decomposition():
+    x = normal(8, 32, dtype=torch.bfloat16)
+    (exact,) = Judge(F.gelu, x).oracle.specification.values
+    assert abs(exact - F.gelu(x.double()).numpy()).max() < 1e-14
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_quantiser_that_truncates_or_is_one_off_fails(dtype):
+    def codes(x, rounded=torch.round, zero=64):
+        return (rounded(x / (x.abs().amax(-1, keepdim=True) / 63)) + zero).to(torch.uint8)
+
+    x = normal(8, 64, dtype=dtype)
+    judge = Judge(codes, x)
+    assert judge.passes(codes(x.double())) and judge.passes(codes(x))
+    assert not judge.passes(codes(x, torch.trunc))
+    assert not judge.passes(codes(x, zero=63))
+
+
+def test_a_cast_of_the_inputs_and_a_quantising_one_really_round():
+    x = normal(8, 64)
+    truncated = (x.view(torch.int32) & -(2**16)).view(torch.float32).bfloat16()
+    judge = Judge(torch.Tensor.bfloat16, x)
+    assert judge.passes(x.bfloat16()) and not judge.passes(truncated)
+    judge = Judge(lambda x: (x * 3).to(torch.float8_e4m3fn).float(), x)
+    assert judge.passes((x * 3).to(torch.float8_e4m3fn).float()) and not judge.passes(x * 3)
+
+
+def test_a_stable_sort_keeps_its_ties_and_no_index_comes_twice():
+    ids = torch.tensor([1, 0, 1, 0])
+    judge = Judge(lambda ids: ids.argsort(stable=True), ids)
+    assert judge.passes(torch.tensor([1, 3, 0, 2]))
+    assert not judge.passes(torch.tensor([3, 1, 2, 0]))
+    judge = Judge(lambda x: x.topk(2, dim=0).indices, torch.tensor([[1.0, 0], [1, 5], [1, 4]]))
+    assert judge.passes(torch.tensor([[2, 1], [0, 2]]))
+    assert not judge.passes(torch.tensor([[0, 1], [0, 2]]))
+
+
+def test_tied_maxima_share_their_gradient_and_do_not_each_take_it():
+    def gradient(x):
+        return torch.autograd.grad(x.requires_grad_().amax(-1).sum(), x)[0]
+
+    judge = Judge(gradient, torch.tensor([[2.0, 2, 0, 2], [0, 1, 2, 3]]), has_gradients=True)
+    assert judge.passes(torch.tensor([[0.0, 1, 0, 0], [0, 0, 0, 1]]))
+    assert not judge.passes(torch.tensor([[1.0, 1, 0, 1], [0, 0, 0, 1]]))
+
+
+def test_steps_outside_pytorch_are_named_and_not_taken_for_exact():
+    x = normal(4, 4000)
+    judge = Judge(lambda x: torch.from_numpy(x.numpy().cumsum(-1)), x)
+    assert judge.passes(x.double().cumsum(-1).float())
+    assert not judge.passes(x.cumsum(-1) * 1.01)
+    assert judge.oracle.specification.unfollowed == ["Tensor.numpy"]

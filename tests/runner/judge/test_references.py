@@ -243,3 +243,12 @@ def test_a_sum_that_the_reference_takes_in_a_loop_may_not_be_kept_in_a_half_type
     exact = accumulates_in_place(x.astype(F32)).astype(BFLOAT16)
     assert judged(accumulates_in_place, [x], exact)
     assert judged(accumulates_in_place, [x], np.cumsum(x * x, 0)[-1]) is None
+
+
+def test_codes_with_a_zero_point_may_not_be_one_less():
+    def shifted(x):
+        return (np.rint(x * 20) + 128).astype(np.uint8)
+
+    x = normal(300)
+    assert judged(shifted, [x], shifted(x))
+    assert judged(shifted, [x], shifted(x) - 1) is None
