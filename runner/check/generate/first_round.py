@@ -6,10 +6,12 @@ It has few shapes, as each may cost a compilation, and the hazards of values all
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise, product
 from typing import Literal
 
 import numpy as np
 
+from nd4py.core.arrays import dtypes
 from nd4py.runner.check.generate.example import EVERY, MOST_ELEMENTS, Recipe, Sketch, fill
 from nd4py.runner.check.generate.picker import Question, is_same
 from nd4py.runner.check.generate.shapes import mended, stretched
@@ -25,6 +27,7 @@ _PAST_A_TILE = 129  # One more than the largest common tile.
 _FEW_ROWS = 3  # A first, a middle and a last row.
 # These show a lost term, a lost block, and a wrong way to merge blocks.
 _AT_LENGTH = (values.SUMMABLE, values.SPIKES, values.RISING, "a masked run at the start")
+_FOR_EACH_INPUT = (values.FEW_NANS, "large", "all zero", "all negative", values.RISING, "ties")
 # Any kernel has to make these calls, so they are kept within a few megabytes or ordinary calls.
 _MODEST_ELEMENTS, _MODEST_WORK, _MODEST_HOMES = 2**19, 2**26, 64
 
@@ -55,6 +58,8 @@ def _items(plan: Plan) -> Iterator[Item]:
     yield Item(home.recipe, "sizes")
     for hazard in plan.value_hazards:
         yield Item(replace(plan.roomy, values={_bearer(home, hazard): hazard}), "values")
+    if home.subject.case.op is None:
+        yield from (Item(replace(plan.roomy, values=one), "values") for one in _each_input(plan))
     for size in home.sizes:
         yield from _along(plan, size)
     if len(home.sizes) > 1:
@@ -78,6 +83,18 @@ def _has_other_own_choice(variant: Sketch, home: Sketch) -> bool:
     subject, ours, theirs = home.subject, variant.recipe.answers, home.recipe.answers
     names = [*subject.varied, *(subject.maker.choices if subject.maker else ())]
     return not all(is_same(ours[name], theirs[name]) for name in names)
+
+
+def _each_input(plan: Plan) -> Iterator[dict[str, str]]:
+    """A fused kernel's inputs play unlike parts, so a hazard on the first tells of no other."""
+    inputs = plan.home.inputs
+    names = [name for name in plan.home.paintable if dtypes.is_float(np.dtype(inputs[name].dtype))]
+    for name, hazard in product(names[1:], _FOR_EACH_INPUT):
+        if hazard in plan.value_hazards:
+            yield {name: hazard}
+    # Their products, such as attention's scores, then all lie far to one side of zero.
+    for (first, second), hazard in product(pairwise(names), ("all positive", "all negative")):
+        yield {first: "far below zero", second: hazard}
 
 
 def _bearer(home: Sketch, hazard: str) -> str:

@@ -20,6 +20,8 @@ SPIKE = "a spike at each boundary"
 SPIKES = "spikes at all boundaries at once"
 RISING = "rising"
 WHOLE_RANGE = "the whole range"
+FEW_NANS = "a few NaNs"
+"""Some fall only where the result does not look, as in the unused slots of a cache."""
 SWEEPS = (WHOLE_RANGE, "a sweep to ±12", "a sweep to ±120", "a sweep of magnitudes")
 _PLACES = ("start", "middle", "end")
 # Where exp overflows, goes subnormal or reaches zero, in float16, float32 and float64.
@@ -147,6 +149,7 @@ _NOT_FINITE: dict[str, Hazard] = {
         for place in _PLACES
     },
     "several NaNs": lambda c: _scattered(c, np.nan),
+    FEW_NANS: lambda c: np.where(c.chance(0.04), np.nan, c.normal()),
     "scattered -inf": lambda c: _scattered(c, -np.inf),
     "a row of -inf": lambda c: np.where(c.some_rows(), -np.inf, c.normal()),
     "a row of +inf": lambda c: np.where(c.some_rows(), np.inf, c.normal()),
