@@ -26,6 +26,8 @@ from nd4py.core.oracle.rounding import finite_size
 
 # Below this many rounded elements a noisy run costs little, and gives the pass its resolution.
 _CHEAP = 1 << 15
+# A backward kernel computes again what autograd saves, so errors that cancel there do not in it.
+_RECOMPUTED = 4
 Code = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 
@@ -56,8 +58,12 @@ class EagerSampler(Specification):
             self.values, self.is_defined = self.eager, False  # Rounding has decided a shape.
 
     def errors(self, noise: Noise) -> list[Array]:
+        is_loud = abs(noise.gain) > 1
+        if self._has_gradients and self.rounding.intermediate_unit == self.rounding.unit:
+            noise.gain *= 1 if self.rounding.precision else _RECOMPUTED
         try:
-            results = self._run(Float64Mode(noise), self._inputs, noise)
+            jolt = noise if self._has_gradients and is_loud else None
+            results = self._run(Float64Mode(noise), self._inputs, jolt)
         except Exception:  # The code need not accept other values than it was given.
             results = self.values
         if [one.shape for one in results] != [one.shape for one in self.values]:
@@ -94,8 +100,9 @@ class EagerSampler(Specification):
         noise: Noise | None = None,
         watcher: Any = None,
     ) -> list[Array]:
+        """With `noise`, the inputs are moved off any kink."""
         tensors = list(map(_copied, inputs))
-        if noise is not None and self._has_gradients and abs(noise.gain) > 1:
+        if noise is not None:
             tensors = [self._off_its_kinks(mode, noise, tensor) for tensor in tensors]
         with _plainly(), mode, watcher or nullcontext():
             results = self._code(tensors)

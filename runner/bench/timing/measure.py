@@ -7,7 +7,6 @@ from math import prod
 from statistics import median
 from typing import TypeVar
 
-from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.errors import Unsupported
 from nd4py.runner.bench.statistics import gate
@@ -25,17 +24,13 @@ from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.dump import dumping
 from nd4py.runner.execute.gradients import gradient_call
 from nd4py.runner.execute.trial import Trial
-from nd4py.runner.results import Failure, Result, Timing, Workload
+from nd4py.runner.results import Result, Timing, Workload
 from nd4py.runner.settings import Settings
 from nd4py.runner.workers.watchdog import clock as watchdog
 from nd4py.suites.model.case import Case
 
 _Value = TypeVar("_Value")
 _ONLY_SEEN = "checked on the case's own inputs alone, as no others can be judged"
-_HALF_STEPS = (
-    ". {name} may round its steps to {dtype}, where the bound asks for float32;"
-    " give a tolerance to time it anyway"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +137,7 @@ class _Measurement:
         try:
             return action()
         except Failed as problem:
-            self._gaps[name] = gate.wrong(problem.failure) + self._excuse(name, problem.failure)
+            self._gaps[name] = gate.wrong(problem.failure)
             if problem.failure.kind in ("overrun", "crash"):
                 watchdog.retire()
         except (Unsupported, CaseError) as error:
@@ -151,16 +146,6 @@ class _Measurement:
             watchdog.note(None)
         self._timed_kernels.pop(name, None)
         return None
-
-    def _excuse(self, name: str, failure: Failure) -> str:
-        timed_kernel, dtype = self._timed_kernels.get(name), self._own.trial.oracle.float_dtype
-        is_library = (
-            isinstance(timed_kernel, TimedKernel) and timed_kernel.trial.contender.is_library
-        )
-        is_rounding = failure.kind == "mismatch" and dtypes.is_narrow(dtype)
-        if is_library and is_rounding and self._job.case.tolerance is None:
-            return _HALF_STEPS.format(name=name, dtype=dtype)
-        return ""
 
     def _report(self, samples: Samples, costs: dict[str, Costs], yardstick: float) -> None:
         result, rule, ours = self._result, self._job.rule, self._job.ours

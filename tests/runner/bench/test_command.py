@@ -72,16 +72,16 @@ def test_a_misspelt_kernel_never_reads_as_a_regression(kernels, words, message):
     assert (done.code, message in done.text) == (2, True), done.text
 
 
-def test_a_library_that_rounds_to_half_precision_says_how_to_time_it(kernels):
+def test_a_library_that_rounds_to_half_precision_is_timed_unless_that_is_forbidden(kernels):
     pytest.importorskip("torch")
     words = ["--target", "reference", "--op", "attention", "--vs", "torch"]
     words += ["--input", "float16:1,2,16,16"] * 3
-    (strict,) = kernels.bench(*words).report["cases"]
+    (lenient,) = kernels.bench(*words).report["cases"]
+    assert "torch" in lenient["ratios"]
+    (strict,) = kernels.bench(*words, "--precision", "strict").report["cases"]
     if "torch" in strict["ratios"]:
         pytest.skip("this build of PyTorch computes attention in float32 throughout")
-    assert "may round its steps to float16" in strict["gaps"]["torch"]
-    (lenient,) = kernels.bench(*words, "--tolerance", "rtol=1e-2,atol=1e-2").report["cases"]
-    assert "torch" in lenient["ratios"]
+    assert strict["gaps"]["torch"].startswith("wrong")
 
 
 def test_threads_are_an_axis_and_cold_rotates_buffers(kernels):
