@@ -75,6 +75,8 @@ def collected():
     """Every entry of this folder that can run here."""
     folder = Path(__file__).parent
     files = sorted([*folder.glob("faulty_*.py"), *folder.glob("sound_*.py")])
+    if not importlib.util.find_spec("torch"):  # fused kernels import it at the top of their files
+        files = [file for file in files if "_fused" not in file.stem]
     modules = [importlib.import_module(f"{__package__}.{file.stem}") for file in files]
     found = [getattr(one, "entry", None) for module in modules for one in vars(module).values()]
     return list({entry.kernel: entry for entry in found if entry and entry.can_run}.values())
