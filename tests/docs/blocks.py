@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,13 +38,19 @@ class Block(NamedTuple):
                 yield shlex.split(call[1], comments=True)
 
 
+def _can_run(line_above):
+    needs = re.search(r"<!-- needs (.*) -->", line_above)
+    packages = needs[1].split() if needs else []
+    return "<!-- not run -->" not in line_above and all(map(find_spec, packages))
+
+
 def blocks_of(page):
     text = page.read_text(encoding="utf-8")
     lines = text.split("\n")
     return [
         Block(token.info, token.content, token.map[0] + 1)
         for token in MarkdownIt().parse(text)
-        if token.type == "fence" and "<!-- not run -->" not in lines[token.map[0] - 1]
+        if token.type == "fence" and _can_run(lines[token.map[0] - 1])
     ]
 
 

@@ -7,6 +7,7 @@
 | console | each `$ ` line is run, and must exit 0 or as its `# exits N` says |
 | sh | not run, but its nd4py commands and flags must exist |
 | under `<!-- not run -->` | nothing |
+| under `<!-- needs torch -->` | nothing, unless the packages that it names are installed |
 """
 
 import os
