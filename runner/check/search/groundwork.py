@@ -22,6 +22,8 @@ _MOST_BUDGETS = 30  # Five minutes at the default budget: a limit for even a ver
 # Where calls are paced by the clock: the share of the budget for one that the round needs, and for
 # one that it does not. Each comes with its least seconds, which a busy machine needs.
 _FOR_REQUIRED, _FOR_OPTIONAL = (0.1, 1.0), (0.03, 0.25)
+# Likewise, the time after which such a round makes only the calls that it needs.
+_FOR_THE_ROUND = (1.2, 12.0)
 # Seconds. Once the verdict is known, learning more serves only to shrink the failure.
 _LONGEST_WAIT = 10.0
 # If the kernel takes a call that only asks about a size, its reference should take a second or so.
@@ -75,6 +77,8 @@ class Groundwork:
             if self._caller.faults or (may_give_up and tally.refuses_sizes):
                 break
             is_slow = self._is_out_of_time or self._slowest > self._caller.budget
+            if self._caller.pacer and self._caller.clock.used > self._seconds(*_FOR_THE_ROUND):
+                is_slow = True
             if is_slow and not item.is_required:
                 break
             became = None

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from nd4py.runner.check.cost_model import Allowance
+from nd4py.runner.check.cost_model import Allowance, TimedSizes
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Example, fill, sketch
 from nd4py.runner.check.shrink.error_pattern import describe_wrong, lies_alike
@@ -20,6 +20,8 @@ _PLACINGS = 4
 _FEW_ELEMENTS = 3  # So few show no pattern.
 # A fresh call is kept to what is judged in a few hundredths of a second.
 _MOST_FRESH_ELEMENTS = 2**17
+# No explanation is worth a call that takes longer than this, and so many times the shrunk one.
+_PROBING_SECONDS, _TIMES_SMALLEST = 2.0, 2
 
 
 class Prober:
@@ -32,11 +34,26 @@ class Prober:
         self.allowance = allowance
         self._executor = executor
         self._seeds = count(self.example.recipe.seed + 1)
+        self.is_paced = self.example.sketch.subject.case.op is None
+        """Whether only the clock tells what a call costs."""
+        self._costs = TimedSizes()
+        """Apart from the search's, as a call that fails takes longer to judge."""
+        self._time(found)
+        self._time(smallest)
 
     def run(self, candidate: Example | None) -> Outcome | None:
         if candidate is None or self.allowance.is_spent:
             return None
-        return self._executor.run(candidate, hasty=self.smallest.kind == "timeout")
+        most = max(_PROBING_SECONDS, _TIMES_SMALLEST * self.smallest.seconds)
+        if self.is_paced and self._costs.at_most(candidate.sketch.extents) > most:
+            return None
+        outcome = self._executor.run(candidate, hasty=self.smallest.kind == "timeout")
+        self._time(outcome)
+        return outcome
+
+    def _time(self, outcome: Outcome) -> None:
+        if self.is_paced and outcome.is_judged and not outcome.is_costly:
+            self._costs.record(outcome.example.sketch.extents, outcome.seconds)
 
     def fails(self, candidate: Example | None) -> bool | None:
         """Whether a candidate shows the fault. `None` if untried, or it failed in another way."""

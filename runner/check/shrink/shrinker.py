@@ -1,6 +1,7 @@
 """Makes a failing call smaller and plainer, for as long as it fails in the same way."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -18,6 +19,8 @@ _PLAINEST_STORAGE = (storage.FORTRAN, "sliced")
 _OPTIONS_TRIED = 6  # The simplest ones, which keeps shrinking quick.
 _CHUNKS_TRIED = 48  # Bounds the calls that are spent on zeroing one array.
 _SHORT_AXIS = 130  # Just past the largest common tile.
+_SIDES_AT_ONCE = (1, 2, 4)  # Most faults show on one of these.
+_REDRAWS = 2  # A maker's lengths and indices change with its sizes, and a fault may need some.
 _WRITTEN_OUT = 1024  # More values are never read, so rounding them gains nothing.
 
 
@@ -37,6 +40,8 @@ class Shrinker:
         if self.best.recipe.repeat > 1 and self.steps[-1].kind != "nondeterministic":
             self._take([self.best.changed(repeat=1)])
         self._shrink_storage()
+        if self.best.sketch.subject.maker:
+            self._shrink_at_once()
         for _ in range(3):
             before = self.best.recipe.answers
             self._merge_axes()
@@ -98,6 +103,14 @@ class Shrinker:
                 if any(answers[name] != size for name, size in merge.items())
             )
 
+    def _shrink_at_once(self) -> None:
+        """Cuts all sizes in one step, as a maker has many and a failing call is dear to judge."""
+        sizes = self.best.sketch.extents
+        for side in _SIDES_AT_ONCE:
+            names = [name for name, size in sizes.items() if size > side]
+            if names and self._take(self._resized(names, side)):
+                return
+
     def _shrink_sizes(self) -> None:
         answers = self.best.recipe.answers
         names = sorted((size.name for size in self.best.sketch.sizes), key=answers.__getitem__)
@@ -140,6 +153,10 @@ class Shrinker:
                 best.answering(answers),
                 build(best.sketch.subject, best.recipe.answering(answers)),
             ]
+        if best.sketch.subject.maker and size <= _SHORT_AXIS:
+            smaller, seed = best.recipe.answering(answers), best.recipe.seed
+            redrawn = (replace(smaller, seed=seed + turn) for turn in range(1, _REDRAWS + 1))
+            others += [build(best.sketch.subject, recipe) for recipe in redrawn]
         tried = [first]
         for other in others:
             if other and not any(one and _same_data(one, other) for one in tried):

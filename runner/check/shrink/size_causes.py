@@ -81,7 +81,10 @@ class _Axis:
         return self._observed() if or_observation and not self._needs_values else None
 
     def _fit(self) -> None:
-        for size in self._allowed(sizes_to_try(self._size)):
+        sizes = sizes_to_try(self._size)
+        # Each size that is timed lets a larger one be tried.
+        is_rising = self._prober.is_paced and not self._prober.smallest.is_costly
+        for size in self._allowed(sorted(sizes) if is_rising else sizes):
             if self._prober.smallest.is_costly and sum(self._failed.values()) > _COSTLY_FITTING:
                 break
             self._note(size, self._fails_with_any_data(size))
