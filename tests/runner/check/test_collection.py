@@ -27,9 +27,13 @@ SAMPLED_MODULES = ["faulty_rows", "faulty_elementwise", "faulty_dense", "faulty_
 COUNTED = {"seed": 0, "budget": 600}
 CALLS_TO_CATCH = 3000
 CALLS_TO_PASS = 200
+# A call that is judged by PyTorch code, or as an attention, costs ten or more of the others.
+DEAR_CALLS_TO_PASS = 40
 # Such a budget would also admit calls that take many seconds to judge. The slow tier makes those
 # of more flops and elements than this only where the first round demands them.
 MOST_WORK = 2**23
+# PyTorch code has no count of flops, so there the elements alone must say it.
+MOST_ELEMENTS = 2**21
 # Shrinking may turn one of these kinds into another.
 WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
 
@@ -86,11 +90,12 @@ def shared_worker(worker, monkeypatch):
 
 
 @pytest.fixture
-def modest_calls(monkeypatch):
+def modest_calls(entry, monkeypatch):
     fits = Caller.fits
 
     def fits_and_is_modest(caller, draft, example, seconds):
-        is_modest = seconds == inf or (example.work if example else draft.elements) <= MOST_WORK
+        most = MOST_ELEMENTS if "like" in entry.options else MOST_WORK
+        is_modest = seconds == inf or (example.work if example else draft.elements) <= most
         return is_modest and fits(caller, draft, example, seconds)
 
     monkeypatch.setattr(Caller, "fits", fits_and_is_modest)
@@ -120,8 +125,10 @@ def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, modest_calls, monk
 @pytest.mark.slow
 @pytest.mark.parametrize("entry", SOUND, ids=str)
 def test_the_verdict_on_a_sound_kernel(entry, shared_worker, modest_calls):
-    result = check_kernel(**entry.keywords, **COUNTED, calls=CALLS_TO_PASS, exit_first=True)
-    assert result.coverage.calls >= CALLS_TO_PASS
+    is_dear = "like" in entry.options or entry.op == "attention"
+    calls = DEAR_CALLS_TO_PASS if is_dear else CALLS_TO_PASS
+    result = check_kernel(**entry.keywords, **COUNTED, calls=calls, exit_first=True)
+    assert result.coverage.calls >= calls
 
 
 @pytest.mark.exhaustive
