@@ -8,6 +8,7 @@ from typing import Any
 from nd4py.runner.results import Failure, FailureKind
 
 _RUNNER = os.path.dirname(__file__) + os.sep
+_ORACLE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "core", "oracle", "")
 _LONGEST_MESSAGE = 2000  # Characters. Numba's and PyTorch's errors can run to pages.
 _MOST_FRAMES = 6  # The innermost say where it happened, and more would bury the message.
 # Only a loop of retries or a recursion makes a longer chain.
@@ -28,6 +29,10 @@ class CaseError(Exception):
     def __init__(self, message: str, trace: str | None = None) -> None:
         super().__init__(message)
         self.trace = trace
+
+
+class NoSpecification(CaseError):
+    """The user's reference does what none may, so its other calls are not to be trusted either."""
 
 
 class Inconclusive(CaseError):
@@ -87,7 +92,7 @@ def _frames(error: BaseException) -> list[str]:
     frames = [
         f'File "{frame.filename}", line {frame.lineno} in {frame.name}\n  {frame.line}'.rstrip()
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_RUNNER, "<frozen "))
+        if not frame.filename.startswith((_RUNNER, _ORACLE, "<frozen "))
         and f"{os.sep}importlib{os.sep}" not in frame.filename
     ]
     return frames[-_MOST_FRAMES:]

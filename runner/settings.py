@@ -13,6 +13,8 @@ class Settings:
     seed: int = 0
     timeout: float | None = None
     """Seconds for one call of a kernel, in a case that sets none of its own, if the user said."""
+    is_suspect: bool = False
+    """Whether a search has shown the kernel wrong, and is now shrinking that failure."""
     grace: float | None = None
     """Further seconds for the first call of a new form, in place of the usual."""
     dump: str | None = None

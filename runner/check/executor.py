@@ -4,6 +4,8 @@ import math
 import re
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from dataclasses import replace as replaced
 
@@ -54,6 +56,8 @@ class Outcome:
     seconds: float = 0.0
     is_costly: bool = False
     """Each such failure takes a new worker."""
+    is_hopeless: bool = False
+    """The search cannot go on, for the fault that `trouble` names."""
     evidence: Evidence | None = None
     warnings: tuple[str, ...] = ()
     is_new_form: bool = False
@@ -121,6 +125,15 @@ class Executor:
     def known_grace(self) -> float:
         """The extra time that a first call gets, from the compilations seen so far."""
         return _TIMES_COMPILED * self._longest_compilation
+
+    @contextmanager
+    def after_a_failure(self) -> Iterator[None]:
+        """For the calls that shrink and explain one, in which a plain error needs less proof."""
+        settings, self._settings = self._settings, replaced(self._settings, is_suspect=True)
+        try:
+            yield
+        finally:
+            self._settings = settings
 
     def be_patient(self) -> None:
         """Gives every later first call of a form as long as the very first call got."""
@@ -230,6 +243,7 @@ class Executor:
             self._has_returned = True
         except WorkerLost as lost:
             reply = remote.Reply(lost_result(case, settings, lost, 0.0), is_spoilt=True)
+            reply.is_hopeless = not (lost.blame or self._has_returned)
         result = reply.result
         self.compile_seconds += result.compile_seconds
         self._off_the_clock += 0 if self._is_restarting else result.compile_seconds
@@ -248,6 +262,7 @@ class Executor:
             printed=result.printed,
             seconds=result.seconds,
             is_costly=reply.is_spoilt,
+            is_hopeless=reply.is_hopeless,
             evidence=result.evidence,
             warnings=tuple(result.warnings),
         )

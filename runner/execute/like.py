@@ -13,7 +13,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.errors import Unsupported
 from nd4py.core.oracle.noise.samplers import RoundingFor, Specification
 from nd4py.runner.arrays.poison import bits_of
-from nd4py.runner.errors import CaseError, summary_of, trace_of
+from nd4py.runner.errors import CaseError, NoSpecification, summary_of, trace_of
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.targets.user.autograd import (
     flattened,
@@ -139,7 +139,7 @@ class _Code:
         return np.concatenate([as_numpy(one).astype(np.float64).ravel() for one in results])
 
     def draws(self, source: str) -> CaseError:
-        return CaseError(
+        return NoSpecification(
             f"{self.name} draws random numbers ({source}), so no kernel can repeat it;"
             " pass them in as an input"
         )
@@ -159,7 +159,7 @@ class _Code:
         for result in (*written, *others) or [returned]:
             if not is_tensor(result) or result.is_sparse or not _is_supported(result.dtype):
                 what = f"a tensor of {result.dtype}" if is_tensor(result) else type(result).__name__
-                raise CaseError(f"{self.name} returned {what}, which nd4py cannot judge")
+                raise NoSpecification(f"{self.name} returned {what}, which nd4py cannot judge")
         return [*written, *others]
 
     def _require_settled(self) -> None:
@@ -167,7 +167,9 @@ class _Code:
         state = _state(self.built.function)
         self([as_tensor(np.array(one, order="C")) for one in self.arrays])
         if _state(self.built.function) != state:
-            raise CaseError(f"{self.name} keeps state from call to call; pass that in as an input")
+            raise NoSpecification(
+                f"{self.name} keeps state from call to call; pass that in as an input"
+            )
 
     def _require_unchanged(self, tensors: Sequence[Any]) -> None:
         for at, (tensor, array) in enumerate(zip(tensors, self.arrays, strict=True)):
@@ -175,7 +177,7 @@ class _Code:
             is_same = now.shape == array.shape and np.array_equal(bits_of(now), bits_of(array))
             if not is_same and at not in self._inplace:
                 hint = f"clone it first, or say --inplace {at} if the kernel is to do so too"
-                raise CaseError(f"{self.name} changed its input {at}; {hint}")
+                raise NoSpecification(f"{self.name} changed its input {at}; {hint}")
 
 
 def _is_supported(dtype: Any) -> bool:

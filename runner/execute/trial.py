@@ -80,6 +80,7 @@ class Trial:
             adopt_supplied(invocation, self.call, outputs)
         self.outputs = self._watch("output", outputs, invocation.outputs)
         self.oracle.outputs = _before(self.outputs)
+        self.oracle.is_suspect = context.settings.is_suspect
         self.results: list[Array] = []
         self.sights: list[Sight] = []
         """The evidence of each result, once it has passed against a reference."""

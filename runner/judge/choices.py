@@ -6,7 +6,6 @@ import numpy as np
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.noise.model import Noise
-from nd4py.core.oracle.noise.samplers import Sampler
 from nd4py.core.oracle.noise.ties import WAYS_TO_FOLLOW
 from nd4py.runner.judge.compare import Wanted, compare, mismatch, wrong_elements
 from nd4py.runner.judge.spread import Spread
@@ -18,15 +17,15 @@ _COUNTED_RUNS, _FEW, _TIMES_AS_MANY = 32, 32, 2
 
 
 def require_valid_choice(
-    label: str, got: Array, wanted: Wanted, sampler: Sampler, index: int, results: Sequence[Array]
+    label: str, got: Array, wanted: Wanted, spread: Spread, results: Sequence[Array]
 ) -> None:
     """Raises `Failed` unless some noisy run gives each value, or, for codes, lies beyond it."""
     if (wrong := wrong_elements(got, wanted)) is None:
         return
-    spread, values = Spread(sampler, index), wanted.values
+    values = wanted.values
     off = got.astype(np.float64) - values
     is_seen, is_passed, may_repeat = ~wrong, ~wrong, _repeats(values)
-    for errors in _runs(spread, sampler, results):
+    for errors in _runs(spread, results):
         is_seen = is_seen | ((errors == off) & (off != 0))
         is_passed = is_passed | (errors / np.where(off == 0, np.nan, off) >= 1)
         is_valid = is_passed
@@ -49,11 +48,11 @@ def _are_too_many(count: int, spread: Spread) -> bool:
     return count > _FEW and all(count > _FEW + _TIMES_AS_MANY * moved for moved in runs)
 
 
-def _runs(spread: Spread, sampler: Sampler, results: Sequence[Array]) -> Iterator[Array]:
+def _runs(spread: Spread, results: Sequence[Array]) -> Iterator[Array]:
     indices = [result for result in results if result.dtype.kind in "iu"]
     # Without noise, and then with only real rounding, each tie goes the kernel's way.
     for number in range(2 * WAYS_TO_FOLLOW):
-        yield spread.run(Noise(sampler.rounding, number, 0.0, indices))
+        yield spread.run(Noise(spread.rounding, number, 0.0, indices))
         if not spread.has_chosen:
             break
     for _ in range(0 if spread.is_exact else _PAIRS):

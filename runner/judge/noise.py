@@ -8,7 +8,6 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.oracle.noise.samplers import Sampler
 from nd4py.core.oracle.rounding import finite_size, half_step
 from nd4py.runner.errors import Failed
 from nd4py.runner.judge.compare import Wanted, mismatch, wrong_elements
@@ -33,18 +32,20 @@ _TRIES, _CONFIRMATIONS = (1, 2, 4, 8), ((16, 0), (16, 6), (48, 18))
 _EARLY_RMS = 1.5
 # Where nothing can jump, an error of so many times the largest of so many runs needs no more.
 _GROSS = {4: 1000, 8: 30, 16: 12}
+# While a failure is shrunk. The case that it ends with is then judged in full.
+_SUSPECT_RUNS, _SUSPECT_GROSS = 2, 24
 _GLANCE = 4096  # elements are enough for a median
 
 
 def require_explained(
-    label: str, got: Array, wanted: Wanted, allowance: Array | float, sampler: Sampler, index: int
+    label: str, got: Array, wanted: Wanted, allowance: Array | float, spread: Spread
 ) -> tuple[Wanted, float | None]:
-    """The noise test. Raises `Failed`, or gives each element's limit and the resolution.
+    """Raises `Failed`, or gives the limit of each element and the resolution of the whole.
 
     Elements with an infinite bound in `wanted` are left out.
     """
     with np.errstate(all="ignore"):
-        return _Test(label, got, wanted, allowance, sampler, index).run()
+        return _Test(label, got, wanted, allowance, spread).run()
 
 
 @np.errstate(all="ignore")
@@ -74,21 +75,18 @@ class _Test:
         got: Array,
         wanted: Wanted,
         allowance: Array | float,
-        sampler: Sampler,
-        index: int,
+        spread: Spread,
     ) -> None:
         self._label, self._got, self._wanted = label, got, wanted
-        self._spread, self._size = Spread(sampler, index), finite_size(wanted.values)
-        free = negligible(got, wanted, allowance, sampler.rounding.unit)
+        self._spread, self._size = spread, finite_size(wanted.values)
+        free = negligible(got, wanted, allowance, spread.rounding.unit)
         self._free = np.asarray(free.bound)
         beyond = wrong_elements(got, free)
         error = np.abs(got.astype(np.float64) - wanted.values) - self._free
         self._excess = np.where(beyond is not None and beyond, np.nan_to_num(error, nan=np.inf), 0)
         # No deviation is smaller than that of the result's own rounding.
         self._least = half_step(self._size, got.dtype) / np.sqrt(3)
-        self._jump = (
-            _JUMP * sampler.rounding.intermediate_unit * (self._size + _typical(self._size))
-        )
+        self._jump = _JUMP * spread.rounding.intermediate_unit * (self._size + _typical(self._size))
 
     def run(self) -> tuple[Wanted, float | None]:
         spread = self._spread
@@ -145,6 +143,10 @@ class _Test:
 
     def _is_gross(self) -> bool:
         spread = self._spread
+        if spread.is_suspect and spread.runs == _SUSPECT_RUNS:
+            if spread.has_branched:
+                spread.loud()
+            return bool((self._excess > _SUSPECT_GROSS * (spread.farthest + self._free)).any())
         if spread.has_branched or spread.runs not in _GROSS:
             return False
         return bool((self._excess > _GROSS[spread.runs] * (spread.farthest + self._free)).any())

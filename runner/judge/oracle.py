@@ -64,6 +64,8 @@ class Oracle:
         self._precision = invocation.precision or ("strict" if is_ours else None)
         self._allow = invocation.allow or Allow()
         self._nearest: list[Expected] | None = None
+        self.is_suspect = False
+        """Whether the kernel is known to be wrong on inputs like these."""
         self.outputs: Sequence[Array | None] = ()
         """For an op that adds onto them."""
 

@@ -18,7 +18,8 @@ _DEVIATION_PER_MEAN_SIZE = np.sqrt(np.pi / 2)
 class Spread:
     """The running statistics of one result over noisy runs, which are made on demand."""
 
-    def __init__(self, sampler: Sampler, index: int) -> None:
+    def __init__(self, sampler: Sampler, index: int, is_suspect: bool = False) -> None:
+        self.rounding, self.is_suspect = sampler.rounding, is_suspect
         self._sampler, self._index = sampler, index
         self.runs = self.pairs = 0
         self._total = self.farthest = np.zeros(())
@@ -36,14 +37,14 @@ class Spread:
 
     def quiet(self) -> Array:
         """The errors of one more run."""
-        errors = self.run(Noise(self._sampler.rounding, self.runs))
+        errors = self.run(Noise(self.rounding, self.runs))
         self._total, self.runs = self._total + np.abs(errors), self.runs + 1
         return errors
 
     def loud(self) -> list[Array]:
         """The errors of two runs that are loud and opposite, so that one crosses each near edge."""
         number, self.pairs = _FIRST_LOUD + self.pairs, self.pairs + 1
-        pair = [self.run(Noise(self._sampler.rounding, number, gain)) for gain in (_LOUD, -_LOUD)]
+        pair = [self.run(Noise(self.rounding, number, gain)) for gain in (_LOUD, -_LOUD)]
         for errors, axis in product(pair, range(pair[0].ndim)):
             moved = np.abs(errors.sum(axis, keepdims=True))
             self.farthest_sums[axis] = np.maximum(self.farthest_sums.get(axis, 0.0), moved)

@@ -14,6 +14,7 @@ from nd4py.runner.judge.compare import compare, mismatch, wrong_elements
 from nd4py.runner.judge.evidence import Sight, sight_of
 from nd4py.runner.judge.noise import negligible, require_explained
 from nd4py.runner.judge.oracle import Oracle
+from nd4py.runner.judge.spread import Spread
 from nd4py.runner.judge.written import require_dtype, require_shape
 
 # Where the bound alone would miss an error of this size, the noise is measured to see less.
@@ -51,7 +52,9 @@ def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> 
         if is_float:
             return _by_users_noise(label, got, oracle, index)
         with np.errstate(all="ignore"):
-            require_valid_choice(label, got, wanted, oracle.sampler, index, results)
+            require_valid_choice(
+                label, got, wanted, Spread(oracle.sampler, index, oracle.is_suspect), results
+            )
         return sight_of(wanted, got.dtype)
 
     if wrong_elements(got, wanted) is not None:
@@ -103,9 +106,8 @@ def _percent(share: Any) -> str:
 
 def _by_noise(label: str, got: Array, oracle: Oracle, index: int, by_bound: Sight | None) -> Sight:
     due = oracle.dues[index]
-    limit, resolution = require_explained(
-        label, got, due.wanted, due.allowance, oracle.sampler, index
-    )
+    spread = Spread(oracle.sampler, index, oracle.is_suspect)
+    limit, resolution = require_explained(label, got, due.wanted, due.allowance, spread)
     if limit is due.wanted:  # No step was inexact, or the op's bound is in closed form.
         if by_bound is None:
             compare(label, got, limit)

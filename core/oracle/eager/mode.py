@@ -54,8 +54,12 @@ class Float64Mode(TorchDispatchMode):
         has_floats = any(map(is_inexact, _leaves((args, options))))
         if has_floats and (decomposition := classes.decomposition_of(op)):
             with self:
-                if (result := decomposition(*args, **options)) is not NotImplemented:
-                    return result
+                result = decomposition(*args, **options)
+            if self._noise and op is classes.aten._softmax.default and result.numel():
+                wide, logits = self.shadows.wide(result), self.shadows.wide(args[0])
+                wide.copy_(rules.through_logsumexp(self._noise, wide, logits, args[1]))
+            if result is not NotImplemented:
+                return result
         return self._step(op, args, options)
 
     def _write(self, op: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:

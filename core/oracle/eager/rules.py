@@ -20,6 +20,9 @@ from nd4py.core.oracle.noise.steps import noisy_step
 from nd4py.core.oracle.noise.sums import error_of_sum
 from nd4py.core.oracle.rounding import finite_size
 
+# Beyond this a peak is a mask's, and the noise of the subtraction has swamped the row anyway.
+_MOST_LOST = 1 / 32
+
 
 def as_tensor(array: Any) -> Tensor:
     return torch.from_numpy(np.asarray(array))
@@ -124,6 +127,13 @@ def averaged(noise: Noise, op: Any, args: Sequence[Any], options: dict[str, Any]
         terms = math.ceil(math.prod(args[0].shape[-len(args[1]) :]) / max(math.prod(args[1]), 1))
     result = summed(noise, linear, args[:1], max(terms, 1))
     return as_tensor(noisy_step(noise, np.multiply, [result.numpy(), np.ones(())], 1))
+
+
+def through_logsumexp(noise: Noise, shares: Tensor, logits: Tensor, dim: int) -> Tensor:
+    """A softmax as `exp(logits - logsumexp)`, whose rows need not add up to one exactly."""
+    peaks = finite_size(logits.amax(dim, keepdim=True).numpy())
+    lost = np.minimum(noise.rounding.unit * peaks, _MOST_LOST)
+    return shares * as_tensor(noise.scattered(np.ones(peaks.shape), lost))
 
 
 def statistic(noise: Noise, op: Any, given: dict[str, Any], is_narrow: bool) -> Tensor:

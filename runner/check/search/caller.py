@@ -79,6 +79,9 @@ class Caller:
 
     def account_for(self, outcome: Outcome) -> Outcome:
         """Records and examines one call. Raises `Ended` if it was the last."""
+        if outcome.is_hopeless:
+            self.unjudged = outcome
+            raise Ended
         if outcome.is_no_call:
             return outcome
         with self.clock.paused():
@@ -111,7 +114,8 @@ class Caller:
         if outcome.failure is None:
             return None
         self.executor.expect_fresh_run()
-        return isolate(self.executor, outcome, self.budget)
+        with self.executor.after_a_failure():
+            return isolate(self.executor, outcome, self.budget)
 
     def _record(self, outcome: Outcome) -> None:
         self.ledger.record(outcome)

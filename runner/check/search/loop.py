@@ -86,7 +86,8 @@ class Search:
 
     @property
     def is_mostly_unjudged(self) -> bool:
-        return self.ledger.unjudged > self.ledger.calls
+        is_hopeless = self.unjudged is not None and self.unjudged.is_hopeless
+        return is_hopeless or self.ledger.unjudged > self.ledger.calls
 
     def run(self) -> None:
         """Hazards alone come first, then what the first round lacks, and then all the streams."""

@@ -126,7 +126,7 @@ def test_a_suite_of_all_kinds(kernels):
         ("--vs nunpy", "did you mean 'numpy'"),
         ("--vs my.py:absent", "absent"),
         ("--arg axis=0", "--arg goes with --op"),
-        ("my.py:softmax", "--op or --reference"),
+        ("my.py:softmax", "--op, --like or --reference"),
         ("--op softmax", "give an --input"),
         ("--op softmax --input m,4", "every size as a number"),
         ("--op softmax --input 4 --input 4", "one --input for each"),

@@ -139,6 +139,10 @@ def normalised_mean(x, y):
     return nn.functional.layer_norm(x + y, x.shape[-1:]).mean(-1) + 1
 
 
+def changes_long_inputs(x, y):
+    return gated(x.mul_(2) / 2 if x.numel() > 40 else x, y)
+
+
 def raises(x, y):
     raise KeyError("no such layer")
 

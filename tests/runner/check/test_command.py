@@ -230,7 +230,7 @@ def test_a_domain_is_hunted_inside_a_suite(command, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("my.py:sound", "--op or --reference"),
+        ("my.py:sound", "--op, --like or --reference"),
         ("my.py:suond --op softmax", "'sound'"),
         ("my.py:sound --op softmax --dtype int8", "and not int8"),
         ("my.py:sound --op softmax --rank 0", "no valid call of softmax"),

@@ -98,6 +98,12 @@ def test_a_search_finds_the_upstream_strides_that_break_a_kernel_and_saves_them(
 
 
 @pytest.mark.slow
+def test_a_search_ends_at_a_reference_that_changes_only_some_inputs(check):
+    found = check(f"{CODE}:gated --like {CODE}:changes_long_inputs --input n --input n")
+    assert found.cases[0]["status"] == "error"
+    assert "changed its input 0" in found.cases[0]["failure"]["message"]
+
+
 def test_a_benchmark_times_the_code_beside_the_kernel(command):
     words = f"{CODE}:Renamed --like {CODE}:Model --input 4,8 --input 4,8 --backward --budget 0.05"
     (case,) = command(f"bench {words}").cases
