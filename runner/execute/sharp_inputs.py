@@ -36,7 +36,7 @@ def require_evidence(trial: Trial, long_sums: bool = False) -> None:
             sights = _sharpened(trial, why)
         for index, sight in enumerate(sights):
             if sight.is_blind:
-                raise Inconclusive(f"output {index} {NO_EVIDENCE}")
+                raise Inconclusive(f"{trial.oracle.label(index)} {NO_EVIDENCE}")
     context.evidence = evidence_of(sights, context.evidence)
 
 

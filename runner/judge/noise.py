@@ -101,7 +101,9 @@ class _Test:
             limit = self._limit(deviation)
             wrong = wrong_elements(self._got, limit)
             if wrong is None and self._rms(self._excess, deviation) <= _EARLY_RMS:
-                return limit, self._resolution(_RMS, deviation)
+                return limit, self._resolution(
+                    _RMS + _CONFIDENCE / np.sqrt(self._got.size or 1), deviation
+                )
             if self._is_gross():
                 raise self._accusation(limit, wrong, deviation, _RMS)
         return self._confirmed()
@@ -175,7 +177,8 @@ class _Test:
         return float(np.sqrt(np.mean(np.square(scores[counts])))) if counts.any() else 0.0
 
     def _resolution(self, allowed: float, deviation: Array) -> float | None:
-        return _typical((self._free + allowed * deviation) / self._size) or None
+        """It takes half the elements past twice the limit, as a few runs give a rough deviation."""
+        return _typical((self._free + 2 * allowed * deviation) / self._size) or None
 
     def _accusation(
         self, limit: Wanted, wrong: Array | None, deviation: Array, allowed: float

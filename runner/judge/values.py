@@ -55,7 +55,7 @@ def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> 
             require_valid_choice(
                 label, got, wanted, Spread(oracle.sampler, index, oracle.is_suspect), results
             )
-        return sight_of(wanted, got.dtype)
+        return replace(sight_of(wanted, got.dtype), resolution=None)
 
     if wrong_elements(got, wanted) is not None:
         wanted = oracle.waiving(index)
@@ -120,6 +120,8 @@ def _by_noise(label: str, got: Array, oracle: Oracle, index: int, by_bound: Sigh
         # A zero that noise moves is one by construction, as is the mean of centred values.
         is_moved = (limit.values == 0) & (bound > float(dtypes.finfo(got.dtype).smallest_normal))
         sight = sight_of(limit.within(np.where(is_moved, np.inf, bound)), got.dtype)
-    if resolution is not None and sight.resolution is not None:
-        sight = replace(sight, resolution=min(resolution, sight.resolution))
-    return sight
+    # The limit of a single element, from a run or two, is too rough to promise anything.
+    known = [
+        one for one in (resolution, by_bound and by_bound.resolution) if one is not None and one < 1
+    ]
+    return replace(sight, resolution=min(known, default=None) if sight.telling else None)

@@ -49,6 +49,8 @@ class Float64Mode(TorchDispatchMode):
             if classes.name_of(op) in ("resize", "resize_as", "set"):
                 self.shadows.forget(args[0])
             return op(*args, **options)
+        if classes.name_of(op) in classes.UNFILLED:  # No twin yet: C++ may fill it unseen.
+            return op(*args, **options).zero_()
         if op._schema.is_mutable and (written := self._write(op, args, options)) is not None:
             return written
         has_floats = any(map(is_inexact, _leaves((args, options))))
@@ -147,8 +149,6 @@ class Float64Mode(TorchDispatchMode):
         leaves = _leaves((args, options))
         is_complex = any(isinstance(one, Tensor) and one.is_complex() for one in leaves)
         is_pointwise = torch.Tag.pointwise in op.tags
-        if name in classes.UNFILLED:
-            return op(*args, **options).zero_()
         if name not in classes.KNOWN and has_floats and not is_pointwise:
             self.unfollowed[name] = None
         if noise is None:
@@ -286,7 +286,7 @@ def _is_exact(name: str, args: Sequence[Any], options: dict[str, Any], dtype: to
         return source in (dtype, torch.bool) or dtype.itemsize > source.itemsize
     if name.endswith("index_put"):
         return not (args[3] if len(args) > 3 else options.get("accumulate"))
-    groups = classes.EXACT, classes.UNFILLED, classes.COMPARISONS, classes.RANKINGS
+    groups = classes.EXACT, classes.COMPARISONS, classes.RANKINGS
     return any(name in group for group in groups) and options.get("reduce") is None
 
 

@@ -173,7 +173,7 @@ def blurred(noise: Noise, tensor: Any, terms: int) -> Any:
     if not is_inexact(tensor) or not tensor.numel():
         return tensor
     size = tensor.abs().nan_to_num(0.0, 0.0, 0.0)
-    width = noise.unseen_share(terms, is_stored=False) * (size + size.mean() * (terms > 1))
+    width = noise.unseen_share(terms, is_stored=False) * (size + size.median() * (terms > 1))
     shares = as_tensor(noise.gain * noise.rng.uniform(-1, 1, (*tensor.shape, 2)))
     return tensor + width * (
         torch.view_as_complex(shares) if tensor.is_complex() else shares[..., 0]

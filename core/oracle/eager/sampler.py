@@ -28,6 +28,7 @@ from nd4py.core.oracle.rounding import finite_size
 _CHEAP = 1 << 15
 # A backward kernel computes again what autograd saves, so errors that cancel there do not in it.
 _RECOMPUTED = 4
+_WORTH_THREADS = 1 << 20  # Input elements.
 Code = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 
@@ -45,7 +46,8 @@ class EagerSampler(Specification):
         has_gradients: bool = False,
     ) -> None:
         self._code, self._inputs, self._has_gradients = code, inputs, has_gradients
-        self.eager: list[Array] = [as_numpy(one) for one in code(list(map(_copied, inputs)))]
+        with _threads_for(inputs):
+            self.eager: list[Array] = [as_numpy(one) for one in code(list(map(_copied, inputs)))]
         self.dtypes: list[DType] = [result.dtype for result in self.eager]
         self.rounding = rounding_for(self.dtypes)
         mode = Float64Mode()
@@ -104,7 +106,7 @@ class EagerSampler(Specification):
         tensors = list(map(_copied, inputs))
         if noise is not None:
             tensors = [self._off_its_kinks(mode, noise, tensor) for tensor in tensors]
-        with _plainly(), mode, watcher or nullcontext():
+        with _threads_for(inputs), _plainly(), mode, watcher or nullcontext():
             results = self._code(tensors)
         wide = (mode.shadows.wide(one) if is_inexact(one) else one for one in results)
         return [np.array(as_numpy(one), order="C") for one in wide]
@@ -143,6 +145,20 @@ def _copied(array: Array) -> torch.Tensor:
     bits = array.view(f"u{array.itemsize}")
     cells = as_strided(bits, (span // array.itemsize + 1,), (array.itemsize,)).copy()
     return as_tensor(as_strided(cells, array.shape, array.strides).view(array.dtype))
+
+
+@contextmanager
+def _threads_for(inputs: Sequence[Array]) -> Iterator[None]:
+    """On a busy machine, threads that wait for each other make a small op far slower."""
+    threads = torch.get_num_threads()
+    is_small = threads > 1 and sum(array.size for array in inputs) < _WORTH_THREADS
+    if is_small:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if is_small:
+            torch.set_num_threads(threads)
 
 
 @contextmanager

@@ -131,6 +131,15 @@ def test_an_op_that_no_rule_knows_is_named_and_still_judged():
     assert judge.oracle.specification.unfollowed == ["linalg_matrix_exp"]
 
 
+def test_a_tensor_that_pytorch_fills_without_an_op_keeps_its_values():
+    def loss(x):
+        return F.ctc_loss(x[:, None].log_softmax(-1), torch.tensor([[1, 2, 3]]), (16,), (3,))
+
+    x = normal(16, 8)
+    judge = Judge(loss, x)
+    assert judge.passes(loss(x.double()).float()) and not judge.passes(loss(x) * 1.01)
+
+
 def test_a_tie_of_a_top_k_may_go_either_way_and_a_wrong_member_fails():
     x = torch.tensor([[0.0, 3, 1, 1, 1, -2]])
     judge = Judge(lambda x: x.softmax(-1).topk(2).indices, x)
