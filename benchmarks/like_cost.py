@@ -120,6 +120,11 @@ def main():
     torch.set_num_threads(1)
     torch.manual_seed(0)
 
+    # First, since a new process inherits the peak of its parent.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        short, long = pool.map(megabytes_to_judge, (2, 32))
+    print(f"peak memory: {short:.0f} MB for 6 ops, {long:.0f} MB for 96")
+
     print(f"judging a call, in runs of the reference in float64 (target {TARGET_RUNS}):")
     runs = []
     for reference, kernel, make in CALLS:
@@ -127,10 +132,6 @@ def main():
             runs_to_judge(reference, kernel, make(one)) for one in (torch.float32, torch.bfloat16)
         ]
         print(f"  {reference.__name__}: {runs[-2]:.1f} in float32, {runs[-1]:.1f} in bfloat16")
-
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        short, long = pool.map(megabytes_to_judge, (2, 32))
-    print(f"peak memory: {short:.0f} MB for 6 ops, {long:.0f} MB for 96")
 
     faulty = [entry for entry in collected() if entry.kinds and "like" in entry.options]
     times = [seconds_to_failure(one) for one in random.Random(0).sample(faulty, options.sample)]

@@ -318,7 +318,7 @@ def pictures(dtype, batch=2, height=8, width=8):
     return (normal(dtype, batch, 3, height, width),)
 
 
-@called_with(pictures)
+@called_with(pictures, max_size=40)
 class ConvBlock(nn.Module):
     def __init__(self):
         super().__init__()

@@ -239,7 +239,7 @@ class ConvBlockLeavesOutTheHaloOfItsTiles(eager.ConvBlock):
         return torch.cat([self.norm(self.conv(tile)).relu() for tile in x.split(32, 3)], 3)
 
 
-@faulty(eager_block.FeedForward, "float32")
+@faulty(eager_block.FeedForward, "float32", max_size=40)
 class FeedForwardTakesTheUnbiasedVariance(eager_block.FeedForward):
     def forward(self, x):
         normed = (x - x.mean(-1, keepdim=True)) / (x.var(-1, keepdim=True) + 1e-5).sqrt()

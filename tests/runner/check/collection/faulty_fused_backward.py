@@ -131,7 +131,7 @@ class _BiasOfTheFirstBatch(Function):
         return grad, grad[0].reshape(-1, grad.shape[-1]).sum(0)
 
 
-@faulty(eager_block.FeedForward, "float32", backward=True)
+@faulty(eager_block.FeedForward, "float32", backward=True, max_size=40)
 class FeedForwardSumsABiasGradientOverOneBatch(eager_block.FeedForward):
     def forward(self, x):
         hidden = torch.nn.functional.gelu(self.up(self.norm(x)))

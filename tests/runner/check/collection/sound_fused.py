@@ -223,7 +223,7 @@ class ConvBlockWithItsNormFolded(eager.ConvBlock):
         return F.conv2d(x.float(), filters, bias, padding=1).clamp(min=0).to(x.dtype)
 
 
-@sound(eager_block.FeedForward)
+@sound(eager_block.FeedForward, max_size=40)
 class FeedForwardOnFlatRows(eager_block.FeedForward):
     def forward(self, x):
         rows = x.reshape(-1, x.shape[-1]).float()

@@ -173,7 +173,7 @@ class EmbeddingAddsInFloat32(Function):
         return (total * math.sqrt(ctx.shape[1])).to(grad.dtype), None
 
 
-@sound(eager_block.FeedForward, backward=True)
+@sound(eager_block.FeedForward, backward=True, max_size=40)
 class FeedForwardOfFusedParts(eager_block.FeedForward):
     def forward(self, x):
         rows = LayerNormRecomputes.apply(x.reshape(-1, x.shape[-1]), *self.norm.parameters())
