@@ -21,7 +21,7 @@ class RmsNormSumsOnlyWholeBlocksOfRows(parts.RmsNormKeepsItsScale):
         return parts.RmsNormKeepsItsScale.backward(ctx, grad)[0], dgain, None
 
 
-@faulty(eager.rms_norm, "float32", "mismatch exception", backward=True)
+@faulty(eager.rms_norm, "float32", "gradient exception", backward=True)
 class RmsNormTakesItsGradientForDense(parts.RmsNormKeepsItsScale):
     @staticmethod
     def backward(ctx, grad):
@@ -40,14 +40,15 @@ class RmsNormRecomputesItsScaleWithoutEps(parts.RmsNormKeepsItsScale):
         return dx, (grad * normed).sum(0), None
 
 
-@faulty(eager.layer_norm, "bfloat16", backward=True)
-class LayerNormSumsItsBiasGradientInBfloat16(parts.LayerNormRecomputes):
+@faulty(eager.rms_norm, "bfloat16", backward=True, max_size=5000)
+class RmsNormSumsItsGainGradientInBfloat16(parts.RmsNormKeepsItsScale):
     @staticmethod
     def backward(ctx, grad):
-        dbias = torch.zeros_like(grad[0])
-        for rows in grad.split(4):
-            dbias += rows.sum(0)
-        return *parts.LayerNormRecomputes.backward(ctx, grad)[:2], dbias
+        x, gain, scale = ctx.saved_tensors
+        dgain = torch.zeros_like(gain)
+        for rows in (grad * (x * scale)).split(4):
+            dgain += rows.sum(0)
+        return parts.RmsNormKeepsItsScale.backward(ctx, grad)[0], dgain, None
 
 
 @faulty(eager.swiglu, "bfloat16", backward=True)

@@ -38,5 +38,6 @@ def sound(eager, **options):
     return _marking(eager, (), {"dtype": ("float32", "bfloat16"), **options})
 
 
-def faulty(eager, dtype, kinds="mismatch", **options):
+def faulty(eager, dtype, kinds=None, **options):
+    kinds = kinds or ("gradient" if options.get("backward") else "mismatch")
     return _marking(eager, tuple(kinds.split()), {"dtype": dtype, **options})
