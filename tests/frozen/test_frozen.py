@@ -8,7 +8,7 @@ import pytest
 from jsonschema import validate
 
 from nd4py.core.formats.samediff import read_variable
-from nd4py.runner.report_schema import report_schema
+from nd4py.runner.describe.report_schema import report_schema
 from tests.cli.run.cli import nd4py, run
 
 HERE = Path(__file__).parent
