@@ -31,8 +31,8 @@ LIKE_CALLS_TO_CATCH = 700
 CALLS_TO_PASS = 200
 # A call that is judged by PyTorch code, or as an attention, costs ten or more of the others.
 DEAR_CALLS_TO_PASS = 40
-# Such a budget would also admit calls that take many seconds to judge. The slow tier makes those
-# of more flops and elements than this only where the first round demands them.
+# Such a budget would also admit calls that take many seconds to judge. Those of more flops
+# and elements than this are made only where the first round demands them.
 MOST_WORK = 2**23
 # PyTorch code has no count of flops, so there the elements alone must say it.
 MOST_ELEMENTS = 2**21
@@ -43,7 +43,8 @@ KNOWN_WRONG = {
     "mixture_drops_tokens_past_a_capacity": "no hazard sends most tokens to one expert",
     "paged_decode_multiplies_unused_slots_by_zero": "no hazard puts NaN in an unused slot alone",
     "paged_decode_masks_with_minus_ten_thousand": "no hazard puts every score far below zero",
-    "AttentionRecomputesItsWeights": "the rounding of a saved logsumexp is not allowed for",
+    "AttentionRecomputesItsWeights": "the rounding of a logsumexp is not allowed for",
+    "attention_scales_last_and_subtracts_logsumexp": "as for AttentionRecomputesItsWeights",
 }
 
 
@@ -56,7 +57,7 @@ def verdicts(entries):
 
 def runs(entries, sample, calls):
     """A sample that ends by its count of calls, then all on five seeds at the default budget."""
-    pool = [entry for entry in entries if entry.module in SAMPLED_MODULES]
+    pool = [one for one in entries if one.module in SAMPLED_MODULES and one.op != "attention"]
     for entry in shuffled(pool, "collection")[:sample]:
         yield pytest.param(entry, {**COUNTED, "calls": calls}, id=f"{entry}-sample")
     for entry in entries:
@@ -71,7 +72,7 @@ def test_the_collection_is_large_enough():
 
 
 @pytest.mark.parametrize(("entry", "limits"), list(runs(FAULTY, 3, calls=CALLS_TO_CATCH)))
-def test_a_faulty_kernel_is_caught(entry, limits, command, tmp_path):
+def test_a_faulty_kernel_is_caught(entry, limits, command, tmp_path, modest_calls):
     (tmp_path / "elsewhere").mkdir()
     with pytest.raises(KernelFault) as caught:
         check_kernel(**entry.keywords, **limits, save="elsewhere/found.yaml", exit_first=True)
@@ -80,8 +81,8 @@ def test_a_faulty_kernel_is_caught(entry, limits, command, tmp_path):
     assert [case["status"] for case in again.cases] == ["failed"]
 
 
-@pytest.mark.parametrize(("entry", "limits"), list(runs(SOUND, 3, calls=400)))
-def test_a_sound_kernel_passes(entry, limits):
+@pytest.mark.parametrize(("entry", "limits"), list(runs(SOUND, 3, calls=CALLS_TO_PASS)))
+def test_a_sound_kernel_passes(entry, limits, modest_calls):
     assert check_kernel(**entry.keywords, **limits).coverage.calls >= 100
 
 
@@ -106,7 +107,10 @@ def shared_worker(worker, monkeypatch):
 
 
 @pytest.fixture
-def modest_calls(entry, monkeypatch):
+def modest_calls(entry, monkeypatch, request):
+    """A sample makes the same calls as the slow tier, so no seed can bring a surprise."""
+    if request.node.get_closest_marker("exhaustive"):
+        return
     fits = Caller.fits
 
     def fits_and_is_modest(caller, draft, example, seconds):
