@@ -15,7 +15,6 @@ import runpy
 import sys
 import tempfile
 import warnings
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -114,11 +113,13 @@ def judge_level(source: Path, folder: Path, compiled: int) -> float:
     cases = [case for problem, names in solutions.items() for case in cases_for(problem, names)]
     (suite := folder / "suite.json").write_text(json.dumps({"cases": cases}))
     report = report_of("run", suite, "-j", 1, "--timeout", 300, keep=str(folder / "report.json"))
-    missed = defaultdict(list)
+    if len(report.cases) < len(cases):
+        sys.exit(f"stopped after {len(report.cases)} of {len(cases)} cases")
+    missed = set()
     for result in report.cases:
         problem, name = result.name.split()
         if result.status != DUE[name] or result.cause not in ("passed", "mismatch"):
-            missed[problem].append(name)
+            missed.add(problem)
             why = result.failure.message if result.failure else result.reason or ""
             print(f"  miss  {problem}, {name}: {result.cause}  {why[:200]}")
     rivals = np.sum([allclose_is_right(*one) for one in solutions.items()], axis=0)
