@@ -40,9 +40,6 @@ MOST_ELEMENTS = 2**21
 WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
 # The verdicts that are known to be wrong. A miss would use up all its calls, so CI runs none.
 KNOWN_WRONG = {
-    "mixture_drops_tokens_past_a_capacity": "no hazard sends most tokens to one expert",
-    "paged_decode_multiplies_unused_slots_by_zero": "no hazard puts NaN in an unused slot alone",
-    "paged_decode_masks_with_minus_ten_thousand": "no hazard puts every score far below zero",
     "AttentionRecomputesItsWeights": "the rounding of a logsumexp is not allowed for",
     "attention_scales_last_and_subtracts_logsumexp": "as for AttentionRecomputesItsWeights",
 }
