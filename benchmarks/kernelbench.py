@@ -29,7 +29,7 @@ TOLERANCES = (1e-2, 1e-4)
 """KernelBench's own, at first and now, each for both `rtol` and `atol`."""
 DUE = {"Float64": "passed", "Compiled": "passed", "OneElementOff": "failed"}
 SOLUTIONS = """
-import copy, functools, runpy, torch
+import functools, runpy, torch
 
 problem = runpy.run_path({path!r})
 Model = problem["Model"]
@@ -41,7 +41,9 @@ class Float64(Model):
         def cast(x, old, new):
             return x.to(new) if torch.is_tensor(x) and x.dtype == old else x
 
-        wide = copy.deepcopy(self).double()
+        with torch.random.fork_rng():  # A copy would share the weights that a lambda holds.
+            wide = Model(*problem["get_init_inputs"]()).eval().double()
+        wide.load_state_dict(self.state_dict())
         out = Model.forward(wide, *(cast(x, torch.float32, torch.float64) for x in inputs), **args)
         return cast(out, torch.float64, torch.float32)
 
