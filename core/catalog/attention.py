@@ -72,20 +72,18 @@ def _largest_score(scale: float, q: Array, k: Array) -> Array:
     return (q @ k.mT).max(-1, keepdims=True, initial=0) * max(abs(scale), 1)
 
 
-def _exponentials(q: Array, k: Array, seen: Array, added: Any, scale: float) -> Array:
+def _weights(q: Array, k: Array, seen: Array, added: Any, scale: float) -> tuple[Array, Array]:
+    """The weights and their totals. A query that sees no key keeps its weights of zero."""
     scores = leeway.rounded(q * scale) @ k.mT
     scores = np.where(seen, scores if added is None else scores + added, -np.inf)
     scores = leeway.masked(
         leeway.unless_overflowing(scores, partial(_largest_score, scale), q, k), -1
     )
     peaks = scores.max(-1, keepdims=True, initial=-np.inf)
-    return np.exp(scores - np.where(seen.any(-1, keepdims=True), peaks, 0.0))
-
-
-def _totals(weights: Array, seen: Array) -> Array:
-    """A query that sees no key has weights of zero, and keeps them."""
+    sees_any = seen.any(-1, keepdims=True)
+    weights = np.exp(scores - np.where(sees_any, peaks, 0.0))
     totals = leeway.renormalized(weights.sum(-1, keepdims=True), weights)
-    return np.where(seen.any(-1, keepdims=True), totals, 1.0)
+    return weights, np.where(sees_any, leeway.through_logsumexp(totals, peaks), 1.0)
 
 
 def _has_no_finite_maximum(
@@ -202,8 +200,7 @@ def attention(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: floa
     """
     k, v, parts = _for_each_head(k, q), _for_each_head(v, q), []
     for block, seen, added in _blocks(q, k, mask, causal):
-        weights = _exponentials(block, k, seen, added, _scale(q, scale))
-        totals = _totals(weights, seen)
+        weights, totals = _weights(block, k, seen, added, _scale(q, scale))
         mean = leeway.narrowed_as_shares(weights, totals) @ v / totals
         reach = partial(_largest_score, _scale(q, scale))
         parts.append(mean if added is not None else leeway.averaged(mean, v, reach, block, k))
@@ -251,8 +248,8 @@ def attention_bp(
     scale, keys, values = _scale(q, scale), _for_each_head(k, q), _for_each_head(v, q)
     parts = []
     for block, seen, added in _blocks(q, k, mask, causal):
-        weights = _exponentials(block, keys, seen, added, scale)
-        parts.append(weights / _totals(weights, seen))
+        weights, totals = _weights(block, keys, seen, added, scale)
+        parts.append(weights / totals)
     weights = np.concatenate(parts, axis=2)
     slopes = grad @ values.mT
     # The same mean, in the two ways that kernels take it. Its bound is then the wider of theirs.

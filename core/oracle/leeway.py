@@ -14,6 +14,9 @@ from nd4py.core.oracle.followed import Followed, plain
 from nd4py.core.oracle.rounding import finite_size
 from nd4py.core.oracle.tracked import Tracked
 
+# Beyond this a peak is a mask's, and the noise of the subtraction has swamped the row anyway.
+_MOST_LOST = 1 / 32
+
 
 def rounded(value: Any) -> Any:
     """`value`, into which a kernel may fold a constant, so that it is never exact."""
@@ -32,6 +35,18 @@ def through_logarithm(share: Any) -> Any:
     size = size_of(share)
     # Half, as every bound is doubled.
     return share.with_more(share.rounding.intermediate_unit / 2 * size * size_of(np.log(size)))
+
+
+def lost_in_logsumexp(peak: Any, unit: float) -> Array:
+    """How far from one a row of `exp(logits - logsumexp)` may add up, for its `peak`."""
+    return np.minimum(unit * size_of(peak), _MOST_LOST)
+
+
+def through_logsumexp(total: Any, peak: Any) -> Any:
+    """The `total` of some weights, whose logarithm a kernel may keep with their `peak` added."""
+    if not isinstance(total, Followed):
+        return total
+    return total.with_more(lost_in_logsumexp(peak, total.rounding.unit) * size_of(total))
 
 
 def regrouped(product: Any, *factors: Any) -> Any:

@@ -165,9 +165,22 @@ class Trial:
         )
         return self.results
 
+    def judge_again(self, results: Sequence[Array], occasion: str) -> None:
+        """Judges what the same call gave on another `occasion`, unless that has passed already."""
+        if _are_same(results, self.results):
+            return
+        try:
+            judge_outputs(self.invocation, self.context, self.oracle, results, (), self.watched)
+        except Failed as problem:
+            problem.failure.message += occasion
+            problem.failure.call = self.description
+            raise
+
     @property
     def description(self) -> str:
         inputs = [entry.buffer.description if entry else "None" for entry in self.inputs]
+        for position in range(len(inputs) - self.invocation.upstream_count, len(inputs)):
+            inputs[position] = f"upstream={inputs[position]}"
         given = [entry for entry in self.outputs[: len(self.invocation.outputs)] if entry]
         inputs += [f"out={entry.buffer.description}" for entry in given]
         return describe_call(self.invocation.op or self.contender.name, inputs, self.args)
@@ -201,7 +214,7 @@ class Trial:
         except Exception as error:
             raise as_failure(error, _ON_THE_FAST_PATH) from None
         try:
-            if all(map(np.array_equal, map(bits_of, judged), map(bits_of, self.results))):
+            if _are_same(judged, self.results):
                 self._judge_buffers()
             else:
                 self.judge(None)
@@ -314,6 +327,13 @@ class Trial:
             return dtypes.convert(value, dtype) if dtypes.is_float(dtype) else np.asarray(value)
         fits = dtype.kind in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
         return np.array(value, dtype if fits else None)
+
+
+def _are_same(ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
+    return len(ours) == len(theirs) and all(
+        one.dtype == other.dtype and np.array_equal(bits_of(one), bits_of(other))
+        for one, other in zip(ours, theirs, strict=True)
+    )
 
 
 def _before(entries: Sequence[Watched | None]) -> list[Array | None]:

@@ -22,7 +22,8 @@ def softmax(x: Array, axis: int) -> Array:
     x = leeway.masked(x, axis)
     peak = x.max(axis, keepdims=True, initial=-np.inf)
     weights = np.exp(x - peak)
-    shares = leeway.through_logarithm(weights / weights.sum(axis, keepdims=True))
+    total = leeway.through_logsumexp(weights.sum(axis, keepdims=True), peak)
+    shares = leeway.through_logarithm(weights / total)
     return leeway.confined(shares, 1, peak)
 
 

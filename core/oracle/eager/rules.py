@@ -13,15 +13,13 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.eager import classes
 from nd4py.core.oracle.eager.shadows import is_inexact
 from nd4py.core.oracle.followed import FUNCTION_ROUNDINGS
+from nd4py.core.oracle.leeway import lost_in_logsumexp
 from nd4py.core.oracle.noise import ties
 from nd4py.core.oracle.noise.array import Noisy
 from nd4py.core.oracle.noise.model import Noise
 from nd4py.core.oracle.noise.steps import noisy_step
 from nd4py.core.oracle.noise.sums import error_of_sum
 from nd4py.core.oracle.rounding import finite_size
-
-# Beyond this a peak is a mask's, and the noise of the subtraction has swamped the row anyway.
-_MOST_LOST = 1 / 32
 
 
 def as_tensor(array: Any) -> Tensor:
@@ -131,9 +129,8 @@ def averaged(noise: Noise, op: Any, args: Sequence[Any], options: dict[str, Any]
 
 def through_logsumexp(noise: Noise, shares: Tensor, logits: Tensor, dim: int) -> Tensor:
     """A softmax as `exp(logits - logsumexp)`, whose rows need not add up to one exactly."""
-    peaks = finite_size(logits.amax(dim, keepdim=True).numpy())
-    lost = np.minimum(noise.rounding.unit * peaks, _MOST_LOST)
-    return shares * as_tensor(noise.scattered(np.ones(peaks.shape), lost))
+    lost = lost_in_logsumexp(logits.amax(dim, keepdim=True).numpy(), noise.rounding.unit)
+    return shares * as_tensor(noise.scattered(np.ones(lost.shape), lost))
 
 
 def statistic(noise: Noise, op: Any, given: dict[str, Any], is_narrow: bool) -> Tensor:

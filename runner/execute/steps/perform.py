@@ -9,6 +9,7 @@ from nd4py.runner.execute.gradients import gradient_call
 from nd4py.runner.execute.sharp_inputs import require_evidence
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.written import require_dtype, require_shape
+from nd4py.runner.targets.user.autograd import AutogradKernel
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import CheckStep, Invocation, OpStep, Step, TrainStep
 
@@ -61,7 +62,7 @@ def _call(invocation: Invocation, context: CaseContext) -> Trial:
         backward = Trial(gradient_call(invocation, trial.oracle.dues), context)
         is_vast = backward.call is not None and backward.call.flop_count() > _MOST_GRADIENT_WORK
         if not (context.is_search and is_vast):
-            _judged(backward, "backward")
+            _judged_backward(backward, trial)
         context.results = trial.results
     return trial
 
@@ -70,6 +71,19 @@ def _judged(trial: Trial, stage: str = "") -> None:
     with dumping(trial, stage):
         trial.run()
     require_evidence(trial, long_sums=True)
+
+
+def _judged_backward(backward: Trial, forward: Trial) -> None:
+    """Judges the gradients, and the forward pass again: it may take another path for training."""
+    kernel = backward.contender
+    if not isinstance(kernel, AutogradKernel):
+        _judged(backward, "backward")
+        return
+    kernel.forward_results = []
+    with dumping(backward, "backward"):
+        backward.run()
+    forward.judge_again(kernel.collect_forward(), ", when its inputs require gradients")
+    require_evidence(backward, long_sums=True)
 
 
 def _keep(step: OpStep, trial: Trial) -> None:

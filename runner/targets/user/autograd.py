@@ -43,6 +43,8 @@ class AutogradKernel(UserKernel):
         self._parameters, self._backward = list(built.parameters.values()), backward
         self.writes_outputs = False
         self._missing: list[int] = []
+        self.forward_results: list[Any] | None = None
+        """Make it a list to have it filled with copies of what the forward pass gives."""
 
     def input_warnings(self, inputs: Sequence[Any]) -> list[str]:
         return super().input_warnings(inputs[: -self._backward.upstream])
@@ -56,7 +58,10 @@ class AutogradKernel(UserKernel):
             self._places = [at for at in self._places if id(request.inputs[at]) in data]
 
         def forward(inputs: Sequence[Any]) -> Any:
-            return self.signature.bound(self.function, inputs, None, request.args)()
+            returned = self.signature.bound(self.function, inputs, None, request.args)()
+            if self.forward_results is not None:
+                self.forward_results[:] = (one.detach().clone() for one in flattened(returned))
+            return returned
 
         self._sources = [*(inputs[at] for at in self._places), *self._parameters]
         return partial(gradients, forward, inputs, self._places, self._parameters, upstream)
@@ -67,6 +72,9 @@ class AutogradKernel(UserKernel):
         self.left_out = [one for one in missing if positions.get(one) in self._backward.optional]
         self._missing = [positions[one] for one in missing if one in positions]
         return super().collect(tuple(zeros_for_none(returned, self._sources)))
+
+    def collect_forward(self) -> Sequence[Any]:
+        return super().collect(tuple(self.forward_results or ()))
 
     def failure_hints(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:
         return [

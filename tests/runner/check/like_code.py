@@ -39,6 +39,12 @@ class ReadsItsUpstreamAsDense(Gated):
         return gated_backward(*ctx.saved_tensors, dense)
 
 
+class DiffersInTraining(Gated):
+    @staticmethod
+    def forward(ctx, x, y):
+        return Gated.forward(ctx, x, y) * (1.001 if any(ctx.needs_input_grad) else 1)
+
+
 class GivesOneGradient(Gated):
     @staticmethod
     def backward(ctx, grad):

@@ -38,18 +38,6 @@ MOST_WORK = 2**23
 MOST_ELEMENTS = 2**21
 # Shrinking may turn one of these kinds into another.
 WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
-# The verdicts that are known to be wrong. A miss would use up all its calls, so CI runs none.
-KNOWN_WRONG = {
-    "AttentionRecomputesItsWeights": "the rounding of a logsumexp is not allowed for",
-    "attention_scales_last_and_subtracts_logsumexp": "as for AttentionRecomputesItsWeights",
-}
-
-
-def verdicts(entries):
-    for entry in entries:
-        reason = KNOWN_WRONG.get(entry.name)
-        marks = pytest.mark.xfail(reason=reason, run=False) if reason else ()
-        yield pytest.param(entry, id=entry.name, marks=marks)
 
 
 def runs(entries, sample, calls):
@@ -119,7 +107,7 @@ def modest_calls(entry, monkeypatch, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("entry", list(verdicts(FAULTY)))
+@pytest.mark.parametrize("entry", FAULTY, ids=str)
 def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, modest_calls, monkeypatch):
     account_for = Caller.account_for
 
@@ -141,7 +129,7 @@ def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, modest_calls, monk
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("entry", list(verdicts(SOUND)))
+@pytest.mark.parametrize("entry", SOUND, ids=str)
 def test_the_verdict_on_a_sound_kernel(entry, shared_worker, modest_calls):
     is_dear = "like" in entry.options or entry.op == "attention"
     calls = DEAR_CALLS_TO_PASS if is_dear else CALLS_TO_PASS

@@ -17,6 +17,11 @@ CASES = {
     "an autograd function": ({"kernel": "Gated", **STRIDED}, "passed"),
     "a library op": ({"kernel": "gated_op", "backward": True}, "passed"),
     "upstream as dense": ({"kernel": "ReadsItsUpstreamAsDense", **STRIDED}, "gradient"),
+    "training": ({"kernel": "DiffersInTraining", "backward": True}, "mismatch .*require grad"),
+    "an op, in training": (
+        {"kernel": "DiffersInTraining", "op": "swiglu", "like": None, "backward": True},
+        "mismatch .*require grad",
+    ),
     "no gradient": ({"kernel": "GivesOneGradient", "backward": True}, "gradient of input 1"),
     "none needed": ({"kernel": "GivesOneGradient", "backward": {"optional": [1]}}, "passed"),
     "out": ({"kernel": "gated_into"}, "passed"),
