@@ -66,7 +66,9 @@ class _Commands(click.Group):
                 ctx.fail(f"No such command {name!r}{_likely_command(name)}")
             if {"-h", "--help"}.isdisjoint(args):
                 from nd4py.cli.config import defaults_for
+                from nd4py.cli.repeat import refuse_lost_values
 
+                refuse_lost_values(self.get_command(ctx, name), args[1:])  # type: ignore[arg-type]
                 ctx.default_map = {name: defaults_for(name, lambda n: self.get_command(ctx, n))}
         return super().resolve_command(ctx, args)
 

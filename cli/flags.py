@@ -101,7 +101,14 @@ settings_flags = grouped(
 )
 
 _filters = (
-    click.option("-k", "--keyword", metavar="TEXT", help="Only cases with TEXT in their id."),
+    click.option(
+        "-k",
+        "--keyword",
+        "keywords",
+        multiple=True,
+        metavar="TEXT",
+        help="Only cases with TEXT in their id. Repeatable.",
+    ),
     click.option("--id", "ids", multiple=True, metavar="ID", help="Only this case. Repeatable."),
     click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only cases with this tag."),
     click.option(

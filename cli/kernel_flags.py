@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from nd4py.cli.flags import grouped
+from nd4py.cli.repeat import one_each
 from nd4py.core.arrays.precisions import PRECISIONS
 from nd4py.suites.model.address import Address
 
@@ -23,7 +24,7 @@ class _Varied:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelFlags:
-    op: str | None = None
+    ops: tuple[str, ...] = ()
     reference: str | None = None
     like: str | None = None
     backward: bool = False
@@ -41,15 +42,24 @@ class KernelFlags:
     allow: tuple[dict[str, Any], ...] = ()
     tolerance: Any = None
 
+    def each_op(self, kernel: str | None) -> list["KernelFlags"]:
+        """These flags once for each `--op`, or as they are if there is none."""
+        from nd4py.core.declare import find_op
+
+        names = dict.fromkeys(find_op(name).name for name in self.ops)
+        if len(names) > 1 and (kernel or self.reference):
+            raise click.UsageError(f"a kernel computes one op, and not {' and '.join(names)}")
+        return [dataclasses.replace(self, ops=(name,)) for name in names] or [self]
+
     def case_keys(self, kernel: str | None) -> dict[str, Any]:
-        """The keys of a `Case` among these, as loading would spell them."""
+        """The keys of a `Case` among these, as loading would spell them. For one op at most."""
         from nd4py.core.declare import find_op
         from nd4py.suites.model.case import Backward
         from nd4py.suites.model.spec import Allow
 
-        if not (self.op or self.reference or self.like):
+        if not (self.ops or self.reference or self.like):
             raise click.UsageError("say what the kernel computes, with --op, --like or --reference")
-        if self.like and (self.op or self.reference):
+        if self.like and (self.ops or self.reference):
             raise click.UsageError("--like says what is computed, so --op and --reference must go")
         if self.backward and (self.inplace or kernel is None):
             raise click.UsageError(
@@ -58,19 +68,20 @@ class KernelFlags:
         if self.no_grad and not self.backward:
             raise click.UsageError("--no-grad goes with --backward")
         optional = tuple(position for group in self.no_grad for position in group)
-        op = find_op(self.op) if self.op else None
+        op = find_op(*self.ops) if self.ops else None
+        args = one_each("--arg", self.args)
         if op is not None:
             bound = [name for _, name in self.bind if name not in op.inputs]
-            _require_arguments(op, [*dict(self.args), *bound])
-        allowed = {key: value for group in self.allow for key, value in group.items()}
+            _require_arguments(op, [*args, *bound])
+        allowed = one_each("--allow", (pair for group in self.allow for pair in group.items()))
         return {
             "op": op.name if op else None,
             "kernel": kernel and absolute_function(kernel),
             "reference": self.reference and absolute_function(self.reference),
             "like": self.like and absolute_function(self.like),
             "backward": Backward(optional=optional) if optional else self.backward,
-            "args": {name: one for name, one in self.args if not isinstance(one, _Varied)},
-            "bind": dict(self.bind),
+            "args": {name: one for name, one in args.items() if not isinstance(one, _Varied)},
+            "bind": one_each("--bind", self.bind),
             "inplace": tuple(position for group in self.inplace for position in group),
             "pass_as": self.pass_as or "numpy",
             "precision": self.precision,
@@ -85,7 +96,7 @@ class KernelFlags:
         return {
             "input": self.inputs,
             "make": self.make and absolute_function(self.make),
-            "size": dict(self.size),
+            "size": one_each("--size", self.size),
             "vary": {name: one.over for name, one in self.args if isinstance(one, _Varied)},
         }
 
@@ -202,7 +213,13 @@ def _pairs(text: str) -> list[tuple[str, Any]]:
 kernel_flags = grouped(
     "described",
     KernelFlags,
-    click.option("--op", metavar="NAME", help="The op that the kernel computes."),
+    click.option(
+        "--op",
+        "ops",
+        multiple=True,
+        metavar="NAME",
+        help="The op that the kernel computes. Repeatable, for a target's own.",
+    ),
     click.option("--reference", metavar="FILE.py:FUNC", help="Your own oracle, for any other op."),
     click.option(
         "--like", metavar="FILE.py:NAME", help="The PyTorch function or module that it replaces."

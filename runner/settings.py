@@ -27,7 +27,7 @@ class Settings:
 class Selection:
     """Which cases run."""
 
-    keyword: str | None = None
+    keywords: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     exclude_tags: tuple[str, ...] = ()

@@ -111,11 +111,11 @@ def command(
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
         names_kernel = any(Address.parse(word).is_file for word in suites)
-        names_spec = described.op or described.reference or described.like
+        names_spec = described.ops or described.reference or described.like
         if names_spec or described.inputs or names_kernel:
-            loaded = [
-                _described_case(suites if is_typed("suites") else (), described, dtype, settings)
-            ]
+            kernels = suites if is_typed("suites") else ()
+            each_op = described.each_op(next(iter(kernels), None))
+            loaded = [_described_case(kernels, one, dtype, settings) for one in each_op]
         else:
             _refuse_kernel_flags(ctx)
             loaded = load_suites(suites or ["bench"], target=settings.target)

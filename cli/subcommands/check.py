@@ -1,5 +1,6 @@
 """`nd4py check`."""
 
+import dataclasses
 import os
 import re
 import shlex
@@ -31,6 +32,7 @@ Examples:
   nd4py check my.py:fast --reference my.py:slow --input m,k --input k
   nd4py check my.py:fast --reference my.py:slow --make my.py:inputs
   nd4py check --op conv2d --target torch       a target's own kernel
+  nd4py check --op exp --op tanh --target torch
   nd4py check --all -j 4                       every op in every dtype
 """
 _COUNT = click.IntRange(1, 2**31)
@@ -87,24 +89,29 @@ def command(
 
     KERNEL is FILE.py:FUNC or module:func. Without it, the target's own is checked. In --input, a
     letter is a size to choose, as in --input m,k --input k,n. The flags that choose among cases
-    and spread them over workers are for --all.
+    and spread them over workers are for --all, or several --op.
     """
     from nd4py.runner.scheduling.session import Session
 
-    if every and (kernel or save or described != KernelFlags()):
-        raise click.UsageError("--all checks a target's own ops: narrow it with -k or --dtype")
-    if not every and (flag := _flag_for_many()):
+    if every and (kernel or described.reference or described.like):
+        raise click.UsageError("--all checks a target's own ops: narrow it with --op or --dtype")
+    if every and not described.ops:
+        described = _with_every_op(described)
+    each = [one.case_keys(kernel) for one in described.each_op(kernel)]
+    keys, is_many = each[0], every or len(each) > 1
+    if not is_many and (flag := _flag_for_many()):
         raise click.UsageError(f"{flag} chooses among many cases, so it needs --all")
-    keys = {} if every else described.case_keys(kernel)
-    if not (every or kernel or keys["op"]):
+    if is_many and save:
+        raise click.UsageError("--save goes with one op")
+    if not (kernel or keys["op"]):
         raise click.UsageError("say which kernel to hold to the reference, as FILE.py:FUNC")
-    with Session(settings, spread if every else None) as session:
+    with Session(settings, spread if is_many else None) as session:
         session.warm_up(sys.maxsize if every else 1)
 
         from nd4py.cli.reporting import reporting
         from nd4py.reports.terminal import show_progress
         from nd4py.reports.terminal.hunts import show_check
-        from nd4py.runner.scheduling.hunts import SUITE, check_one, every_op
+        from nd4py.runner.scheduling.hunts import SUITE, check_one, many_hunts
         from nd4py.runner.scheduling.selection import choose
         from nd4py.suites.model.case import Case, Domain
 
@@ -115,8 +122,9 @@ def command(
         show = partial(show_check, verbose=verbose)
         with reporting("check", settings.seed, outputs, show) as (report, console):
             try:
-                if every:
-                    cases, report.shard = choose(every_op(domain), selection, settings)
+                if is_many:
+                    hunts = many_hunts(each, domain, every)
+                    cases, report.shard = choose(hunts, selection, settings)
                     with show_progress(console, [SUITE] * len(cases)) as on_result:
                         session.run(cases, report, on_result, selection.exit_first)
                 else:
@@ -126,7 +134,15 @@ def command(
                     check_one(session, case, report.cases, save, selection.exit_first)
             finally:
                 for result in report.cases:
-                    result.repro = _repeat("--id", result.id) if every else _repeat()
+                    result.repro = _repeat("--id", result.id) if is_many else _repeat()
+
+
+def _with_every_op(described: KernelFlags) -> KernelFlags:
+    from nd4py.core.declare import all_ops
+
+    if described.inputs or described.args or described.bind or described.inplace:
+        raise click.UsageError("--input, --arg, --bind and --inplace do not fit every op: add --op")
+    return dataclasses.replace(described, ops=tuple(op.name for op in all_ops()))
 
 
 def _flag_for_many() -> str | None:

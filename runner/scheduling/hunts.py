@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.declare import all_ops
+from nd4py.core.declare import find_op
 from nd4py.runner.check.hunt import Hunt
 from nd4py.runner.check.shrink.saving import require_savable, save
 from nd4py.runner.errors import UsageError
@@ -47,22 +48,25 @@ def _save_findings(hunt: Hunt, path: Path, result: Result, target: str) -> None:
             kept.finding.saved = repeat_command(saved, Settings(target=target))
 
 
-def every_op(limits: Domain) -> Sequence[Case]:
-    """One case for each op in each of its dtypes, or in those of `limits`."""
-    if limits.input or limits.make or limits.grad:
-        raise UsageError("--input, --make and --grad describe one op, so they cannot go with --all")
+def many_hunts(ops: Sequence[dict[str, Any]], limits: Domain, in_every_dtype: bool) -> list[Case]:
+    """A case for each op, which is given as a case's keys, in each dtype of `limits`.
+
+    Where `limits` names none, they are all of the op's, or its usual one.
+    """
+    if limits.make or limits.grad:
+        raise UsageError("--make and --grad describe one op, so they cannot go with several")
     wanted = set(map(dtypes.as_dtype, limits.dtype))
-    if limits.budget is None and limits.calls is None:
+    if in_every_dtype and limits.budget is None and limits.calls is None:
         limits = replace(limits, calls=_CALLS_FOR_EACH)
-    return [
-        Case(
-            suite=SUITE,
-            name=op.name,
-            op=op.name,
-            params={"dtype": dtype.name},
-            domain=replace(limits, dtype=(dtype.name,)),
-        )
-        for op in all_ops()
-        for dtype in op.dtypes
-        if dtype in wanted or not wanted
-    ]
+    cases = []
+    for keys in ops:
+        op = find_op(keys["op"])
+        chosen = [dtype for dtype in op.dtypes if dtype in wanted or not wanted]
+        if not (wanted or in_every_dtype):
+            chosen = sorted(chosen, key=lambda one: (one != dtypes.FLOAT32, one != dtypes.INT32))[
+                :1
+            ]
+        for dtype in chosen:
+            domain, params = replace(limits, dtype=(dtype.name,)), {"dtype": dtype.name}
+            cases.append(Case(suite=SUITE, name=op.name, params=params, domain=domain, **keys))
+    return cases

@@ -32,7 +32,7 @@ def choose(
     """The cases in their own order, and what a report must say to be merged with the others."""
     chosen = select(
         cases,
-        keyword=selection.keyword,
+        keyword=selection.keywords,
         ids=selection.ids,
         tags=selection.tags,
         exclude_tags=selection.exclude_tags,

@@ -72,11 +72,11 @@ def _items(plan: Plan) -> Iterator[Item]:
         for size in (size for size in variant.sizes if size.name not in seen):
             seen.add(size.name)
             yield Item(_long(variant, size, _PAST_A_TILE), "other")
-    for pair in with_a_flag(plan.variants):
-        yield Item(pair.recipe, "other", is_required=False)
         # The user's own choices are few, and each may have a loop of its own.
         for size in variant.sizes if _has_other_own_choice(variant, home) else ():
             yield Item(_long(variant, size, _PAST_A_TILE), "other", is_required=False)
+    for pair in with_a_flag(plan.variants):
+        yield Item(pair.recipe, "other", is_required=False)
 
 
 def _has_other_own_choice(variant: Sketch, home: Sketch) -> bool:
