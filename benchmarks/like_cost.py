@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -79,7 +80,8 @@ def runs_to_judge(reference, kernel, arguments):
         for one in arguments
     ]
     judging = cpu_seconds(judge, reference, arguments, kernel(*arguments))
-    return judging / cpu_seconds(reference, *wide)
+    with mock.patch.object(torch.Tensor, "float", torch.Tensor.double):  # or it would not be wide
+        return judging / cpu_seconds(reference, *wide)
 
 
 def megabytes_to_judge(steps):

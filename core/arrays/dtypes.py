@@ -190,8 +190,7 @@ def _round_to_odd_float32(values: Array) -> Array:
         # float64 cannot hold these: fold the low bits of large values into one sticky bit.
         large = np.abs(values.astype(FLOAT64)) >= 2.0**53
         values = np.where(large & (values % 4096 != 0), values // 4096 * 4096 + 2048, values)
-    exact = values.astype(FLOAT64)
+    exact = values.astype(FLOAT64, copy=False)
     nearest = exact.astype(FLOAT32)
-    is_even = nearest.view(UINT32) % 2 == 0
-    toward = np.where(exact > nearest, np.inf, -np.inf).astype(FLOAT32)
-    return np.where(is_even & (nearest != exact), np.nextafter(nearest, toward), nearest)
+    truncated = nearest.view(UINT32) - (np.abs(nearest) > np.abs(exact))
+    return np.asarray(truncated | (nearest != exact)).view(FLOAT32)

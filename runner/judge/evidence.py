@@ -62,12 +62,14 @@ def sight_of(wanted: Wanted, dtype: DType) -> Sight:
                 resolution = max(resolution, float(dtypes.finfo(dtype).eps) / 2)
         else:
             resolution = None
-        if telling == values.size:
-            return Sight(values.size, telling, 0, resolution)
-        # A one in place of a zero, a NaN or an infinity would have been seen.
-        ones = wrong_elements(np.ones(values.shape, dtype), wanted)
-        is_trivial = ones is not None and ones & ((size == 0) | ~(size < np.inf))
-    return Sight(values.size, telling, int(np.count_nonzero(is_trivial)), resolution)
+        is_trivial = (size == 0) | ~(size < np.inf)
+        if trivial := int(np.count_nonzero(is_trivial)):
+            # A one in place of a zero, a NaN or an infinity would have been seen.
+            limit = None if bound is None else np.broadcast_to(bound, size.shape)[is_trivial]
+            those = Wanted(values[is_trivial], limit, wanted.tolerance)
+            seen = wrong_elements(np.ones(trivial, dtype), those)
+            trivial = 0 if seen is None else int(np.count_nonzero(seen))
+    return Sight(values.size, telling, trivial, resolution)
 
 
 def _limit_over_size(wanted: Wanted, size: Array, dtype: DType) -> Array:
