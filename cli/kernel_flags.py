@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,9 @@ from nd4py.cli.flags import grouped
 from nd4py.cli.repeat import one_each
 from nd4py.core.arrays.precisions import PRECISIONS
 from nd4py.suites.model.address import Address
+
+if TYPE_CHECKING:
+    from nd4py.suites.model.case import Build
 
 _TOLERANCE_FORMS = "exact, ulps=N, eps=X, or rtol=X,atol=Y"
 _ALLOWANCE_FORMS = "ftz, ulps=N, rtol=X or atol=X"
@@ -25,6 +28,7 @@ class _Varied:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelFlags:
     ops: tuple[str, ...] = ()
+    build: str | None = None
     reference: str | None = None
     like: str | None = None
     backward: bool = False
@@ -75,6 +79,7 @@ class KernelFlags:
             _require_arguments(op, [*args, *bound])
         allowed = one_each("--allow", (pair for group in self.allow for pair in group.items()))
         return {
+            "build": self.built(),
             "op": op.name if op else None,
             "kernel": kernel and absolute_function(kernel),
             "reference": self.reference and absolute_function(self.reference),
@@ -88,6 +93,16 @@ class KernelFlags:
             "allow": Allow(**allowed) if allowed else None,
             "tolerance": self.tolerance,
         }
+
+    def built(self) -> "Build | None":
+        """Runs `--build`, which may make the very files that other flags name."""
+        from nd4py.runner.targets.native.builds import run_build
+        from nd4py.suites.model.case import Build
+
+        if self.build is None:
+            return None
+        run_build(build := Build(command=self.build, folder=os.getcwd()))
+        return build
 
     def domain_keys(self) -> dict[str, Any]:
         """The keys of a `Domain` among these."""
@@ -224,6 +239,7 @@ kernel_flags = grouped(
     click.option(
         "--like", metavar="FILE.py:NAME", help="The PyTorch function or module that it replaces."
     ),
+    click.option("--build", metavar="COMMAND", help="A shell command to run first, such as make."),
     click.option("--backward", is_flag=True, help="Also the gradients that autograd gives."),
     click.option(
         "--no-grad",

@@ -36,6 +36,7 @@ from nd4py.runner.judge.values import judge_values, require_count
 from nd4py.runner.judge.written import require_shape
 from nd4py.runner.results import Result
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.native.builds import run_builds
 from nd4py.runner.targets.user.keeping import keep
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.model.address import FUNCTION_KEYS, Address
@@ -85,6 +86,7 @@ def check_kernel(
     results: list[Result] = []
     try:
         case = _case({"kernel": kernel, "op": op, **keys}, target)
+        run_builds([case])
         with Session(Settings(target=target, seed=seed)) as session:
             session.probe()
             check_one(session, case, results, Path(save) if save else None, exit_first)

@@ -11,7 +11,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.declare import all_ops
 from nd4py.suites.load.loading import FORMAT
 from nd4py.suites.model.arrays import ArraySpec, Expectation, Span, Values
-from nd4py.suites.model.case import Case
+from nd4py.suites.model.case import Build, Case
 from nd4py.suites.model.descriptions import field_descriptions
 from nd4py.suites.model.keys import keys_of
 from nd4py.suites.syntax.shorthand import BESIDE
@@ -185,6 +185,8 @@ def _struct(kind: type, definitions: Schema) -> Schema:
     forms: list[Schema] = [{"$ref": f"#/$defs/{kind.__name__}"}]
     if issubclass(kind, ArraySpec):
         forms += [{"type": "array", "items": _VALUES}, {"type": "string"}]
+    if kind is Build:
+        forms.append({"type": "string"})
     if kind is Span:
         forms.append({"type": "string", "pattern": ":"})
     return _any_of(forms)

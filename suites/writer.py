@@ -25,7 +25,7 @@ from nd4py.suites.limits import Limits
 from nd4py.suites.load.loading import load_text
 from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.arrays import ArraySpec
-from nd4py.suites.model.case import Case, Domain
+from nd4py.suites.model.case import Build, Case, Domain
 from nd4py.suites.model.keys import keys_of
 from nd4py.suites.syntax.emitting import list_item
 from nd4py.suites.syntax.nodes import Invalid, Mapping
@@ -170,6 +170,9 @@ def _plain(value: Any, folder: Path) -> Any:
         return {key: _plain(item, folder) for key, item in value.items()}
     if not hasattr(value, "__struct_fields__"):
         return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, Build):
+        home = _relative(value.folder, folder)
+        return value.command if home == os.curdir else {"command": value.command, "folder": home}
     kind: type = type(value)
     keys = keys_of(kind)
     written: dict[str, Any] = {}

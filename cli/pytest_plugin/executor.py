@@ -1,7 +1,7 @@
 """The worker that runs the cases of one pytest process."""
 
 import os
-from functools import cached_property
+from functools import cache, cached_property
 
 import pytest
 
@@ -15,6 +15,7 @@ from nd4py.runner.execute.verdicts import repeat_command
 from nd4py.runner.results import Result
 from nd4py.runner.scheduling.local import LocalLane
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.native.builds import run_build
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.worker import threads_for
 from nd4py.suites.model.case import Case
@@ -26,6 +27,7 @@ class Executor:
     def __init__(self, config: pytest.Config) -> None:
         self.settings = _settings(config)
         self._config = config
+        self._build = cache(run_build)
 
     @cached_property
     def unavailable(self) -> str | None:
@@ -37,6 +39,8 @@ class Executor:
         return None
 
     def run(self, case: Case) -> Result:
+        if case.build:
+            self._build(case.build)
         (result,) = self._lane.run([case])
         result.repro = result.repro or repeat_command(case, self.settings)
         add_readings(self._lane.worker, [(case, result)], self.settings)

@@ -45,7 +45,10 @@ class CaseItem(pytest.Item):
             pytest.fail(printable(reason), pytrace=False)
 
     def runtest(self) -> None:
-        result = executor_of(self.config).run(self.case)
+        try:
+            result = executor_of(self.config).run(self.case)
+        except UsageError as error:
+            raise pytest.fail.Exception(printable(str(error), keep_lines=True), False) from None
         if result.is_bad:
             pytest.fail(explanation(result), pytrace=False)
         for warning in result.warnings:

@@ -102,11 +102,14 @@ def command(
     timed, and one that is wrong gets no figure. A ratio is the peer's time over ours, so above 1
     we are faster.
     """
+    from msgspec.structs import replace
+
     from nd4py.cli.reporting import reporting
     from nd4py.reports.bench.terminal import show_bench
     from nd4py.reports.terminal import show_progress
     from nd4py.runner.bench.session import Session, with_options
     from nd4py.runner.scheduling.selection import choose
+    from nd4py.runner.targets.native.builds import run_builds
     from nd4py.suites.load.loading import load_suites
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
@@ -118,9 +121,12 @@ def command(
             loaded = [_described_case(kernels, one, dtype, settings) for one in each_op]
         else:
             _refuse_kernel_flags(ctx)
+            build = described.built()
             loaded = load_suites(suites or ["bench"], target=settings.target)
+            loaded = [replace(case, build=build) for case in loaded] if build else loaded
         everything = with_options(loaded, options)
         cases, report.shard = choose(everything, selection, settings)
+        run_builds(() if described.build else cases)
         with (
             Session(cases, settings, options) as session,
             show_progress(console, [case.suite for case in cases]) as on_result,
@@ -158,5 +164,5 @@ def _described_case(
 
 def _refuse_kernel_flags(ctx: click.Context) -> None:
     for param in ctx.command.params:
-        if is_typed(param.name) and param.name in (*vars(KernelFlags()), "dtype"):
+        if is_typed(param.name) and param.name in {*vars(KernelFlags()), "dtype"} - {"build"}:
             raise click.UsageError(f"{param.opts[0]} goes with --op; a suite says it in its cases")

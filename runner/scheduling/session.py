@@ -17,6 +17,7 @@ from nd4py.runner.scheduling.history import remember
 from nd4py.runner.scheduling.local import LocalLane
 from nd4py.runner.scheduling.work_stealing import Lane, run_lanes
 from nd4py.runner.settings import Settings, Spread
+from nd4py.runner.targets.native.builds import run_builds
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.worker import Worker, threads_for
 from nd4py.suites.model.case import Case
@@ -74,6 +75,7 @@ class Session:
         """Fills the report in the cases' order, also when it is interrupted."""
         report.environment["target"] = self.settings.target
         report.not_run = len(cases)
+        run_builds(cases)
         lanes = self._lanes(cases, report, exit_first)
         report.environment.setdefault("workers", len(lanes))
         repeat = partial(repeat_command, settings=self.settings)

@@ -16,7 +16,7 @@ from nd4py.core.errors import OpError, suggestion
 from nd4py.suites.load.sources import absolute
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.arrays import SOURCES, ArraySpec, Expectation, Span, Values
-from nd4py.suites.model.case import Step
+from nd4py.suites.model.case import Build, Step
 from nd4py.suites.model.keys import keys_of, step_kind
 from nd4py.suites.model.spec import Margin, Number, Spec
 from nd4py.suites.syntax import scalars, shorthand
@@ -58,6 +58,7 @@ class Reader:
             "dtype": partial(_read_name, lambda text: as_dtype(text).name),
             "op": partial(_read_name, lambda text: find_op(text).name),
             "path": lambda node: self._existing_file(node, scalars.read_text(node)),
+            "folder": self._read_folder,
             "function": self._read_function,
             "template": partial(_read_name, _checked_template),
             "reason": _read_reason,
@@ -138,6 +139,8 @@ class Reader:
             node = shorthand.array_mapping(node)
         elif kind is Span and isinstance(node, Scalar):
             node = shorthand.span_mapping(node)
+        elif kind is Build and isinstance(node, Scalar):
+            return Build(command=scalars.read_text(node), folder=os.path.abspath(self._folder))
         if kind is Margin and isinstance(node, Scalar):
             raise Invalid.at(node, f"say which kind, as in {{rtol: {node.text}}} or {{atol: ...}}")
         if not isinstance(node, Mapping):
@@ -176,6 +179,12 @@ class Reader:
         if _is_dotted(address.name) and (address.is_file or _is_dotted(address.source)):
             return str(address.moved(lambda file: self._existing_file(node, file)))
         raise Invalid.at(node, f"write FILE.py:FUNC or module:func, not {node.describe()}")
+
+    def _read_folder(self, node: Node) -> str:
+        path = os.path.join(self._folder, scalars.read_text(node))
+        if not os.path.isdir(path):
+            raise Invalid.at(node, f"no folder {node.describe()}; paths start at the suite’s own")
+        return os.path.realpath(path)
 
     def _existing_file(self, node: Node, typed: str) -> str:
         path = os.path.join(self._folder, typed)

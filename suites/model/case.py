@@ -12,6 +12,7 @@ from nd4py.suites.model.spec import (
     Amount,
     Count,
     DTypeName,
+    FolderPath,
     Function,
     InputTemplate,
     OpName,
@@ -40,6 +41,15 @@ class Backward(Spec, kw_only=True):
     """In place of autograd: a function of the inputs and then the upstream gradients."""
     upstream: Size = 0
     """This many of the last `inputs` are the upstream gradients. Only gradients are then judged."""
+
+
+class Build(Spec, kw_only=True):
+    """A shell command that builds a kernel. Written as text, it runs in the suite's folder."""
+
+    command: str
+    """Such as `make`."""
+    folder: FolderPath
+    """Where it runs."""
 
 
 class Invocation(Spec, kw_only=True):
@@ -206,6 +216,8 @@ class Case(Invocation, kw_only=True):
 
     name: str
     """With the suite's name and the matrix point, it makes the case's id."""
+    build: Build | None = None
+    """A shell command that runs once, before any case."""
     dtype: DTypeName = "float32"
     """The dtype of inputs that state none."""
     default_dtype: DTypeName | None = None

@@ -24,6 +24,7 @@ OpName: TypeAlias = Annotated[str, "op"]
 """The op's own name, not a synonym."""
 FilePath: TypeAlias = Annotated[str, "path"]
 """An absolute path."""
+FolderPath: TypeAlias = Annotated[str, "folder"]
 InputTemplate: TypeAlias = Annotated[str, "template"]
 Reason: TypeAlias = Annotated[str, "reason"]
 Function: TypeAlias = Annotated[str, "function"]

@@ -91,7 +91,8 @@ def after(earlier: Sequence[Case], case: Case) -> Case:
 
     steps = (*(step(one, ()) for one in earlier), step(case, "reference"))
     seed = 0 if any(one.seed is not None for one in (*earlier, case)) else None
-    return Case(name=case.name, suite=case.suite, steps=steps, timeout=case.timeout, seed=seed)
+    kept = {key: getattr(case, key) for key in ("name", "suite", "timeout", "build")}
+    return Case(steps=steps, seed=seed, **kept)
 
 
 def values_of(spec: ArraySpec) -> Array | None:

@@ -1,0 +1,1 @@
+"""Kernels in C and C++, and in shared libraries."""
