@@ -20,8 +20,8 @@ def test_each_keyword_selects_its_cases():
     def listed(flags):
         return set(invoke(f"list layouts {flags}").stdout.splitlines())
 
-    first, second = listed("-k softmax"), listed("-k matmul")
-    assert first and second and listed("-k softmax -k matmul") == first | second
+    first, second = listed("-k softmax"), listed("-k fill")
+    assert first and second and listed("-k softmax -k fill") == first | second
 
 
 def test_each_op_is_checked_and_timed(tmp_path, monkeypatch):
