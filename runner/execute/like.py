@@ -60,6 +60,8 @@ def sample_like(
         raise code.draws(str(error)) from None
     except (Exception, SystemExit) as error:
         raise CaseError(f"{code.name} raised {summary_of(error)}", trace_of(error)) from None
+    if code.upstream:
+        sampler.follow(context.results)  # those of the forward call
     if sampler.unfollowed:
         ops = ", ".join(sampler.unfollowed)
         context.warn(f"rounding is not followed through {ops}, so the limits there are estimates")

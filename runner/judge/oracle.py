@@ -104,6 +104,8 @@ class Oracle:
     def meet(self, results: Sequence[Array]) -> None:
         """Where several answers are valid, makes `dues` the one that is nearest to `results`."""
         call = self._call
+        if self.specification is not None and self.specification.follow(results):
+            self._forget("dues")
         if call is None or len(results) != len(call.results) or not self._is_op:
             return
         for index, (got, like) in enumerate(zip(results, call.results, strict=True)):

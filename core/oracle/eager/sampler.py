@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from nd4py.core.arrays.types import Array, DType
 from nd4py.core.oracle.eager import rules
 from nd4py.core.oracle.eager.mode import Float64Mode
 from nd4py.core.oracle.eager.shadows import is_inexact
+from nd4py.core.oracle.eager.unsorted import InKernelsOrder, is_unsorted_top_k
 from nd4py.core.oracle.noise.model import Noise
 from nd4py.core.oracle.noise.runs import deviation
 from nd4py.core.oracle.noise.samplers import RoundingFor, Specification, cancelling_scales
@@ -46,15 +47,26 @@ class EagerSampler(Specification):
         has_gradients: bool = False,
     ) -> None:
         self._code, self._inputs, self._has_gradients = code, inputs, has_gradients
-        with _threads_for(inputs):
-            self.eager: list[Array] = [as_numpy(one) for one in code(list(map(_copied, inputs)))]
+        self._order: AbstractContextManager[Any] = nullcontext()
+        self._run_cleanly()
         self.dtypes: list[DType] = [result.dtype for result in self.eager]
         self.rounding = rounding_for(self.dtypes)
-        mode = Float64Mode()
-        escapes = _Escapes()
-        self.values = self._run(mode, inputs, watcher=escapes)
-        self._has_escaped = bool(escapes.names)
-        self.unfollowed = [*mode.unfollowed, *escapes.names]
+
+    def follow(self, results: Sequence[Array]) -> bool:
+        indices = [one for one in results if one.dtype.kind in "iu"]
+        if not (self._has_free_order and indices):
+            return False
+        self._order = InKernelsOrder(indices)
+        self._run_cleanly()
+        return True
+
+    def _run_cleanly(self) -> None:
+        tensors, mode, watcher = list(map(_copied, self._inputs)), Float64Mode(), _Watcher()
+        with _threads_for(self._inputs), self._order:
+            self.eager: list[Array] = list(map(as_numpy, self._code(tensors)))
+        self.values = self._run(mode, self._inputs, watcher=watcher)
+        self._has_escaped, self._has_free_order = bool(watcher.escapes), watcher.has_free_order
+        self.unfollowed = [*mode.unfollowed, *watcher.escapes]
         self.rounds, self.is_costly = mode.rounded_elements > 0, mode.rounded_elements > _CHEAP
         if [one.shape for one in self.values] != [one.shape for one in self.eager]:
             self.values, self.is_defined = self.eager, False  # Rounding has decided a shape.
@@ -106,7 +118,7 @@ class EagerSampler(Specification):
         tensors = list(map(_copied, inputs))
         if noise is not None:
             tensors = [self._off_its_kinks(mode, noise, tensor) for tensor in tensors]
-        with _threads_for(inputs), _plainly(), mode, watcher or nullcontext():
+        with _threads_for(inputs), _plainly(), mode, self._order, watcher or nullcontext():
             results = self._code(tensors)
         wide = (mode.shadows.wide(one) if is_inexact(one) else one for one in results)
         return [np.array(as_numpy(one), order="C") for one in wide]
@@ -121,19 +133,21 @@ class EagerSampler(Specification):
         return mode.shadows.adopt(moved, tensor.dtype, mode.shadows.origin(tensor))
 
 
-class _Escapes(TorchFunctionMode):
-    """Notes where floats leave PyTorch, since the steps that they then take are not seen."""
+class _Watcher(TorchFunctionMode):
+    """Notes where floats leave PyTorch, to take steps that are not seen, and any unsorted top k."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.names: dict[str, None] = {}
+        self.escapes: dict[str, None] = {}
+        self.has_free_order = False
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
         name = getattr(function, "__name__", "")
         if name in ("numpy", "tolist", "__array__") and is_inexact(args[0]):
-            self.names[f"Tensor.{name}"] = None
+            self.escapes[f"Tensor.{name}"] = None
+        self.has_free_order |= is_unsorted_top_k(function, args, options or {})
         return function(*args, **options or {})
 
 

@@ -90,6 +90,10 @@ class Specification:
     def errors(self, noise: Noise) -> list[Array]:
         return [np.zeros(value.shape) for value in self.values]
 
+    def follow(self, results: Sequence[Array]) -> bool:
+        """Where the code leaves an order free, takes that of `results`. Says whether it did."""
+        return False
+
 
 class UserSampler(Specification):
     """Noisy runs of any NumPy function.

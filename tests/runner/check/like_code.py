@@ -171,3 +171,22 @@ def returns_a_number(x, y):
 
 def for_tensors(x, y):
     return x.softmax(dim=-1) * y
+
+
+def routes_in_any_order(x, y):
+    weights, experts = (x * y).softmax(-1).topk(4, sorted=False)
+    return weights / weights.sum(-1, keepdim=True), experts
+
+
+def routes_by_rising_index(x, y):
+    experts = (x * y).topk(4).indices.sort().values
+    return (x * y).gather(-1, experts).softmax(-1), experts
+
+
+def routes_with_weights_in_another_order(x, y):
+    return (x * y).topk(4).values.softmax(-1), routes_by_rising_index(x, y)[1]
+
+
+def routes_to_the_fifth(x, y):
+    experts = (x * y).topk(5).indices[:, [4, 2, 1, 0]]
+    return (x * y).gather(-1, experts).softmax(-1), experts

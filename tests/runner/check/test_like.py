@@ -11,6 +11,7 @@ from tests.cli.run.cli import run
 pytest.importorskip("torch")
 CODE = Path(__file__).with_name("like_code.py")
 STRIDED = {"backward": {"storage": "f"}}
+UNSORTED = {"like": "routes_in_any_order", "backward": True}
 BY_NUMPY = {"reference": "gated_in_numpy", "like": None}
 # Each case's keys, then its verdict and some words of its message.
 CASES = {
@@ -48,6 +49,9 @@ CASES = {
         {"backward": {"kernel": "gated_backward_without_a_term"}, **BY_NUMPY},
         "gradient",
     ),
+    "an unsorted top k": ({"kernel": "routes_by_rising_index", **UNSORTED}, "passed"),
+    "its weights": ({"kernel": "routes_with_weights_in_another_order", **UNSORTED}, "mismatch"),
+    "its members": ({"kernel": "routes_to_the_fifth", **UNSORTED}, "mismatch"),
     "a constant": ({"kernel": "normalised_mean", "like": "normalised_mean"}, "passed"),
     "raises": ({"kernel": "gated", "like": "raises"}, "error .*reference .* raised KeyError"),
     "both raise": ({"kernel": "raises", "like": "raises"}, "error .*reference .* raised"),
