@@ -90,14 +90,22 @@ def _summary_parts(report: Report) -> Iterator[str | None]:
 def _timings(report: Report) -> Iterator[str]:
     timed = [(case, timing) for case in report.cases if (timing := case.own_timing)]
     if timed:
-        yield f"\n{figures.ratio_meaning(report)}\n\n| Case | Time | Against |\n|:-|-:|:-|\n"
+        yield from (f"\n{_inline(line)}\n" for line in figures.standings(report))
+        yield f"\n{figures.ratio_meaning(report)}\n\n"
+        yield "| Case | Time | Against | Error |\n|:-|-:|:-|:-|\n"
     for case, timing in timed:
         time = f"{figures.seconds(timing.median)} {figures.spread(timing)}"
         ratios = "; ".join(
             f"{_inline(peer)} {figures.number(ratio.value)}× ({ratio.verdict})"
             for peer, ratio in case.ratios.items()
         )
-        yield f"| {_inline(case.id)} | {time} | {ratios} |\n"
+        errors = [
+            f"{name} {figures.error(each)}"
+            for name, each in case.timings.items()
+            if each.error is not None
+        ]
+        remarks = "; ".join(map(_inline, [*errors, *figures.caveats(case)]))
+        yield f"| {_inline(case.id)} | {time} | {ratios} | {remarks} |\n"
 
 
 def _by_cause(report: Report, most: int) -> list[list[Result]]:

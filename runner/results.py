@@ -4,10 +4,11 @@ import json
 import math
 import os
 from collections import Counter
+from statistics import geometric_mean
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 FORMAT = 1
 
@@ -144,6 +145,10 @@ class Timing(Struct, kw_only=True, omit_defaults=True):
     """Of this machine's roofline: the least possible time over this one."""
     suspect: bool = False
     """Faster than the roofline allows."""
+    error: float | None = None
+    """The norm of its errors over that of the exact result, for the worst of its outputs."""
+    outside_bound: str | None = None
+    """How a peer fails that is merely imprecise. It is left out of gates and of the means."""
 
 
 class Ratio(Struct, kw_only=True, omit_defaults=True):
@@ -155,6 +160,8 @@ class Ratio(Struct, kw_only=True, omit_defaults=True):
     verdict: Literal["faster", "slower", "same", "unsure"]
     gate: Literal["passed", "slower", "unsure"] | None = None
     """Under `--fail-slower`: whether we are shown to be within it, or beyond it."""
+    resolution: float | None = None
+    """Under `--fail-slower`: the least slowdown, in percent, that this interval would fail."""
 
 
 class Workload(Struct, kw_only=True, omit_defaults=True):
@@ -179,6 +186,8 @@ class Workload(Struct, kw_only=True, omit_defaults=True):
     """This machine's limit for this many bytes, which may fit a cache."""
     yardstick: float | None = None
     """Seconds for a fixed task after our fastest samples. It shows drift between two reports."""
+    weight: float = 1.0
+    """How many times the case counts in the totals."""
 
 
 class Finding(Struct, kw_only=True, omit_defaults=True):
@@ -252,6 +261,41 @@ class Result(Struct, kw_only=True, omit_defaults=True):
         return self.timings.get(self.workload.contender) if self.workload else None
 
 
+class Overall(Struct, kw_only=True):
+    """How we compare with one peer, over the cases in which it has a figure within the bound."""
+
+    cases: Count
+    mean: float
+    """The geometric mean of the ratios."""
+    low: float
+    """The mean of the intervals' lower ends. They share one risk, so all of them hold at once."""
+    high: float
+    our_seconds: float
+    """The sum of our times, each multiplied by its case's `weight`."""
+    their_seconds: float
+
+    @classmethod
+    def by_peer(cls, cases: list[Result]) -> dict[str, "Overall"]:
+        rows: dict[str, list[tuple[float, ...]]] = {}
+        for case in cases:
+            for name, ratio in case.ratios.items():
+                ours, theirs = case.own_timing, case.timings.get(name)
+                if case.workload and ours and theirs and not theirs.outside_bound:
+                    times = (case.workload.weight * each.median for each in (ours, theirs))
+                    if min(ends := (ratio.value, ratio.low, ratio.high)) > 0:
+                        rows.setdefault(name, []).append((*ends, *times))
+        return {name: cls._of(*zip(*each, strict=True)) for name, each in rows.items()}
+
+    @classmethod
+    def _of(cls, *columns: tuple[float, ...]) -> "Overall":
+        mean, low, high = map(geometric_mean, columns[:3])
+        ours, theirs = map(sum, columns[3:])
+        count = len(columns[0])
+        return cls(
+            cases=count, mean=mean, low=low, high=high, our_seconds=ours, their_seconds=theirs
+        )
+
+
 class Summary(Struct, kw_only=True):
     """The number of cases with each status, and the time that the run took."""
 
@@ -261,11 +305,14 @@ class Summary(Struct, kw_only=True):
     skipped: Count = 0
     xfailed: Count = 0
     seconds: float = 0.0
+    peers: dict[str, Overall] | UnsetType = UNSET
+    """In a benchmark that has ratios."""
 
     @classmethod
     def of(cls, cases: list[Result], seconds: float = 0.0) -> "Summary":
         counts: dict[str, int] = Counter(case.status for case in cases)
-        return cls(errors=counts.pop("error", 0), **counts, seconds=seconds)
+        peers = Overall.by_peer(cases) or UNSET
+        return cls(errors=counts.pop("error", 0), **counts, seconds=seconds, peers=peers)
 
 
 class Shard(Struct, kw_only=True):

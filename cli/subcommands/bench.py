@@ -131,8 +131,10 @@ def command(
             Session(cases, settings, options) as session,
             show_progress(console, [case.suite for case in cases]) as on_result,
         ):
+            ids = {case.id for case in everything}
+            session.require_overlap(ids)
             session.fill(report, _repeater(settings), on_result, selection.exit_first)
-            session.list_gone(report, {case.id for case in everything})
+            session.list_gone(report, ids)
 
 
 def _repeater(settings: Settings) -> Callable[["Case"], str]:

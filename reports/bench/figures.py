@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from nd4py.runner.results import Ratio, Report, Result, Timing
+from nd4py.runner.results import Overall, Ratio, Report, Result, Timing
 
 SUSPECT_MEANING = "! marks a suspect figure, beyond this machine's measured limit."
+ERROR_MEANING = "An error is relative: the norm of the errors over that of the exact result."
 _FELT_LAUNCH = 0.05
 
 
@@ -46,7 +47,29 @@ def share(timing: Timing) -> str:
     return f"!{text}" if timing.suspect else text
 
 
-def interval(ratio: Ratio) -> str:
+def error(timing: Timing) -> str:
+    if timing.error is None:
+        return ""
+    text = f"{timing.error:.0e}".replace("e-0", "e-") if timing.error else "0"
+    return f"*{text}" if timing.outside_bound else text
+
+
+def caveats(case: Result) -> list[str]:
+    """The peers that are outside the bound, and what a gate that is `unsure` could have seen."""
+    lines = [
+        f"* {name} is outside the bound, and is left out of gates and means: {timing.outside_bound}"
+        for name, timing in case.timings.items()
+        if timing.outside_bound
+    ]
+    for name, ratio in case.ratios.items():
+        if ratio.gate == "unsure" or (name == "baseline" and ratio.gate == "passed"):
+            least = ratio.resolution
+            seen = "no slowdown" if least is None else f"only a slowdown of over {least:.0f}%"
+            lines.append(f"against {name}, {seen} would have failed")
+    return lines
+
+
+def interval(ratio: Ratio | Overall) -> str:
     return f"{number(ratio.low)}–{number(ratio.high)}"
 
 
@@ -88,15 +111,37 @@ def has_suspect(report: Report) -> bool:
     return any(timing.suspect for case in report.cases for timing in case.timings.values())
 
 
-def tallies(report: Report) -> dict[str, str]:
+def has_errors(report: Report) -> bool:
+    return any(each.error is not None for case in report.cases for each in case.timings.values())
+
+
+def standings(report: Report) -> list[str]:
+    """For each peer its verdicts, and over several cases the mean ratio and the total times."""
+    lines, overall = [], Overall.by_peer(report.cases)
+    is_weighted = any(case.workload and case.workload.weight != 1 for case in report.cases)
+    for name, tally in _tallies(report).items():
+        line = f"Against {name}: {tally}"
+        if (each := overall.get(name)) and (each.cases > 1 or is_weighted):
+            line += (
+                f". Geometric mean of {each.cases}: {number(each.mean)}× ({interval(each)}). "
+                f"Total{' by weight' * is_weighted}: {seconds(each.our_seconds)} for us, "
+                f"{seconds(each.their_seconds)} for {name}."
+            )
+        lines.append(line)
+    return lines
+
+
+def _tallies(report: Report) -> dict[str, str]:
     """For each peer, how the verdicts fell."""
     counts: dict[str, Counter[str]] = {}
     for case in report.cases:
         for name, ratio in case.ratios.items():
-            counts.setdefault(name, Counter())[ratio.verdict] += 1
+            is_outside = name in case.timings and case.timings[name].outside_bound
+            word = "outside the bound" if is_outside else ratio.verdict
+            counts.setdefault(name, Counter())[word] += 1
         for name in case.gaps.keys() - {case.target}:
             counts.setdefault(name, Counter())["without a figure"] += 1
-    order = ("faster", "same", "slower", "unsure", "without a figure")
+    order = ("faster", "same", "slower", "unsure", "outside the bound", "without a figure")
     return {
         name: ", ".join(f"{count[word]} {word}" for word in order if count[word])
         for name, count in counts.items()

@@ -39,7 +39,7 @@ def _header(report: Report) -> str:
     lines = [
         "<h1>nd4py bench</h1>",
         _paragraph(f"{totals} in {summary.seconds:.1f} s{stopped}"),
-        *(_paragraph(f"Against {name}: {text}") for name, text in figures.tallies(report).items()),
+        *map(_paragraph, figures.standings(report)),
         _paragraph(facts, "muted"),
         *(_paragraph(note, "warn") for note in report.notes),
     ]
@@ -75,8 +75,10 @@ def _ratios(report: Report) -> str:
 
 
 def _ratio_rows(case: Result, scale: Scale) -> list[str]:
+    outside = {name: " *" for name, timing in case.timings.items() if timing.outside_bound}
     rows = [
-        f'<td>{escape(name)}</td><td class="figure">{figures.number(ratio.value)}×</td>'
+        f"<td>{escape(name)}{outside.get(name, '')}</td>"
+        f'<td class="figure">{figures.number(ratio.value)}×</td>'
         f'<td class="muted">{figures.interval(ratio)}</td>'
         f'<td class="forest {ratio.verdict}">{_forest(ratio, scale)}</td>'
         f'<td class="verdict {ratio.verdict}">{ratio.verdict}</td>'
@@ -103,7 +105,7 @@ def _forest(ratio: Ratio, scale: Scale) -> str:
 
 
 def _timings(report: Report) -> str:
-    columns = ("Time", "", "GFLOP/s", "GB/s", "Of limit", "Memory", "Launch")
+    columns = ("Time", "", "GFLOP/s", "GB/s", "Of limit", "Error", "Memory", "Launch")
     has_launch = any(t.launch_seconds for case in report.cases for t in case.timings.values())
     shown = columns if has_launch else columns[:-1]
     head = "<th>Case</th><th>Contender</th>" + _cells("th", shown)
@@ -114,12 +116,13 @@ def _timings(report: Report) -> str:
                 f"<td>{escape(name)}</td>{_cells('td', _figures(timing)[: len(shown)])}"
                 for name, timing in case.timings.items()
             ],
-            " · ".join([*figures.conditions(case), *case.warnings]),
+            " · ".join([*figures.conditions(case), *figures.caveats(case), *case.warnings]),
         )
         for case in report.cases
     )
     suspect = _paragraph(figures.SUSPECT_MEANING, "warn") if figures.has_suspect(report) else ""
-    return groups and suspect + _table(head, groups)
+    errors = _paragraph(figures.ERROR_MEANING, "muted") if figures.has_errors(report) else ""
+    return groups and suspect + errors + _table(head, groups)
 
 
 def _figures(timing: Timing) -> tuple[str, ...]:
@@ -129,6 +132,7 @@ def _figures(timing: Timing) -> tuple[str, ...]:
         figures.rate(timing.gflops),
         figures.rate(timing.gbps),
         figures.share(timing),
+        figures.error(timing),
         figures.size(timing.peak_bytes),
         figures.seconds(timing.launch_seconds) if timing.launch_seconds else "",
     )

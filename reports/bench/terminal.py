@@ -18,6 +18,7 @@ _COLUMNS = (
     ("GFLOP/s", 7),
     ("GB/s", 5),
     ("Limit", 5),
+    ("Error", 5),
     ("Ratio", 6),
     ("Interval", 11),
     ("We are", 6),
@@ -57,7 +58,7 @@ def _show_case(case: Result, console: Console) -> None:
         _show_wrapped(console, lead, f"– {reason}", colour)
     why = case.reason or (case.failure and not case.timings and f"no figure: {case.failure.kind}")
     remarks = [(why, COLOURS[case.status])]
-    remarks += [(warning, "yellow") for warning in case.warnings]
+    remarks += [(warning, "yellow") for warning in (*figures.caveats(case), *case.warnings)]
     remarks.append((" · ".join(figures.conditions(case) + figures.launches(case)), "dim"))
     for remark, style in remarks:
         if remark:
@@ -71,6 +72,7 @@ def _timing_cells(timing: Timing) -> list[Text]:
         Text(figures.rate(timing.gflops)),
         Text(figures.rate(timing.gbps)),
         Text(figures.share(timing), "bold red" if timing.suspect else ""),
+        Text(figures.error(timing), "bold yellow" if timing.outside_bound else "dim"),
     ]
 
 
@@ -97,9 +99,11 @@ def _show_row(name: Text, cells: Sequence[Text], console: Console) -> None:
 
 
 def _show_remarks(report: Report, console: Console) -> None:
-    remarks = [(f"Against {name}: {text}", "") for name, text in figures.tallies(report).items()]
+    remarks = [(line, "") for line in figures.standings(report)]
     if any(case.ratios for case in report.cases):
         remarks.append((figures.ratio_meaning(report), "dim"))
+    if figures.has_errors(report):
+        remarks.append((figures.ERROR_MEANING, "dim"))
     if figures.has_suspect(report):
         remarks.append((figures.SUSPECT_MEANING, "yellow"))
     remarks += [(note, "yellow") for note in report.notes]

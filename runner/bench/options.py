@@ -22,3 +22,7 @@ class Options:
     @property
     def compares(self) -> bool:
         return bool(self.vs) or self.against is not None or self.baseline is not None
+
+    @property
+    def gates(self) -> bool:
+        return self.fail_slower is not None or self.fail_unsure

@@ -37,7 +37,7 @@ def with_options(cases: Iterable[Case], options: Options) -> list[Case]:
     """The cases with the flags filled in. Several thread counts become an axis of the matrix."""
     cases = list(cases)
     has_peer = options.compares or any(case.vs or case.like for case in cases)
-    if not has_peer and (options.fail_slower is not None or options.fail_unsure):
+    if not has_peer and options.gates:
         flag = "--fail-unsure" if options.fail_slower is None else "--fail-slower"
         raise UsageError(f"{flag} needs something to compare with: --vs, --against or --baseline")
     counts = list(dict.fromkeys(count for group in options.threads for count in group)) or [1]
@@ -117,6 +117,12 @@ class Session:
         for worker in list(self._workers.values()):
             worker.cancel()
 
+    def require_overlap(self, present: Collection[str]) -> None:
+        """Refuses a gate on a baseline that has none of the ids of the suites."""
+        is_gated = any(case.fail_slower is not None for case in self._cases)
+        if self._baseline is not None and (is_gated or self._options.fail_unsure):
+            self._baseline.require_overlap(present)
+
     def list_gone(self, report: Report, present: Collection[str]) -> None:
         """Adds the baseline's cases whose ids are not among those of the suites."""
         gone = [] if self._baseline is None else self._baseline.gone(present)
@@ -137,7 +143,11 @@ class Session:
         if result.workload and result.workload.threads > core_count():
             result.warnings = [*result.warnings, f"more threads than the {core_count()} cores"]
         self._limits.rate(result)
-        gate.apply(result, case.fail_slower, self._options.fail_unsure)
+        # A run that asks for no comparison, as one that saves a baseline, is no gate.
+        if case.vs or self._options.compares or self._options.gates:
+            gate.apply(result, case.fail_slower, self._options.fail_unsure)
+        elif case.fail_slower is not None:
+            result.warnings = [*result.warnings, "not gated: nothing was given to compare it with"]
         return settle(result, case) if result.own_timing or result.status == "failed" else result
 
     def _measure(self, job: Job) -> Result:

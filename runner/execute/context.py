@@ -16,6 +16,7 @@ from nd4py.runner.arrays import values as written
 from nd4py.runner.arrays.buffer import Buffer, placement_of
 from nd4py.runner.errors import CaseError, Failed
 from nd4py.runner.execute.user_code import UserCode
+from nd4py.runner.judge.accuracy import Accuracy
 from nd4py.runner.judge.written import check_written
 from nd4py.runner.memo import Memo
 from nd4py.runner.results import Evidence
@@ -49,6 +50,8 @@ class CaseContext:
         """The outputs of the latest call."""
         self.evidence: Evidence | None = None
         """Of all the calls so far that were held to a reference."""
+        self.accuracy: Accuracy | None = None
+        """In a benchmark, it measures what is judged."""
         self.is_search = False
         """A search chooses its own inputs, and weighs the evidence of all its calls together."""
         self.code = UserCode(case, self.target, self.timeout, self.warn)

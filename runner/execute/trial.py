@@ -154,15 +154,16 @@ class Trial:
         if self.invocation.like and self.invocation.expect == "reference":
             self.oracle.dues  # noqa: B018 (a fault of the specification's own comes first)
         self.results = self.context.results = self._collect(returned)
-        self.sights = judge_outputs(
-            self.invocation,
-            self.context,
-            self.oracle,
-            self.results,
-            self.outputs,
-            self.watched,
-            self.contender.left_out,
-        )
+        with self._measuring():
+            self.sights = judge_outputs(
+                self.invocation,
+                self.context,
+                self.oracle,
+                self.results,
+                self.outputs,
+                self.watched,
+                self.contender.left_out,
+            )
         return self.results
 
     def judge_again(self, results: Sequence[Array], occasion: str) -> None:
@@ -228,6 +229,11 @@ class Trial:
         named = self.invocation.kernel, self.invocation.op, self.contender.name
         form = named, arrays, repr(self.args)
         return self.context.clocked(sum(one.cells.nbytes for one in buffers), form)
+
+    def _measuring(self) -> AbstractContextManager[None]:
+        if self.context.accuracy is None or self.invocation.expect != "reference":
+            return nullcontext()
+        return self.context.accuracy.measuring(self.oracle, self.results, self.contender.left_out)
 
     def _own_allocations(self) -> AbstractContextManager[None]:
         if not self.contender.is_users:

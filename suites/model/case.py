@@ -255,6 +255,8 @@ class Case(Invocation, kw_only=True):
     """The peers or kernels that `bench` times beside it."""
     fail_slower: Amount | None = None
     """`bench` fails it if it is shown to take over this many percent more time."""
+    weight: Amount = 1
+    """How often a model makes this call. `bench` counts its time so many times in the totals."""
 
     # Set by loading, and not keys of the format.
     suite: str = ""

@@ -33,11 +33,20 @@ class Baseline:
             raise UsageError(f"{path}: is a report of `nd4py {report.kind}`, which times nothing")
         return cls(report)
 
+    def require_overlap(self, ids: Collection[str]) -> None:
+        """Refuses a gate in which every case would count as new."""
+        if ids and self._cases.keys().isdisjoint(ids):
+            theirs = f"has {next(iter(self._cases))!r}" if self._cases else "is empty"
+            raise UsageError(
+                "the baseline has no case in common with this run, so the gate would compare "
+                f"nothing: it {theirs}, and this run has {min(ids)!r}"
+            )
+
     def compare(self, result: Result, allowed_percent: float | None) -> None:
         """Gives `result` a ratio, or the reason why there is none."""
         old = self._cases.get(result.id)
         if old is None:
-            result.gaps = {**result.gaps, BASELINE: "new: the baseline lacks this case"}
+            result.gaps = {**result.gaps, BASELINE: self._absence()}
         elif old.own_timing is None:
             if result.own_timing or result.status != old.status:
                 result.gaps = {**result.gaps, BASELINE: _describe(old)}
@@ -49,6 +58,13 @@ class Baseline:
             result.ratios = {**result.ratios, BASELINE: gate.as_ratio(ratio, allowed_percent)}
             result.timings = {**result.timings, BASELINE: old.own_timing}
             result.warnings = [*result.warnings, *_changes(old, result)]
+
+    def _absence(self) -> str:
+        if _is_cut_short(self._report):
+            return "the baseline's run was stopped early, and lacks this case"
+        if shard := self._report.shard:
+            return f"the baseline is shard {shard.index} of {shard.count}, and lacks this case"
+        return f"{gate.NEW}the baseline lacks this case"
 
     def gone(self, present: Collection[str]) -> list[Result]:
         """A skipped case for each of the baseline's that is not among these ids."""
@@ -87,15 +103,24 @@ def compare_reports(
         raise UsageError(f"{after_path}: is a report of `nd4py {after.kind}`, which times nothing")
     baseline = Baseline(before)
     cases = [_alone(case) for case in after.cases if case.reason != _GONE]
+    ids, is_gated = {case.id for case in cases}, allowed_percent is not None or fail_unsure
+    if is_gated:
+        baseline.require_overlap(ids)
     for case in cases:
         baseline.compare(case, allowed_percent)
         gate.apply(case, allowed_percent, fail_unsure)
-    cases += baseline.gone({case.id for case in cases})
+    cases += [] if _is_cut_short(after) else baseline.gone(ids)
     summary = Summary.of(cases, after.summary.seconds)
     notes = baseline.differences(after.environment)
-    if after.interrupted:
-        notes.append(f"the run of {after_path} was interrupted")
-    return replace(after, cases=cases, summary=summary, notes=notes, interrupted=False)
+    if _is_cut_short(after):
+        notes.append(f"the run of {after_path} was interrupted, so the comparison is not whole")
+    return replace(
+        after, cases=cases, summary=summary, notes=notes, interrupted=_is_cut_short(after)
+    )
+
+
+def _is_cut_short(report: Report) -> bool:
+    return report.interrupted or report.not_run > 0
 
 
 def _read(path: str) -> Report:
@@ -116,7 +141,7 @@ def _alone(case: Result) -> Result:
     timing = case.own_timing
     timings = {name: each for name, each in case.timings.items() if each is timing}
     alone = replace(case, timings=timings, ratios={}, gaps={}, warnings=[])
-    was_gated = case.failure is not None and case.failure.kind == "slower"
+    was_gated = timing and case.failure and case.failure.kind in ("slower", "inconclusive")
     return replace(alone, status="passed", failure=None) if was_gated else alone
 
 

@@ -7,6 +7,8 @@ from nd4py.runner.results import Failure, Ratio, Result
 
 BASELINE = "baseline"
 """The key of a saved report's timings, ratios and gaps."""
+NEW = "new: "
+"""Starts the one gap that passes a gate: there was no such kernel before."""
 
 
 def as_ratio(interval: Interval, allowed_percent: float | None) -> Ratio:
@@ -16,6 +18,7 @@ def as_ratio(interval: Interval, allowed_percent: float | None) -> Ratio:
         high=interval.high,
         verdict=intervals.verdict(interval, allowed_percent),
         gate=intervals.gate(interval, allowed_percent),
+        resolution=intervals.resolution(interval, allowed_percent),
     )
 
 
@@ -30,8 +33,11 @@ def regressions(result: Result) -> list[str]:
 
 def suspects(result: Result, allowed_percent: float | None) -> list[str]:
     """The peers against which the ratio is beyond the limit, even if its interval is not."""
-    ratios = result.ratios.items()
-    return [name for name, ratio in ratios if intervals.leans_slower(ratio.value, allowed_percent)]
+    return [
+        name
+        for name, ratio in result.ratios.items()
+        if ratio.gate and intervals.leans_slower(ratio.value, allowed_percent)
+    ]
 
 
 def confirm(first: Result, second: Result, rule: Rule) -> None:
@@ -63,10 +69,13 @@ def _pooled(name: str, first: Result, second: Result, rule: Rule) -> Ratio:
 
 def apply(result: Result, allowed_percent: float | None, fail_unsure: bool) -> None:
     """Fails a passing case that is shown to be too slow or, on request, one that is `unsure`."""
-    if result.status != "passed":
+    if result.status != "passed" or (allowed_percent is None and not fail_unsure):
         return
-    if allowed_percent is not None and not result.ratios:
-        result.warnings = [*result.warnings, "not gated: there is no figure to compare it with"]
+    ratios = {
+        name: ratio
+        for name, ratio in result.ratios.items()
+        if not result.timings[name].outside_bound
+    }
     complaints = [
         f"takes {_excess(result.ratios[name])} more time than {name}, "
         f"and {allowed_percent:g}% is allowed"
@@ -75,14 +84,24 @@ def apply(result: Result, allowed_percent: float | None, fail_unsure: bool) -> N
     if fail_unsure:
         complaints += [
             f"unsure against {name}: the ratio lies between {ratio.low:.3g} and {ratio.high:.3g}"
-            for name, ratio in result.ratios.items()
+            for name, ratio in ratios.items()
             if "unsure" in (ratio.verdict, ratio.gate)
         ]
-        if allowed_percent is not None and not result.ratios:
-            complaints.append("unsure: there is no figure to compare it with")
     if complaints:
         result.status = "failed"
         result.failure = Failure(kind="slower", message="; ".join(complaints))
+    elif not ratios:
+        _compared_nothing(result, fail_unsure)
+
+
+def _compared_nothing(result: Result, fail_unsure: bool) -> None:
+    reasons = dict.fromkeys(result.ratios, "outside the bound") | result.gaps
+    if reasons and all(why.startswith(NEW) for why in reasons.values()) and not fail_unsure:
+        result.warnings = [*result.warnings, "not gated, as it is new"]
+        return
+    causes = "; ".join(f"{name}: {why}" for name, why in reasons.items()) or "the case has no `vs`"
+    result.status = "error"
+    result.failure = Failure(kind="inconclusive", message=f"the gate compared nothing. {causes}")
 
 
 def _excess(ratio: Ratio) -> str:

@@ -24,6 +24,8 @@ ALIKE = 0.05
 ratio that stays unsure for ever."""
 BETWEEN_RUNS = 0.03
 """What two processes differ by beyond anything that the samples of either can show."""
+DISTURBED = 2.0
+"""A busy neighbour may double the time of every sample of a short run, but hardly more."""
 _FEWEST_QUIET = 16  # Enough samples to give an interval.
 
 
@@ -81,11 +83,13 @@ def quiet_interval(samples: Sequence[float]) -> Interval:
 def unpaired_ratio(theirs: Interval, ours: Interval, drift: float = 1.0) -> Interval:
     """Their time over ours, from two runs. A fixed task took `drift` times as long in theirs.
 
-    A kernel may follow the machine's drift wholly or not at all, so the interval covers both.
+    A kernel may follow the machine's drift wholly or not at all, so the interval covers both. A run
+    of very few samples may have had no quiet moment.
     """
-    low = theirs.low / ours.high / max(drift, 1) / (1 + BETWEEN_RUNS)
-    high = theirs.high / ours.low / min(drift, 1) * (1 + BETWEEN_RUNS)
-    return Interval(theirs.value / ours.value, low, high, theirs.bounded and ours.bounded)
+    margin = 1 + BETWEEN_RUNS if theirs.bounded and ours.bounded else DISTURBED
+    low = theirs.low / ours.high / max(drift, 1) / margin
+    high = theirs.high / ours.low / min(drift, 1) * margin
+    return Interval(theirs.value / ours.value, low, high)
 
 
 def verdict(ratio: Interval, allowed_percent: float | None = None) -> Verdict:
@@ -107,6 +111,13 @@ def gate(ratio: Interval, allowed_percent: float | None) -> Gate | None:
     if ratio.bounded and ratio.high < limit:
         return "slower"
     return "passed" if ratio.bounded and ratio.low >= limit else "unsure"
+
+
+def resolution(ratio: Interval, allowed_percent: float | None) -> float | None:
+    """The least slowdown, in percent, that fails the gate with an interval as wide as this."""
+    if allowed_percent is None or not ratio.bounded:
+        return None
+    return round((100 + allowed_percent) * ratio.high / ratio.value - 100, 1)
 
 
 def leans_slower(ratio: float, allowed_percent: float | None) -> bool:

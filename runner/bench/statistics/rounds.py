@@ -13,7 +13,8 @@ NARROW = 0.02
 REFINING = 0.2
 """The share of the budget that may go on narrowing intervals whose verdicts are already clear."""
 OVERTIME = 20
-"""A slow kernel may take this many budgets to reach the fewest rounds that allow a verdict."""
+"""A slow kernel may take this many budgets to reach the fewest rounds that allow a verdict.
+One that is slower in every round gets them however long it takes."""
 LEAST_SECONDS = 0.05
 """Samples that span less than this all see the same moment of the machine."""
 LEAST_SECONDS_ALONE = 0.3
@@ -36,7 +37,8 @@ class Rule:
         """Whether to stop. `samples` has ours first, and then the peers'."""
         ours, *peers = samples.values()
         if len(ours) < intervals.fewest_samples(self.risk):
-            return seconds >= OVERTIME * self.budget
+            is_late = seconds >= OVERTIME * self.budget
+            return is_late and not any(self._is_telling(theirs, ours) for theirs in peers)
         if seconds >= self.budget or len(ours) >= MOST_ROUNDS:
             return True
         ratios = [intervals.paired_ratio(theirs, ours, self.risk) for theirs in peers]
@@ -46,6 +48,11 @@ class Rule:
         least = LEAST_SECONDS if peers else LEAST_SECONDS_ALONE
         is_narrow = seconds >= least and all(each.width <= NARROW for each in judged)
         return is_narrow or seconds >= REFINING * self.budget
+
+    def _is_telling(self, theirs: list[float], ours: list[float]) -> bool:
+        """Whether every round so far shows a regression, which must not end as `unsure`."""
+        best = intervals.paired_ratio(theirs, ours).high
+        return best < 1 / intervals.DISTURBED or intervals.leans_slower(best, self.allowed_percent)
 
 
 def interleave(

@@ -24,6 +24,7 @@ from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.dump import dumping
 from nd4py.runner.execute.gradients import gradient_call
 from nd4py.runner.execute.trial import Trial
+from nd4py.runner.judge.accuracy import Accuracy
 from nd4py.runner.results import Result, Timing, Workload
 from nd4py.runner.settings import Settings
 from nd4py.runner.workers.watchdog import clock as watchdog
@@ -83,6 +84,7 @@ class _Measurement:
     def __init__(self, job: Job, context: CaseContext, result: Result) -> None:
         self._job, self._context, self._result = job, context, result
         self._shared_arrays = SharedArrays(context)
+        self._accuracy = context.accuracy = Accuracy()
         self._gaps = dict(job.gaps)
         self._own = self._local(job.case.kernel or job.settings.target)
         self._timed_kernels: dict[str, TimedKernel | RemoteKernel] = {job.ours: self._own}
@@ -134,6 +136,7 @@ class _Measurement:
         if name == self._job.ours:
             return action()
         watchdog.note(name)
+        self._accuracy.peer = name
         try:
             return action()
         except Failed as problem:
@@ -144,6 +147,7 @@ class _Measurement:
             self._gaps[name] = str(error) or "unsupported"
         finally:
             watchdog.note(None)
+            self._accuracy.peer = None
         self._timed_kernels.pop(name, None)
         return None
 
@@ -151,10 +155,13 @@ class _Measurement:
         result, rule, ours = self._result, self._job.rule, self._job.ours
         result.gaps = self._gaps
         result.timings = {name: _timing(samples[name], cost, rule) for name, cost in costs.items()}
+        for name, timing in result.timings.items():
+            timing.error = self._accuracy.errors.get(None if name == ours else name)
+            timing.outside_bound = self._accuracy.outside_bound.get(name)
         result.ratios = {
             name: gate.as_ratio(
                 statistics.paired_ratio(samples[name], samples[ours], rule.risk),
-                rule.allowed_percent,
+                None if result.timings[name].outside_bound else rule.allowed_percent,
             )
             for name in costs
             if name != ours
@@ -190,6 +197,7 @@ def _workload(job: Job, trial: Trial, costs: Costs, yardstick: float) -> Workloa
         on_device=not trial.contender.memory.is_host,
         peak_bytes=footprint(trial) + costs.peak_bytes,
         yardstick=yardstick,
+        weight=job.case.weight,
     )
 
 

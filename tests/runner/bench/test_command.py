@@ -72,16 +72,17 @@ def test_a_misspelt_kernel_never_reads_as_a_regression(kernels, words, message):
     assert (done.code, message in done.text) == (2, True), done.text
 
 
-def test_a_library_that_rounds_to_half_precision_is_timed_unless_that_is_forbidden(kernels):
+def test_a_library_that_rounds_to_half_precision_is_marked_where_that_is_forbidden(kernels):
     pytest.importorskip("torch")
     words = ["--target", "reference", "--op", "attention", "--vs", "torch"]
     words += ["--input", "float16:1,2,16,16"] * 3
     (lenient,) = kernels.bench(*words).report["cases"]
     assert "torch" in lenient["ratios"]
     (strict,) = kernels.bench(*words, "--precision", "strict").report["cases"]
-    if "torch" in strict["ratios"]:
+    if "outside_bound" not in strict["timings"]["torch"]:
         pytest.skip("this build of PyTorch computes attention in float32 throughout")
-    assert strict["gaps"]["torch"].startswith("wrong")
+    assert "outside_bound" not in lenient["timings"]["torch"]
+    assert strict["timings"]["torch"]["error"] > strict["timings"]["reference"]["error"]
 
 
 def test_threads_are_an_axis_and_cold_rotates_buffers(kernels):

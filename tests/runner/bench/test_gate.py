@@ -51,9 +51,9 @@ def test_only_a_confirmed_regression_fails(project):
 @pytest.mark.parametrize(("flags", "code"), [([], 0), (["--fail-unsure"], 1)])
 def test_unsure_fails_only_on_request(project, flags, code):
     project.write("k.py", KERNELS)
-    words = ["k.py:slow", *FLAGS, "--vs", "k.py:quick", "--fail-slower", "5", *flags]
+    words = ["k.py:quick", *FLAGS, "--vs", "k.py:slow", "--fail-slower", "5", *flags]
     done = project.bench(*words, budget=0.0001)
-    assert (done.code, done["exp 50"]["ratios"]["k.py:quick"]["verdict"]) == (code, "unsure")
+    assert (done.code, done["exp 50"]["ratios"]["k.py:slow"]["verdict"]) == (code, "unsure")
 
 
 def git(project, *words):

@@ -100,7 +100,12 @@ def test_a_clear_verdict_is_quick_and_a_hopeless_one_takes_the_budget():
 
 def test_slow_kernels_get_the_rounds_that_a_verdict_needs_but_not_for_ever():
     assert statistics.verdict(Machine(0).compare(1.0, 0.5)) == "slower"
-    assert statistics.verdict(Machine(0).compare(20.0, 10.0)) == "unsure"
+    assert statistics.verdict(Machine(0).compare(20.0, 20.0)) == "unsure"
+
+
+@pytest.mark.parametrize(("theirs", "percent"), [(1e-3, None), (1e-3, 5), (15.0, 5)])
+def test_a_regression_is_not_unsure_for_being_slow(theirs, percent):
+    assert statistics.verdict(Machine(0).compare(20.0, theirs, percent)) == "slower"
 
 
 def test_a_peer_that_drops_out_takes_its_samples_along():
