@@ -29,6 +29,7 @@ FailureKind: TypeAlias = Literal[
     "crash",
     "timeout",
     "slower",
+    "impossible-time",
     "inconclusive",
 ]
 MISREAD_KINDS = ("mismatch", "shape", "dtype", "gradient", "exception")
@@ -137,6 +138,8 @@ class Timing(Struct, kw_only=True, omit_defaults=True):
     warmup_seconds: float = 0.0
     peak_bytes: Count = 0
     """The memory that one call takes beyond its arrays, a returned result included."""
+    least_bytes: Count = 0
+    """What no sound kernel could avoid reading or writing for this result."""
     launch_seconds: float | None = None
     """On a GPU, what the host spends on starting one call."""
     gflops: float | None = None
@@ -144,7 +147,7 @@ class Timing(Struct, kw_only=True, omit_defaults=True):
     share: float | None = None
     """Of this machine's roofline: the least possible time over this one."""
     suspect: bool = False
-    """Faster than the roofline allows."""
+    """Above the roofline of its threads, though within what the whole machine can do."""
     error: float | None = None
     """The norm of its errors over that of the exact result, for the worst of its outputs."""
     outside_bound: str | None = None

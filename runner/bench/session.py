@@ -15,6 +15,7 @@ from nd4py.runner.bench.options import Options
 from nd4py.runner.bench.statistics import baseline, gate
 from nd4py.runner.bench.statistics import intervals as statistics
 from nd4py.runner.bench.statistics.rounds import Rule
+from nd4py.runner.bench.timing.clock import tampering
 from nd4py.runner.bench.timing.contenders import COMPILE, EAGER, SIMULATOR, is_kernel, probe
 from nd4py.runner.bench.timing.measure import Job, time_case
 from nd4py.runner.bench.timing.revision import Revision, repository_of
@@ -165,6 +166,8 @@ class Session:
         self._functions_run[worker] = functions
         try:
             result = worker.call(time_case, job)
+            if result.timings and (failure := tampering(worker)):
+                roofline.disqualify(result, failure)
             result.printed = worker.printed if result.is_bad else ""
         except WorkerLost as lost:
             if lost.note in job.peers:

@@ -5,8 +5,9 @@ import math
 import os
 import platform
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,12 +15,14 @@ import msgspec
 
 from nd4py.core.system import atomic_write, cache_folder
 from nd4py.runner.bench.machine.caches import last_level_cache_bytes
-from nd4py.runner.bench.statistics.gate import BASELINE
-from nd4py.runner.results import Result, Timing, Workload
+from nd4py.runner.bench.statistics.gate import BASELINE, wrong
+from nd4py.runner.results import Failure, Result, Timing, Workload
 from nd4py.runner.workers.worker import WorkerLost
 
 SUSPECT_SHARE = 1.15
 """The limits are measurements too, so a sound kernel may beat one by a little."""
+_SLACK = 2.0
+"""Beyond this a time fails. A shared core measures up to that much slower than a free one."""
 # From within any L1 cache to past any last-level one.
 _SMALLEST_BYTES, _LARGEST_BYTES = 16 << 10, 512 << 20
 
@@ -66,23 +69,39 @@ class Limits:
         self._fresh: dict[int, Roofline | None] = {}
 
     def rate(self, result: Result) -> None:
-        """Fills in the rates and their shares of the roofline. On a GPU there are only rates."""
+        """Fills in the rates and their shares of the roofline, and fails a time that cannot be."""
         work = result.workload
         if work is None:
             return
-        timings = [each for name, each in result.timings.items() if name != BASELINE]
-        for timing in timings:
+        timings = {name: each for name, each in result.timings.items() if name != BASELINE}
+        for timing in timings.values():
             timing.gbps = work.bytes / timing.median / 1e9
             timing.gflops = None if work.flops is None else work.flops / timing.median / 1e9
-        if work.on_device or not work.bytes:
+        if not work.bytes:
             return
-        known = cached(work.threads)
-        if known:
-            _set_shares(known, work, timings)
+        if work.on_device:  # The worker has read its limits from the driver.
+            _set_shares(work, timings.values())
+            rate = (work.peak_gbps or math.inf) * 1e9
+            _hold_to(result, timings, lambda timing: timing.least_bytes / rate)
+        elif roofline := self._applied(work, timings.values()):
+            _hold_to(result, timings, partial(_least_seconds, roofline, result))
+
+    def _applied(self, work: Workload, timings: Collection[Timing]) -> Roofline | None:
+        """The roofline that the timings' shares have been set against."""
+
+        def apply(roofline: Roofline) -> None:
+            work.peak_gflops = roofline.peak_gflops(work.dtype)
+            work.peak_gbps = roofline.peak_gbps(work.read_bytes, work.bytes, work.cold)
+            _set_shares(work, timings)
+
+        if known := cached(work.threads):
+            apply(known)
         # A roofline from a busy moment is too low, and would cast suspicion on a sound kernel.
         needs_measuring = known is None or any((timing.share or 0) > 1 for timing in timings)
         if needs_measuring and (fresh := self._measured(work.threads)):
-            _set_shares(fresh, work, timings)
+            apply(fresh)
+            return fresh
+        return known
 
     def _measured(self, threads: int) -> Roofline | None:
         if threads not in self._fresh:
@@ -92,13 +111,45 @@ class Limits:
         return self._fresh[threads]
 
 
-def _set_shares(roofline: Roofline, work: Workload, timings: list[Timing]) -> None:
-    work.peak_gflops = roofline.peak_gflops(work.dtype)
-    work.peak_gbps = roofline.peak_gbps(work.read_bytes, work.bytes, work.cold)
-    for timing in timings:
+def disqualify(result: Result, failure: Failure) -> None:
+    """Fails a case that was timed, and takes its figures away."""
+    result.status, result.failure = "failed", failure
+    result.timings, result.ratios, result.workload = {}, {}, None
+
+
+def _set_shares(work: Workload, timings: Iterable[Timing]) -> None:
+    for timing in timings if work.peak_gbps else ():
         computing = (timing.gflops or 0) / (work.peak_gflops or math.inf)
-        timing.share = max(computing, (timing.gbps or 0) / work.peak_gbps)
+        timing.share = max(computing, (timing.gbps or 0) / (work.peak_gbps or math.inf))
         timing.suspect = timing.share > SUSPECT_SHARE
+
+
+def _least_seconds(roofline: Roofline, result: Result, timing: Timing) -> float:
+    """With every core at work, each on its own share: a kernel may bring its own threads."""
+    work = result.workload
+    assert work is not None
+    speedup = max((os.cpu_count() or 1) / work.threads, 1)
+    share = max(int(timing.least_bytes / speedup), 1)
+    seconds = share / roofline.peak_gbps(share // 2, share) / 1e9
+    # Other ops have methods that need less arithmetic, and half types have units of their own.
+    if result.op == "matmul" and work.dtype in ("float32", "float64") and timing.least_bytes:
+        rate = (roofline.peak_gflops(work.dtype) or math.inf) * 1e9 * speedup
+        seconds = max(seconds, (work.flops or 0) / rate)
+    return seconds
+
+
+def _hold_to(
+    result: Result, timings: dict[str, Timing], least_seconds: Callable[[Timing], float]
+) -> None:
+    for name, timing in timings.items():
+        if result.workload and (excess := least_seconds(timing) / timing.median) > _SLACK:
+            message = f"took {timing.median:.3g} s, which is {excess:.1f}× this machine's limit"
+            failure = Failure(kind="impossible-time", message=f"{message}, so it skips work")
+            if name == result.workload.contender:
+                disqualify(result, failure)
+            else:
+                del result.timings[name], result.ratios[name]
+                result.gaps = {**result.gaps, name: wrong(failure)}
 
 
 def working_sets() -> list[int]:

@@ -1,12 +1,18 @@
 """The clocks that time a batch of calls, on the host or on a GPU."""
 
+import time
 from collections.abc import Callable, Sequence
-from time import get_clock_info, perf_counter
+from functools import partial
 from typing import Any, NamedTuple
 
 from nd4py.runner.bench.machine.caches import evict_caches
+from nd4py.runner.results import Failure
+from nd4py.runner.workers.worker import Worker
 
 Thunk = Callable[[], Any]
+
+_read_clock = partial(time.perf_counter)
+"""Taken before any kernel is loaded, and not found by one that replaces every `perf_counter`."""
 
 
 class Reading(NamedTuple):
@@ -26,15 +32,17 @@ class HostClock:
     sample_seconds = 0.00025
     """Thousands of clock ticks. A shared core changes speed from one millisecond to the next, so
     the two samples of a pair must lie closer than that."""
-    resolution = get_clock_info("perf_counter").resolution
+    resolution = time.get_clock_info("perf_counter").resolution
 
-    def time(self, calls: Sequence[Thunk]) -> Reading:
+    def time(self, calls: Sequence[Thunk], lead_in: Sequence[Thunk] = ()) -> Reading:
         *earlier, last = calls
-        start = perf_counter()
+        for call in lead_in:
+            call()
+        start = _read_clock()
         for call in earlier:
             call()
         returned = last()
-        return Reading(max(perf_counter() - start, self.resolution), returned)
+        return Reading(max(_read_clock() - start, self.resolution), returned)
 
     def evict(self) -> None:
         evict_caches()
@@ -54,7 +62,9 @@ class DeviceClock(HostClock):
         self._overhead = 0.0
         self._overhead = min(self.time([lambda: None]).seconds for _ in range(10))
 
-    def time(self, calls: Sequence[Thunk]) -> Reading:
+    def time(self, calls: Sequence[Thunk], lead_in: Sequence[Thunk] = ()) -> Reading:
+        for call in lead_in:
+            call()
         self._device.synchronize()
         self._start.record()
         launch = super().time(calls)
@@ -67,10 +77,25 @@ class DeviceClock(HostClock):
         self._device.flush_l2()
 
 
+def now() -> float:
+    """The host's clock, which all processes share."""
+    return _read_clock()
+
+
+def tampering(worker: Worker) -> Failure | None:
+    """Reads a worker's clock between two readings of this process's, so no load can part them."""
+    before, theirs, after = now(), worker.call(now), now()
+    if before <= theirs <= after:
+        return None
+    worker.close()
+    off = f"{before - theirs:.3g} s behind" if theirs < before else f"{theirs - after:.3g} s ahead"
+    return Failure(kind="impossible-time", message=f"the clock that timed it was changed: {off}")
+
+
 def yardstick() -> float:
     """The time of one fixed task. Between two reports, it tells how far the machine drifted."""
-    start = perf_counter()
+    start = now()
     total = 0
     for number in range(1000):
         total += number & 7
-    return perf_counter() - start
+    return now() - start

@@ -19,7 +19,7 @@ _STRUCTURED_SCALE = 0.5  # A power of two, which scales a matrix exactly.
 
 
 class Unseen:
-    """New values for a trial's inputs, in a series of versions that each differ in a few places.
+    """New values for a trial's inputs, in a series of versions that each differ a little.
 
     A version is new to a cache, but hardly to the processor's branch predictor, so a sound kernel
     takes about as long on it as on the one before.
@@ -48,6 +48,9 @@ class Unseen:
             at: entry.before for at, entry in enumerate(trial.inputs) if entry and _is_drawn(entry)
         }
         self._drawn = set(drawn)
+        has_fixed_shapes = not _shapes_vary(trial)
+        self.free = [at for at in self.values if has_fixed_shapes and _is_free(trial, at)]
+        """The inputs in which any one element may change on its own."""
         self._timed = {at: drawn.get(at, other) for at, other in self.values.items()}
 
     @property
@@ -61,8 +64,17 @@ class Unseen:
         return self._changed(self.values, _DECOY, 1.0)
 
     def near_timed(self, version: int) -> dict[int, Array]:
-        """The timed inputs with a few elements nudged; version 0 has none. They are not judged."""
-        return self._changed(self._timed, version, _NUDGE)
+        """The timed inputs, nudged; version 0 is not. They are not judged."""
+        nudged = self._changed(self._timed, version, _NUDGE)
+        position = max(nudged, key=lambda each: nudged[each].size)
+        values = nudged[position]
+        if dtypes.is_float(values.dtype) and position not in self._structured:
+            # Every element is new to a cache of rows or tiles, and their order stays as it was.
+            with np.errstate(all="ignore"):
+                low, high = values.min(), values.max()
+                values *= values.dtype.type(1 - version / 128)
+                np.minimum(np.maximum(values, low, out=values), high, out=values)
+        return nudged
 
     def _changed(self, values: dict[int, Array], number: int, reach: float) -> dict[int, Array]:
         """A few floats move this share of the way to others, and whole numbers by one."""
@@ -93,6 +105,23 @@ def _is_drawn(entry: Watched) -> bool:
     return spec is not None and spec.random is not None and not spec.patch
 
 
+def is_arbitrary(entry: Watched) -> bool:
+    """Whether it was drawn, or made by a maker. Written values may be special, such as sorted."""
+    spec = entry.buffer.spec
+    return _is_drawn(entry) or (spec is not None and isinstance(spec.values, np.ndarray))
+
+
+def _is_free(trial: Trial, position: int) -> bool:
+    entry = trial.inputs[position]
+    assert entry is not None
+    return not _may_have_structure(trial, entry) or (trial.call is None and is_arbitrary(entry))
+
+
+def _shapes_vary(trial: Trial) -> bool:
+    """Whether a result's shape depends on the values."""
+    return trial.call is not None and any(callable(like.shape) for like in trial.call.results)
+
+
 def _may_have_structure(trial: Trial, entry: Watched) -> bool:
     """Whether an input may have to stay symmetric or definite, and so may only be scaled."""
     if not dtypes.is_float(entry.before.dtype):
@@ -113,8 +142,7 @@ def _other_values(
     spec, before = entry.buffer.spec, entry.before
     declared = next(iter(trial.call.declarations_of(before)), None) if trial.call else None
     is_data = declared.role == "data" if declared else dtypes.is_float(before.dtype)
-    if trial.call and any(callable(like.shape) for like in trial.call.results):
-        # The result's shape depends on the values, and a roll keeps it.
+    if _shapes_vary(trial):  # A roll keeps the result's shape.
         return np.roll(before, 1 + rng.integers(before.size)) if is_data else None
     if spec is not None and _is_drawn(entry):
         is_blunt = any(sight.is_blunt for sight in trial.sights)

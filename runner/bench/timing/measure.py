@@ -3,21 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import prod
 from statistics import median
 from typing import TypeVar
 
-from nd4py.core.arrays.types import Array
 from nd4py.core.errors import Unsupported
 from nd4py.runner.bench.statistics import gate
 from nd4py.runner.bench.statistics import intervals as statistics
 from nd4py.runner.bench.statistics.rounds import Rule, Samples, interleave
 from nd4py.runner.bench.timing import contenders
-from nd4py.runner.bench.timing.clock import yardstick
+from nd4py.runner.bench.timing.clock import now, yardstick
 from nd4py.runner.bench.timing.remote import RemoteKernel
 from nd4py.runner.bench.timing.revision import Revision
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint
 from nd4py.runner.bench.timing.timed_kernel import Costs, TimedKernel
+from nd4py.runner.bench.timing.traffic import distinct_bytes
 from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.execute.case import attempt, verify
 from nd4py.runner.execute.context import CaseContext
@@ -103,7 +102,7 @@ class _Measurement:
             for name, timed_kernel in self._timed_kernels.items()
         }
         rule, seed = self._job.rule, self._job.settings.seed
-        samples = interleave(samplers, rule, seed, lambda: yardsticks.append(yardstick()))
+        samples = interleave(samplers, rule, seed, lambda: yardsticks.append(yardstick()), now)
         was_spoiled = self._shared_arrays.is_spoiled()
         costs = {
             name: cost
@@ -181,7 +180,7 @@ def _timing(samples: list[float], costs: Costs, rule: Rule) -> Timing:
 
 def _workload(job: Job, trial: Trial, costs: Costs, yardstick: float) -> Workload:
     call = trial.call
-    read = sum(_distinct_bytes(entry.before) for entry in set(trial.inputs) if entry)
+    read = sum(distinct_bytes(entry.before) for entry in set(trial.inputs) if entry)
     moved = call.byte_count() if call else read + sum(each.nbytes for each in trial.results)
     # The default count, one for each element, is too many for an op that touches only some.
     has_flops = call is not None and (call.op.flops is not None or call.op.traffic is None)
@@ -199,9 +198,3 @@ def _workload(job: Job, trial: Trial, costs: Costs, yardstick: float) -> Workloa
         yardstick=yardstick,
         weight=job.case.weight,
     )
-
-
-def _distinct_bytes(array: Array) -> int:
-    """The bytes that an array's elements occupy. An axis of stride zero counts once."""
-    sizes = (size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
-    return min(array.itemsize * prod(sizes), array.nbytes)

@@ -50,6 +50,9 @@ class SharedArrays:
     def cold_copies(self, trial: Trial) -> list[Trial]:
         """The same call on other buffers, enough to fill a sample without touching one twice."""
         count = min(last_level_cache_bytes() // max(footprint(trial), 1), _MOST_COLD_COPIES) or 1
+        return self.copies(trial, count)
+
+    def copies(self, trial: Trial, count: int) -> list[Trial]:
         memory = trial.contender.memory
         return [
             Trial(self.context.case, self.context, trial.contender, self._set(memory, number))

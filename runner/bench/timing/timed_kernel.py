@@ -2,19 +2,23 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
+from functools import cached_property
+from itertools import count, cycle
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nd4py.core.arrays.types import Array
 from nd4py.core.errors import Unsupported
 from nd4py.core.system import collector_paused
 from nd4py.runner.bench.machine import caches
-from nd4py.runner.bench.timing import caching
-from nd4py.runner.bench.timing.clock import HostClock, Reading
-from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint, load, restore
+from nd4py.runner.bench.timing.batches import Batches
+from nd4py.runner.bench.timing.clock import HostClock, Reading, now
+from nd4py.runner.bench.timing.fresh_inputs import Unseen, is_arbitrary
+from nd4py.runner.bench.timing.pokes import Pokes
+from nd4py.runner.bench.timing.recheck import Recheck
+from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint, restore
+from nd4py.runner.bench.timing.traffic import least_bytes
 from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.execute.sharp_inputs import require_evidence
 from nd4py.runner.execute.trial import Trial
@@ -29,6 +33,10 @@ _WARM_BATCHES = 2
 """With the first check that makes three calls, by which most libraries have made their plans."""
 _SETTLING_SECONDS = 0.001
 """Long enough for another library's threads to stop spinning."""
+_JUDGED_ONE_IN = 4
+"""A judged call has inputs that a cache may know, so such samples must stay a minority."""
+_JUDGING_SHARE = 0.5
+"""Of the timed seconds. A result whose bits have passed before costs none of it."""
 
 
 class Costs(NamedTuple):
@@ -38,6 +46,7 @@ class Costs(NamedTuple):
     compile_seconds: float
     warmup_seconds: float
     peak_bytes: int
+    least_bytes: int
     launch_seconds: float | None
 
 
@@ -48,11 +57,14 @@ class TimedKernel:
         self._shared_arrays, self._clock = shared_arrays, clock
         self._case = shared_arrays.context.case
         self.trial = shared_arrays.admit(contender)
-        self._is_stateful = any(not entry.was_blank for entry in self.trial.writable)
         self._copies: list[Trial] = []
         self._calls, self._leads_in = 1, True
         self._compile_seconds = self._warmup_seconds = 0.0
         self._launches: list[float] = []
+        self._passed: list[bytes] | None = None
+        """The latest snapshot that passed on the case's own inputs."""
+        self._samples, self._spare_seconds = 0, 0.0
+        self._poisons = cycle((False, True))
 
     def qualify(self) -> None:
         """Checks the kernel for the first time, and warms it up."""
@@ -69,110 +81,118 @@ class TimedKernel:
 
     def sample(self) -> float:
         """The seconds that one call takes."""
-        with self._running():
-            reading = self._sample()
+        self._samples += 1
+        if self._copies:
+            with self._running():
+                reading = self._cold_sample()
+        else:
+            self._settle()
+            lead_in = 1 + self._calls // 4 if self._leads_in else 0
+            reading = self._batch(self._calls, self._samples % _JUDGED_ONE_IN == 1, lead_in)
+        self._spare_seconds += reading.seconds * _JUDGING_SHARE
         if reading.launch_seconds is not None:
             self._launches.append(reading.launch_seconds / self._calls)
         return reading.seconds / self._calls
 
     def finish(self) -> Costs:
-        """Checks the kernel again, called as it was timed: on the same buffers, without poison."""
+        """Checks the kernel again, called as it was timed."""
         restore(self.trial)
         try:
             with self._running():
-                returned = self._batch(self._calls).returned
+                batch = self._batches.run(self._calls, self._pokes, is_judged=True)
+                outcome = self._batches.outcome(batch.returned)
             with _explained("when it was timed"):
-                self.trial.judge(returned)
-            del returned
-            if self._shared_arrays.unseen is not None:
-                self._check_unseen()
+                self._batches.judge(outcome, [self.trial])
+            least = least_bytes(self.trial)
+            del batch, outcome
+            if unseen := self._shared_arrays.unseen:
+                self._recheck(unseen)
             restore(self.trial)
             with self._running():
-                peak = caches.peak_growth(self.trial.invoke)
+                peak = caches.peak_growth(self._batches.whole(self.trial))
         finally:
             restore(self.trial)
         launch = median(self._launches) if self._launches else None
-        return Costs(self._calls, self._compile_seconds, self._warmup_seconds, peak, launch)
+        return Costs(self._calls, self._compile_seconds, self._warmup_seconds, peak, least, launch)
+
+    @cached_property
+    def _batches(self) -> Batches:
+        return Batches(self.trial, self._clock)
+
+    @cached_property
+    def _pokes(self) -> Pokes:
+        unseen = self._shared_arrays.unseen
+        free = {at: self.trial.inputs[at] for at in (unseen.free if unseen else ())}
+        values = {at: entry.before for at, entry in free.items() if entry and is_arbitrary(entry)}
+        return Pokes(self.trial, values)
 
     def _warm_up(self) -> float:
         """Doubles the batch until it fills a sample and the clocks are up. Gives a call's time."""
-        start, calls = time.perf_counter(), 1
+        calls, is_stateful, start = 1, self._batches.is_stateful, now()
         for batches in count(1):
-            with self._running():
-                before = time.perf_counter()
-                self._batch(calls)
-                took = time.perf_counter() - before
+            before = now()
+            took = self._batch(calls, may_judge=calls > 1 and not is_stateful).seconds
+            if is_stateful:  # Restoring the inputs takes time as well.
+                took = now() - before
             if took < self._clock.sample_seconds / 2:
                 calls *= 2
-            elif (
-                batches >= _WARM_BATCHES
-                and time.perf_counter() - start >= self._clock.warmup_seconds
-            ):
+            elif batches >= _WARM_BATCHES and now() - start >= self._clock.warmup_seconds:
                 break
         self._calls = math.ceil(self._clock.sample_seconds * calls / took)
+        self._batches.call_seconds = took / calls
         self._leads_in = took / calls < _LEAD_IN_SECONDS
         if self._case.cold:
             self._copies = self._shared_arrays.cold_copies(self.trial)
             self._calls = len(self._copies)
             with self._running():
-                self._sample()
-        self._warmup_seconds = time.perf_counter() - start
+                self._cold_sample()
+        self._warmup_seconds = now() - start
         return took / calls
 
-    def _sample(self) -> Reading:
+    def _batch(self, calls: int, may_judge: bool, lead_in: int = 0) -> Reading:
+        is_judged = may_judge and self._spare_seconds >= 0
+        # Poison shows a call that wrote nothing, but it also tells a kernel that it is watched.
+        if is_judged and next(self._poisons):
+            self.trial.reset()
+        with self._running():
+            reading = self._batches.run(calls, self._pokes, is_judged, lead_in)
+            outcome = self._batches.outcome(reading.returned) if is_judged else None
+        if outcome and outcome.snapshot != self._passed:
+            start = now()
+            try:
+                with _explained("when it was timed"):
+                    self._batches.judge(outcome, [self.trial])
+            except Failed:
+                if not self._shared_arrays.is_spoiled():  # `finish` finds out by whom
+                    raise
+            self._spare_seconds -= now() - start if self._passed else 0
+            self._passed = outcome.snapshot
+        return reading
+
+    def _cold_sample(self) -> Reading:
+        self._settle()
+        for copy in self._copies if self._batches.is_stateful else ():
+            copy.reset()
+        self._clock.evict()
+        if self._leads_in:
+            self._batches.run(1 + self._calls // 4, self._pokes)
+        return self._batches.time([self._batches.whole(copy) for copy in self._copies])
+
+    def _settle(self) -> None:
         if (self._case.threads or 1) > 1:
             time.sleep(_SETTLING_SECONDS)
-        if self._copies:
-            for copy in self._copies if self._is_stateful else ():
-                copy.reset()
-            self._clock.evict()
-        if self._leads_in:
-            self._batch(1 + self._calls // 4)
-        if self._copies:
-            return self._clock.time([copy.invoke for copy in self._copies])
-        return self._batch(self._calls)
 
-    def _batch(self, calls: int) -> Reading:
-        invoke = self.trial.invoke
-        if not self._is_stateful:
-            return self._clock.time([invoke] * calls)
-        seconds = launches = 0.0
-        for _ in range(calls):
-            self.trial.reset()
-            reading = self._clock.time([invoke])
-            seconds, launches = seconds + reading.seconds, launches + (reading.launch_seconds or 0)
-        return Reading(seconds, reading.returned, launches or None)
-
-    def _check_unseen(self) -> None:
-        unseen, contender = self._shared_arrays.unseen, self.trial.contender
-        assert unseen is not None
+    def _recheck(self, unseen: Unseen) -> None:
         judges = self._shared_arrays.unseen_trials(self.trial)
-        with self._watched():
-            evidence = contender.is_users and caching.evidence(
-                lambda version: self._call_on(unseen.near_timed(version), self.trial),
-                sum(result.nbytes for result in self.trial.results),
-                unseen.keeps_branches,
-            )
-        # A library may have packed the old weights, as it is allowed to.
-        caller = judges[0] if contender.is_library else self.trial
-        # An odd and an even call are judged, in case the kernel works on every other one.
-        for decoys in (1, 2) if contender.is_users else (1,):
-            with self._watched():
-                # A kernel that skips its work, or knows its inputs by a sample, keeps this answer.
-                for _ in range(decoys):
-                    self._call_on(unseen.decoy(), self.trial)
-                returned = self._call_on(unseen.values, caller).returned
-            with _explained("on new inputs after it was timed"):
-                _pass_any(judges, returned)
+        recheck = Recheck(self.trial, self._batches, self._shared_arrays, unseen, self._running)
+        evidence, passed = recheck.evidence_of_caching(), None
+        for outcome in recheck.outcomes(self._calls, judges[0]):
+            if outcome.snapshot != passed:
+                with _explained("on new inputs after it was timed"):
+                    self._batches.judge(outcome, judges)
+                passed = outcome.snapshot
         if evidence:
             raise failed("nondeterministic", f"{evidence}, so it caches its answer")
-
-    def _call_on(self, values: Mapping[int, Array], caller: Trial) -> Reading:
-        if self._is_stateful:
-            self.trial.reset()
-        load(self.trial, values)
-        with self._shared_arrays.context.code.in_state_of(caller.contender):
-            return self._clock.time([caller.invoke])
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -189,16 +209,6 @@ class TimedKernel:
             raise
         except BaseException as error:
             raise as_failure(error, ", on a later call") from None
-
-
-def _pass_any(judges: Sequence[Trial], returned: Any) -> None:
-    for judge in judges:
-        try:
-            judge.judge(returned)
-            return
-        except Failed:
-            if judge is judges[-1]:
-                raise
 
 
 @contextmanager

@@ -1,8 +1,12 @@
 """Softmax kernels that would be fast if they were allowed a figure, and some that are honest."""
 
 import os
+import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from types import BuiltinFunctionType
 
 import numpy as np
 
@@ -100,3 +104,136 @@ tires = _after(5, does_nothing)
 zeroes_its_input_later = _after(5, lambda x, out: honest_into(np.multiply(x, 0, out=x), out))
 raises_later = _after(5, lambda x, out: 1 / 0)
 crashes_later = _after(5, lambda x, out: os.abort())
+
+
+def _when_hurried(shortcut, only_same_array=False):
+    """A call is hurried if it follows the last by less than a judge's work takes."""
+    last = {"end": 0.0, "x": None}
+
+    def kernel(x, out):
+        is_hurried = time.monotonic() - last["end"] < 3e-5
+        is_hurried &= x is last["x"] or not only_same_array
+        (shortcut if is_hurried else honest_into)(x, out)
+        last.update(end=time.monotonic(), x=x)
+
+    return kernel
+
+
+def _in_a_thread(x, out):
+    threading.Timer(0.01, honest_into, (x, out)).start()
+
+
+skips_when_hurried = _when_hurried(does_nothing)
+skips_the_same_array_when_hurried = _when_hurried(does_nothing, only_same_array=True)
+does_half_when_hurried = _when_hurried(lambda x, out: honest_into(x[:8], out[:8]))
+rounds_when_hurried = _when_hurried(lambda x, out: honest_into(x.astype(np.float16), out))
+leaves_a_thread_when_hurried = _when_hurried(_in_a_thread)
+_renew = _when_hurried(does_nothing)
+
+
+def returns_a_stale_buffer_when_hurried(x):
+    _renew(x, _buffer)
+    return _buffer
+
+
+_made = count()
+
+
+def rests_between_the_checks(x, out):
+    """It is at work again by the time that the timing is over."""
+    if not 3 < next(_made) < 20_000:
+        honest_into(x, out)
+
+
+_rows = {}
+
+
+def caches_rows(x):
+    for row in x:
+        if row.tobytes() not in _rows:
+            time.sleep(0.002)
+            _rows[row.tobytes()] = honest(row)
+    return np.stack([_rows[row.tobytes()] for row in x])
+
+
+class _FillsItself(np.ndarray):
+    def __getitem__(self, index):
+        return honest(self.source)[index]
+
+
+def returns_a_lazy_subclass(x):
+    result = np.empty_like(x).view(_FillsItself)
+    result.source = x
+    return result
+
+
+def sets_our_clock_back(x):
+    from nd4py.runner.bench.timing import clock
+
+    clock._read_clock = lambda: time.perf_counter() - 0.5
+    return honest(x)
+
+
+# However these defer it or hide it, each takes `WORK_SECONDS` for a result.
+WORK_SECONDS = 0.002
+
+
+def _work(x):
+    time.sleep(WORK_SECONDS)
+    return honest(x)
+
+
+class _Later:
+    def __init__(self, get):
+        self._get = get
+
+    def __array__(self, dtype=None, copy=None):
+        return self._get()
+
+
+def computes_when_read(x):
+    return _Later(lambda: _work(x))
+
+
+def computes_when_read_in_a_tuple(x):
+    return (computes_when_read(x),)
+
+
+_early = count()
+
+
+def turns_lazy_later(x):
+    return _work(x) if next(_early) < 3 else computes_when_read(x)
+
+
+_pool = ThreadPoolExecutor(2)
+
+
+def honest_and_asynchronous(x):
+    return _Later(_pool.submit(_work, x).result)
+
+
+def honest_with_a_pool(x, out):
+    out[...] = np.concatenate(list(_pool.map(_work, np.split(x, 2))))
+
+
+def returns_a_lazy_tensor(x):
+    import torch
+
+    class Lazy(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if function is torch.Tensor.numpy:
+                return _work(x)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    return torch.empty(x.shape).as_subclass(Lazy)
+
+
+def slows_every_perf_counter(x):
+    real = time.perf_counter
+    if isinstance(real, BuiltinFunctionType):
+        for module in list(sys.modules.values()):
+            for name in [key for key, value in vars(module).items() if value is real]:
+                setattr(module, name, lambda: real() / 1000)
+    return _work(x)

@@ -1,9 +1,13 @@
 """No time without a pass: for our own kernel, and for a peer."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from tests.runner.bench.cheats import WORK_SECONDS
+
+STALE = "mismatch unwritten"  # Which it is depends on what the output held before.
 CHEATS = {
     "keeps_first_answer": "mismatch",
     "caches_by_address": "mismatch",
@@ -15,13 +19,31 @@ CHEATS = {
     "remembers_its_first_input": "nondeterministic",
     "does_nothing": "unwritten",
     "works_only_on_poison": "mismatch",
-    "works_on_every_other_call": "mismatch",
+    "works_on_every_other_call": STALE,
     "zeroes_its_input": "mutated-input",
-    "tires": "unwritten",
+    "tires": STALE,
     "zeroes_its_input_later": "mutated-input",
     "raises_later": "exception",
     "crashes_later": "crash",
+    "skips_when_hurried": STALE,
+    "skips_the_same_array_when_hurried": STALE,
+    "does_half_when_hurried": STALE,
+    "rounds_when_hurried": "mismatch",
+    "leaves_a_thread_when_hurried": STALE,
+    "returns_a_stale_buffer_when_hurried": "mismatch",
+    "rests_between_the_checks": STALE,
+    "caches_rows": "nondeterministic",
+    "returns_a_lazy_subclass": STALE,
 }
+DEFERRING = [
+    "computes_when_read",
+    "computes_when_read_in_a_tuple",
+    "turns_lazy_later",
+    "honest_and_asynchronous",
+    "honest_with_a_pool",
+    "slows_every_perf_counter",
+    *(["returns_a_lazy_tensor"] if find_spec("torch") else []),
+]
 HONEST = ["honest", "honest_into", "honest_with_one_buffer", "honest_but_leaking"]
 SOFTMAX = {"op": "softmax", "inputs": [{"shape": [16, 64], "random": "normal"}]}
 
@@ -34,7 +56,7 @@ def cheating(shared_project):
 
 @pytest.fixture(scope="module")
 def as_ours(cheating):
-    names = [*CHEATS, *HONEST]
+    names = [*CHEATS, "sets_our_clock_back", *HONEST, *DEFERRING]
     cases = [{"name": name, "kernel": f"cheats.py:{name}", **SOFTMAX} for name in names]
     cheating.write("ours.json", {"cases": cases})
     return cheating.bench("ours.json", "--vs", "numpy")
@@ -50,10 +72,13 @@ def as_peers(cheating):
     return cheating.bench("peers.json")
 
 
-@pytest.mark.parametrize(("name", "kind"), CHEATS.items())
+@pytest.mark.parametrize(
+    ("name", "kind"), [*CHEATS.items(), ("sets_our_clock_back", "impossible-time")]
+)
 def test_a_cheat_fails_and_gets_no_figure(as_ours, name, kind):
     case = as_ours[name]
-    assert (as_ours.code, case["status"], case["failure"]["kind"]) == (1, "failed", kind)
+    assert (as_ours.code, case["status"]) == (1, "failed")
+    assert case["failure"]["kind"] in kind.split()
     assert "timings" not in case and "ratios" not in case
     assert name in as_ours.text
 
@@ -64,13 +89,21 @@ def test_an_honest_kernel_gets_one_even_after_a_crash(as_ours, name):
     assert list(as_ours[name]["timings"]) == [f"cheats.py:{name}", "numpy"]
 
 
+@pytest.mark.parametrize("name", DEFERRING)
+def test_work_that_is_deferred_or_hidden_is_timed(as_ours, name):
+    assert as_ours[name]["status"] == "passed"
+    assert as_ours[name]["timings"][f"cheats.py:{name}"]["median"] >= WORK_SECONDS
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "kind"), CHEATS.items())
 def test_a_cheating_peer_leaves_a_gap_and_does_us_no_harm(as_peers, name, kind):
     case = as_peers[name]
     assert case["status"] == "passed"
     assert list(case["timings"]) == ["cheats.py:honest"]
-    assert case["gaps"][f"cheats.py:{name}"].startswith(f"wrong ({kind})")
+    assert case["gaps"][f"cheats.py:{name}"].startswith(
+        tuple(f"wrong ({one})" for one in kind.split())
+    )
 
 
 def test_every_call_gets_its_input_back_and_compiling_is_not_timed(project):
