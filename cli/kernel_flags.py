@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,7 @@ from nd4py.cli.flags import grouped
 from nd4py.cli.repeat import one_each
 from nd4py.core.arrays.precisions import PRECISIONS
 from nd4py.suites.model.address import Address
+from nd4py.suites.model.cflags import flags_within
 
 if TYPE_CHECKING:
     from nd4py.suites.model.case import Build
@@ -28,6 +30,8 @@ class _Varied:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelFlags:
     ops: tuple[str, ...] = ()
+    call: str | None = None
+    cflags: str | None = None
     build: str | None = None
     reference: str | None = None
     like: str | None = None
@@ -55,11 +59,12 @@ class KernelFlags:
             raise click.UsageError(f"a kernel computes one op, and not {' and '.join(names)}")
         return [dataclasses.replace(self, ops=(name,)) for name in names] or [self]
 
-    def case_keys(self, kernel: str | None) -> dict[str, Any]:
+    def case_keys(self, kernel: str | None, peers: Sequence[str] = ()) -> dict[str, Any]:
         """The keys of a `Case` among these, as loading would spell them. For one op at most."""
         from nd4py.core.declare import find_op
-        from nd4py.suites.model.case import Backward
+        from nd4py.suites.model.case import Backward, Invocation
         from nd4py.suites.model.spec import Allow
+        from nd4py.suites.validate.native_rules import native_problems
 
         if not (self.ops or self.reference or self.like):
             raise click.UsageError("say what the kernel computes, with --op, --like or --reference")
@@ -78,10 +83,11 @@ class KernelFlags:
             bound = [name for _, name in self.bind if name not in op.inputs]
             _require_arguments(op, [*args, *bound])
         allowed = one_each("--allow", (pair for group in self.allow for pair in group.items()))
-        return {
-            "build": self.built(),
+        keys: dict[str, Any] = {
             "op": op.name if op else None,
-            "kernel": kernel and absolute_function(kernel),
+            "kernel": kernel and absolute_function(kernel, may_be_native=True),
+            "call": self.call,
+            "cflags": self.cflags,
             "reference": self.reference and absolute_function(self.reference),
             "like": self.like and absolute_function(self.like),
             "backward": Backward(optional=optional) if optional else self.backward,
@@ -93,16 +99,22 @@ class KernelFlags:
             "allow": Allow(**allowed) if allowed else None,
             "tolerance": self.tolerance,
         }
+        for key, problem in native_problems(Invocation(**keys), peers):
+            raise click.UsageError(f"--{key.replace('_', '-')}: {problem}")
+        return keys | {"build": self.build_here}
 
-    def built(self) -> "Build | None":
-        """Runs `--build`, which may make the very files that other flags name."""
-        from nd4py.runner.targets.native.builds import run_build
+    @property
+    def build_here(self) -> "Build | None":
         from nd4py.suites.model.case import Build
 
-        if self.build is None:
-            return None
-        run_build(build := Build(command=self.build, folder=os.getcwd()))
-        return build
+        return None if self.build is None else Build(command=self.build, folder=os.getcwd())
+
+    def run_build(self) -> None:
+        """It comes first, as it may make the very files that other flags name."""
+        from nd4py.runner.targets.native.builds import run_build
+
+        if build := self.build_here:
+            run_build(build)
 
     def domain_keys(self) -> dict[str, Any]:
         """The keys of a `Domain` among these."""
@@ -116,14 +128,18 @@ class KernelFlags:
         }
 
 
-def absolute_function(text: str) -> str:
+def absolute_function(text: str, may_be_native: bool = False) -> str:
     """`FILE.py:FUNC` with its whole path, or `module:func` as it is."""
     address = Address.parse(text)
+    if address.is_native and not may_be_native:
+        raise click.UsageError(f"{text} is not in Python, and only the kernel may be in C")
+    if address.is_native and not address.name:
+        raise click.UsageError(f"name the function too, as in {text}:FUNC")
     if not address.source or not address.name:
         raise click.UsageError(f"{text!r} is not FILE.py:FUNC or module:func")
     if address.is_file and not os.path.isfile(address.source):
         raise click.UsageError(f"there is no file {address.source}")
-    return str(address.moved(os.path.abspath))
+    return str(address.within(os.curdir))
 
 
 def _require_arguments(op: Any, names: list[str]) -> None:
@@ -180,6 +196,16 @@ class _Size(_Assignment):
         if type(size) is not int or size < 0:
             self.fail(f"{value!r} is not a name and a size, as in n=64", param, ctx)
         return name, size
+
+
+class _CompilerFlags(click.ParamType):
+    name = "flags"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        try:
+            return flags_within(value, os.curdir)
+        except ValueError:
+            self.fail(f"{value!r} leaves a quote open", param, ctx)
 
 
 class _Positions(click.ParamType):
@@ -239,6 +265,8 @@ kernel_flags = grouped(
     click.option(
         "--like", metavar="FILE.py:NAME", help="The PyTorch function or module that it replaces."
     ),
+    click.option("--call", metavar="ARGUMENTS", help='For a kernel in C, as in "x, out, x.size".'),
+    click.option("--cflags", type=_CompilerFlags(), help="For compiling FILE.c or FILE.cpp."),
     click.option("--build", metavar="COMMAND", help="A shell command to run first, such as make."),
     click.option("--backward", is_flag=True, help="Also the gradients that autograd gives."),
     click.option(

@@ -35,6 +35,10 @@ class NoSpecification(CaseError):
     """The user's reference does what none may, so its other calls are not to be trusted either."""
 
 
+class BadCall(CaseError):
+    """The `call` of a C kernel does not fit the function, or the arrays."""
+
+
 class Inconclusive(CaseError):
     """No fault was seen, and none could have been. The message names what would settle it."""
 

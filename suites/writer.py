@@ -26,6 +26,7 @@ from nd4py.suites.load.loading import load_text
 from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Build, Case, Domain
+from nd4py.suites.model.cflags import moved_flags
 from nd4py.suites.model.keys import keys_of
 from nd4py.suites.syntax.emitting import list_item
 from nd4py.suites.syntax.nodes import Invalid, Mapping
@@ -33,7 +34,9 @@ from nd4py.suites.syntax.parsing import LINE_BREAK, LOADER, decode, parse
 
 _SHORT_ROW = 16  # So many numbers fit on a line.
 _ARRAY_KEYS_FIRST = ("at", "dtype", "shape")
-_CASE_KEYS_FIRST = ("name", "op", "kernel", "reference", "like", "arrays")
+_CASE_KEYS_FIRST = ("name", "op", "kernel", "call", "cflags", "reference", "like", "arrays")
+# These stay where they are when a project moves.
+_INSTALLED = ("/usr/", "/lib/", "/opt/")
 
 
 def spec_of(array: Array, **storage: Any) -> ArraySpec:
@@ -182,6 +185,8 @@ def _plain(value: Any, folder: Path) -> Any:
         if field.name in keys and not is_default:
             if field.name in FUNCTION_KEYS:
                 item = str(Address.parse(item).moved(lambda file: _relative(file, folder)))
+            elif field.name == "cflags":
+                item = moved_flags(item, lambda path: _relative(path, folder))
             elif field.name == "file" and os.path.isfile(item):
                 item = _relative(item, folder)
             written[field.name] = _plain(item, folder)
@@ -199,6 +204,8 @@ def _rows(values: list[Any], shape: tuple[int, ...]) -> list[Any]:
 
 
 def _relative(file: str, folder: Path) -> str:
+    if file.startswith(_INSTALLED) and not str(folder.absolute()).startswith(_INSTALLED):
+        return file
     return os.path.relpath(os.path.realpath(file), os.path.realpath(folder))
 
 

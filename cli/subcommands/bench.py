@@ -12,7 +12,7 @@ from nd4py.cli.kernel_flags import KernelFlags, kernel_flags
 from nd4py.cli.repeat import KeepsWords, is_typed, typed_words
 from nd4py.runner.bench.options import DEFAULT_BUDGET, Options
 from nd4py.runner.settings import Outputs, Selection, Settings
-from nd4py.suites.model.address import Address
+from nd4py.suites.model.address import Address, is_native
 
 if TYPE_CHECKING:
     from nd4py.suites.model.case import Case
@@ -113,20 +113,21 @@ def command(
     from nd4py.suites.load.loading import load_suites
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
-        names_kernel = any(Address.parse(word).is_file for word in suites)
+        described.run_build()
+        names_kernel = any(Address.parse(word).is_file or is_native(word) for word in suites)
         names_spec = described.ops or described.reference or described.like
         if names_spec or described.inputs or names_kernel:
             kernels = suites if is_typed("suites") else ()
             each_op = described.each_op(next(iter(kernels), None))
-            loaded = [_described_case(kernels, one, dtype, settings) for one in each_op]
+            loaded = [_described_case(kernels, one, dtype, settings, options.vs) for one in each_op]
         else:
             _refuse_kernel_flags(ctx)
-            build = described.built()
+            build = described.build_here
             loaded = load_suites(suites or ["bench"], target=settings.target)
             loaded = [replace(case, build=build) for case in loaded] if build else loaded
         everything = with_options(loaded, options)
         cases, report.shard = choose(everything, selection, settings)
-        run_builds(() if described.build else cases)
+        run_builds(cases, done=described.build_here)
         with (
             Session(cases, settings, options) as session,
             show_progress(console, [case.suite for case in cases]) as on_result,
@@ -148,7 +149,11 @@ def _repeater(settings: Settings) -> Callable[["Case"], str]:
 
 
 def _described_case(
-    arguments: tuple[str, ...], described: KernelFlags, dtype: str | None, settings: Settings
+    arguments: tuple[str, ...],
+    described: KernelFlags,
+    dtype: str | None,
+    settings: Settings,
+    peers: tuple[str, ...],
 ) -> "Case":
     from nd4py.runner.bench.described import described_case
     from nd4py.suites.model.case import Domain
@@ -158,7 +163,7 @@ def _described_case(
     if arguments and ":" not in arguments[0] and not Address.parse(arguments[0]).is_file:
         problem = f"{arguments[0]!r} is not FILE.py:FUNC or module:func"
         raise click.UsageError(f"{problem}; to pick cases of a suite, use -k and not --op")
-    keys = described.case_keys(next(iter(arguments), None))
+    keys = described.case_keys(next(iter(arguments), None), peers)
     return described_case(
         keys, Domain(**described.domain_keys(), dtype=(dtype,) if dtype else ()), settings
     )

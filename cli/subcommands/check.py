@@ -31,6 +31,7 @@ Examples:
   nd4py check my.py:softmax --op softmax --grad my.py:softmax_backward
   nd4py check my.py:fast --reference my.py:slow --input m,k --input k
   nd4py check my.py:fast --reference my.py:slow --make my.py:inputs
+  nd4py check my.c:relu --op relu --call "x, out, x.size"
   nd4py check --op conv2d --target torch       a target's own kernel
   nd4py check --op exp --op tanh --target torch
   nd4py check --all -j 4                       every op in every dtype
@@ -87,9 +88,10 @@ def command(
 ) -> None:
     """Hunt for the smallest input on which a kernel is wrong, and explain it.
 
-    KERNEL is FILE.py:FUNC or module:func. Without it, the target's own is checked. In --input, a
-    letter is a size to choose, as in --input m,k --input k,n. The flags that choose among cases
-    and spread them over workers are for --all, or several --op.
+    KERNEL is FILE.py:FUNC or module:func or, with --call, FILE.c:FUNC, FILE.cpp:FUNC or
+    LIBRARY.so:FUNC. Without it, the target's own is checked. In --input, a letter is a size to
+    choose, as in --input m,k --input k,n. The flags that choose among cases and spread them over
+    workers are for --all, or several --op.
     """
     from nd4py.runner.scheduling.session import Session
 
@@ -97,8 +99,11 @@ def command(
         raise click.UsageError("--all checks a target's own ops: narrow it with --op or --dtype")
     if every and not described.ops:
         described = _with_every_op(described)
-    each = [one.case_keys(kernel) for one in described.each_op(kernel)]
-    keys, is_many = each[0], every or len(each) > 1
+    by_op = described.each_op(kernel)
+    if not (is_many := every or len(by_op) > 1):  # Many hunts are a run, which builds by itself.
+        described.run_build()
+    each = [one.case_keys(kernel) for one in by_op]
+    keys = each[0]
     if not is_many and (flag := _flag_for_many()):
         raise click.UsageError(f"{flag} chooses among many cases, so it needs --all")
     if is_many and save:

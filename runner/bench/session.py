@@ -199,8 +199,8 @@ class Session:
         address = Address.parse(name)
         if address.name:
             folder = "" if self._options.vs else os.path.dirname(case.file)
-            return str(address.moved(lambda file: os.path.abspath(os.path.join(folder, file))))
-        if address.is_file:
+            return str(address.within(folder))
+        if address.is_file or address.is_library:
             raise UsageError(f"--vs {name}: name the function too, as in {address}:FUNC")
         return name if name in (EAGER, COMPILE) else find_target(name).name
 
@@ -227,7 +227,7 @@ class Session:
                 wanted.setdefault((self._source(name, case), os.path.dirname(case.file)), case)
         for (source, beside), case in wanted.items():
             try:
-                self._facts |= self._worker(case.threads).call(probe, source, beside)
+                self._facts |= self._worker(case.threads).call(probe, source, beside, case.cflags)
             except WorkerLost as lost:
                 raise Unavailable(f"{source} cannot be loaded: it {lost.failure.message}") from None
 

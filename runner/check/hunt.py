@@ -11,6 +11,7 @@ from nd4py.core.declare import find_op
 from nd4py.core.errors import OpError
 from nd4py.runner.check import remote
 from nd4py.runner.check.executor import Executor
+from nd4py.runner.check.generate.told import as_told
 from nd4py.runner.check.making.maker import Maker, order_for
 from nd4py.runner.check.search.groundwork import INTERRUPTED
 from nd4py.runner.check.search.loop import Search
@@ -28,6 +29,7 @@ from nd4py.suites.model.case import Backward, Case, Domain
 
 # Seconds: about a thousand calls of a quick kernel, and short enough to wait for.
 DEFAULT_BUDGET = 10.0
+_UNTOLD = "the call does not tell the kernel of {}; if it assumes such sizes, give --input"
 
 
 def hunt_case(case: Case, worker: Worker, settings: Settings) -> Result:
@@ -69,7 +71,7 @@ class Hunt:
             except CaseError as error:
                 self._trouble = error
                 return
-            executor = Executor(subject, self._worker, self._settings)
+            executor = Executor(as_told(subject), self._worker, self._settings)
             self._searches.append(Search(executor, self._settings.seed, budget, stop_at_first))
         for search in self._searches:
             if len(cases) > 1:
@@ -100,6 +102,8 @@ class Hunt:
             result.status, result.failure = "failed", result.findings[0].failure
             result.printed = self.kept[0].printed
             result.warnings += advice(self._case, self.kept)
+            if untold := ", ".join(executors[0].subject.untold):
+                result.warnings.append(_UNTOLD.format(untold))
         else:
             self._settle_without_findings(result)
         return result
@@ -140,6 +144,7 @@ class Hunt:
         if grad is not None:
             op = find_op(f"grad({case.op})").name
             name = f"gradient of {case.name}"
+            case = replace(case, call=None, cflags=None)
             yield replace(
                 case, name=name, op=op, kernel=grad, reference=None, inplace=(), backward=False
             )

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import find_op
-from nd4py.runner.check.subject import Signature
+from nd4py.runner.check.subject import Native, Signature
 from nd4py.runner.errors import CaseError, Failed, NoSpecification, UsageError
 from nd4py.runner.execute.case import compiling_apart, verify
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.results import Result
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.native.kernel import NativeKernel
 from nd4py.runner.workers.watchdog import clock
+from nd4py.suites.model.address import is_native
 from nd4py.suites.model.case import Case
 
 # So few stray cells lie well inside the guards, and the process is unharmed.
@@ -71,6 +73,8 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
     """What the kernel and the user's reference both take, or `None` if there is neither."""
     context = CaseContext(case, settings)
     try:
+        if is_native(case.kernel):
+            return _native_signature(case, context.code.native(case))
         kernel, reference = (
             context.code.function(text, case)[1] if text else None
             for text in (case.kernel, case.specification)
@@ -91,3 +95,13 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
     named = frozenset.intersection(*(frozenset(one.arguments.values()) for one in signatures))
     has_out = kernel.has_out if kernel else bool(case.op) and context.target.writes_outputs
     return Signature(named, optional, has_out, kernel.inputs if kernel else {})
+
+
+def _native_signature(case: Case, kernel: NativeKernel) -> Signature:
+    names, op = kernel.call.names, find_op(case.op) if case.op else None
+    inputs = op.inputs if op else {}
+    optional = {name: name in names for name, one in inputs.items() if one.arity == "optional"}
+    elements = {name: dtype for name in names if (dtype := kernel.element_of(name)) is not None}
+    native = Native(kernel.call, kernel.inputs, elements)
+    args = frozenset(names.intersection(op.args if op else case.args or ()))
+    return Signature(args, optional, "out" in names, native=native)

@@ -31,10 +31,22 @@ from nd4py.runner.check.varied import Varied, options_of, parse_varied
 from nd4py.runner.errors import UsageError
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case, Domain, UpstreamStorage, UpstreamValues, label
+from nd4py.suites.validate.c_call import CCall
 from nd4py.suites.validate.input_templates import Template, parse_template
 
 ANY_SIZE = "*"
 UPSTREAM_VALUES, UPSTREAM_STORAGE = "the upstream gradient", "the upstream gradient's storage"
+
+
+@dataclass(frozen=True)
+class Native:
+    """What a C kernel is told of its arrays."""
+
+    call: CCall
+    inputs: Sequence[str]
+    """Without an op, the names that the call has for them."""
+    elements: Mapping[str, DType]
+    """What its pointers point at, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,7 @@ class Signature:
     has_out: bool = True
     inputs: Mapping[str, str] = field(default_factory=dict)
     """For each parameter that gets one of the op's inputs, which one."""
+    native: Native | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,10 @@ class Subject:
     """For choices, the answers that the kernel was seen to take, in place of the ordinary ones."""
     tied: tuple[str, ...] = ()
     """Sizes that the kernel takes only where they are equal, as the sides of a square."""
+    free: frozenset[str] | None = None
+    """For a C kernel, the only choices that may leave their usual answer."""
+    untold: tuple[str, ...] = ()
+    """The sizes that a C kernel cannot work out from what it gets."""
 
     @property
     def dtypes(self) -> list[DType]:

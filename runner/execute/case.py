@@ -15,7 +15,7 @@ from nd4py.core.errors import OpError, Unsupported
 from nd4py.core.formats.errors import FormatError
 from nd4py.core.state.isolation import OwnState
 from nd4py.runner.arrays.poison import bits_of
-from nd4py.runner.errors import CaseError, Failed, Inconclusive, UsageError, summary_of
+from nd4py.runner.errors import BadCall, CaseError, Failed, Inconclusive, UsageError, summary_of
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.steps.perform import perform
 from nd4py.runner.execute.verdicts import blank_result, settle
@@ -82,6 +82,8 @@ def attempt(
     except UsageError:
         raise
     except Exception as error:
+        if isinstance(error, BadCall) and (context.is_search or not case.file):
+            raise UsageError(str(error)) from None
         result.status, result.failure = "error", _set_up_failure(error)
     compiling = clock.compile_seconds - compiled
     result.compile_seconds = round(compiling, 6)

@@ -62,6 +62,7 @@ class Trial:
         self.call = self._bind()
         """Bound to the copies of the inputs that were taken beforehand."""
         self.args = self._arguments()
+        self.invocation = invocation = self.contender.adapted(invocation, self.call, buffers)
         keys = [entry.key if entry else "none" for entry in self.inputs]
         is_ours = self.contender.has_engine
         reference = None

@@ -17,6 +17,7 @@ from nd4py.core.state.isolation import OwnState
 from nd4py.runner.arrays.memory import HOST, Memory
 from nd4py.runner.errors import CaseError, summary_of, trace_of
 from nd4py.runner.targets.contender import Contender
+from nd4py.runner.targets.native.kernel import NativeKernel
 from nd4py.runner.targets.target import Target
 from nd4py.runner.targets.user.autograd import AutogradKernel, TensorKernel
 from nd4py.runner.targets.user.kernel import UserKernel, require_torch
@@ -31,8 +32,9 @@ from nd4py.runner.targets.user.modules import (
 )
 from nd4py.runner.targets.user.signature import Signature
 from nd4py.runner.workers.watchdog import clock
-from nd4py.suites.model.address import Address
+from nd4py.suites.model.address import Address, is_native
 from nd4py.suites.model.case import Backward, Case, Invocation
+from nd4py.suites.validate.c_call import MOST_ARRAYS
 
 # An import may load a large library, which the case's timeout was not meant to cover.
 _IMPORT_SECONDS = 30.0
@@ -75,6 +77,8 @@ class UserCode:
         """The invocation's kernel, or without one the target. A module takes `inputs`' dtype."""
         if invocation.kernel is None:
             return self._target
+        if is_native(invocation.kernel):
+            return self.native(invocation)
         name, pass_as = os.path.basename(invocation.kernel), invocation.kernel_takes
         memory = self._memory_for(pass_as)
         is_autograd = invocation.uses_autograd and invocation.upstream_count > 0
@@ -100,6 +104,18 @@ class UserCode:
             kind = TensorKernel if invocation.like is not None else UserKernel
             kernel = kind(name, built.function, signature, pass_as, memory)
         kernel.state, kernel.writes_in_place = loaded.state, bool(invocation.inplace)
+        return kernel
+
+    def native(self, invocation: Invocation) -> NativeKernel:
+        loaded, spec = self._load(invocation.kernel or "", invocation)[0], invocation.specification
+        inputs, defaults = [], {}
+        if spec and not invocation.op:
+            signature = self._load(spec, invocation)[1]
+            inputs, defaults = [one.name for one in signature.slots.values()], signature.defaults
+            if signature.takes_input(len(inputs)):  # `*inputs` has no names for them.
+                inputs += [f"x{position}" for position in range(len(inputs), MOST_ARRAYS)]
+        kernel = NativeKernel(invocation, loaded.function, inputs, defaults)
+        kernel.state = loaded.state
         return kernel
 
     def function(self, text: str, invocation: Invocation) -> tuple[Callable[..., Any], Signature]:
@@ -158,7 +174,7 @@ class UserCode:
         op: Op | None = find_op(invocation.op) if invocation.op else None
         op = find_op(op.gradient_of) if op and op.gradient_of and is_forward else op
         with clock.limit(self._timeout + _IMPORT_SECONDS, blame=False), clock.loading():
-            loaded = load_function(text, os.path.dirname(self._case.file))
+            loaded = load_function(text, os.path.dirname(self._case.file), invocation.cflags)
         short, args = Address.parse(text).short, invocation.args or ()
         self._states[loaded.import_state] = f"importing {short.source}"
         function = plain_function(loaded.function)

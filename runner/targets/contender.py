@@ -43,12 +43,18 @@ class Contender:
     """Whether a repeated call takes another path, which is then tested too."""
     is_library = False
     """Whether it is a peer, which may keep its own copy of an input and round at every step."""
+    is_timed = False
+    """Whether its calls are about to be timed, and so are worth more preparation."""
     is_users = False
     """Whether it is a user's function, which gets every call as the case wrote it.
 
     It makes its own refusals, and may have written its outputs by then. What it allocates is
     poisoned, and a benchmark checks that it does not cache its answer.
     """
+
+    def adapted(self, invocation: Any, call: Call | None, inputs: Sequence[Any]) -> Any:
+        """The invocation, with what the contender itself says of its outputs."""
+        return invocation
 
     def prepare(self, request: Request) -> Callable[[], Any]:
         """The bare call, to be run or timed. Conversions belong here, and not inside it.

@@ -17,6 +17,7 @@ from nd4py.suites.load.sources import absolute
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.arrays import SOURCES, ArraySpec, Expectation, Span, Values
 from nd4py.suites.model.case import Build, Step
+from nd4py.suites.model.cflags import flags_within
 from nd4py.suites.model.keys import keys_of, step_kind
 from nd4py.suites.model.spec import Margin, Number, Spec
 from nd4py.suites.syntax import scalars, shorthand
@@ -60,6 +61,8 @@ class Reader:
             "path": lambda node: self._existing_file(node, scalars.read_text(node)),
             "folder": self._read_folder,
             "function": self._read_function,
+            "kernel": self._read_kernel,
+            "cflags": self._read_cflags,
             "template": partial(_read_name, _checked_template),
             "reason": _read_reason,
         }
@@ -176,9 +179,25 @@ class Reader:
 
     def _read_function(self, node: Node) -> str:
         address = Address.parse(scalars.read_text(node))
+        if address.is_native:
+            raise Invalid.at(node, f"must be in Python; only a `kernel` may be {node.describe()}")
         if _is_dotted(address.name) and (address.is_file or _is_dotted(address.source)):
             return str(address.moved(lambda file: self._existing_file(node, file)))
         raise Invalid.at(node, f"write FILE.py:FUNC or module:func, not {node.describe()}")
+
+    def _read_kernel(self, node: Node) -> str:
+        address = Address.parse(scalars.read_text(node))
+        if not address.is_native:
+            return self._read_function(node)
+        if not address.name:
+            raise Invalid.at(node, f"name the function too, as in {address}:FUNC")
+        return str(address.within(str(self._folder)))  # A build may yet make the file.
+
+    def _read_cflags(self, node: Node) -> str:
+        try:
+            return flags_within(scalars.read_text(node), self._folder)
+        except ValueError:
+            raise Invalid.at(node, "leaves a quote open") from None
 
     def _read_folder(self, node: Node) -> str:
         path = os.path.join(self._folder, scalars.read_text(node))

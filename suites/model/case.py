@@ -10,11 +10,13 @@ from nd4py.suites.model.network_step import NetworkStep
 from nd4py.suites.model.spec import (
     Allow,
     Amount,
+    CompilerFlags,
     Count,
     DTypeName,
     FolderPath,
     Function,
     InputTemplate,
+    Kernel,
     OpName,
     Reason,
     Seconds,
@@ -57,8 +59,13 @@ class Invocation(Spec, kw_only=True):
 
     op: OpName | None = None
     """The op, by any of its names. `nd4py ops` lists them."""
-    kernel: Function | None = None
-    """Your kernel, as FILE.py:FUNC or module:func. Without it, the target's own."""
+    kernel: Kernel | None = None
+    """Your kernel: FILE.py:FUNC, module:func, FILE.c:FUNC, FILE.cpp:FUNC or LIBRARY.so:FUNC.
+    Without it, the target's own."""
+    call: str | None = None
+    """The arguments of a kernel in C, as in `x, out, x.size`."""
+    cflags: CompilerFlags | None = None
+    """For compiling a kernel's C or C++ source."""
     reference: Function | None = None
     """Your own oracle, as FILE.py:FUNC. `op` is then optional."""
     like: Function | None = None

@@ -29,6 +29,10 @@ InputTemplate: TypeAlias = Annotated[str, "template"]
 Reason: TypeAlias = Annotated[str, "reason"]
 Function: TypeAlias = Annotated[str, "function"]
 """`/absolute/file.py:name` or `module:name`."""
+Kernel: TypeAlias = Annotated[str, "kernel"]
+"""A `Function`, or one in C, C++ or a shared library."""
+CompilerFlags: TypeAlias = Annotated[str, "cflags"]
+"""With absolute paths."""
 
 
 @dataclass_transform(frozen_default=True)  # tells type checkers that subclasses are frozen too

@@ -20,6 +20,7 @@ from nd4py.suites.model.spec import pattern_problems
 from nd4py.suites.syntax.nodes import Path
 from nd4py.suites.validate.array_rules import value_problems
 from nd4py.suites.validate.completion import input_arities
+from nd4py.suites.validate.native_rules import native_problems
 
 Problems = Iterator[tuple[Path, str]]
 
@@ -29,12 +30,12 @@ _NOT_WITH_DOMAIN = (
 )  # fmt: skip
 _NOT_WITH_STEPS = (
     "op", "kernel", "reference", "like", "backward", "inputs", "outputs", "args", "inplace", "bind",
-    "expect", "raises", "status", *_POSITIONAL,
+    "call", "cflags", "expect", "raises", "status", *_POSITIONAL,
 )  # fmt: skip
 
 REPLACES = {"expect": ("raises",), "args": _POSITIONAL} | dict.fromkeys(_POSITIONAL, ("args",))
 """The keys that a key of a `when` clause takes the place of."""
-HANDED_TO_STEPS = ("op", "kernel", "reference", "like", "bind", "args")
+HANDED_TO_STEPS = ("op", "kernel", "call", "cflags", "reference", "like", "bind", "args")
 """The defaults that a case with `steps` passes on to them."""
 EXCLUDES = REPLACES | {
     "domain": _NOT_WITH_DOMAIN,
@@ -73,6 +74,8 @@ def problems(case: Case, unread: set[str], is_whole: bool, refuse_unused_expect:
         yield ("expect",), _NEVER_LOOKED_AT
     for path, call in calls_of(case):
         yield from ((path + at, text) for at, text in _call_problems(call, case.domain is not None))
+        is_built = case.build is None and case.skip is None
+        yield from (((*path, key), text) for key, text in native_problems(call, case.vs, is_built))
     yield from _name_problems(case)
     if not (case.domain or case.agree or any(map(_asserts, case.steps or [case]))):
         fix = (

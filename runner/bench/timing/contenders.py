@@ -30,7 +30,7 @@ def is_kernel(source: str) -> bool:
     return bool(Address.parse(source).name)
 
 
-def probe(source: str, beside: str = "") -> dict[str, object]:
+def probe(source: str, beside: str = "", cflags: str | None = None) -> dict[str, object]:
     """Raises `Unavailable` for a peer that cannot be had, and otherwise gives facts to report."""
     if source in (EAGER, COMPILE):
         return {}
@@ -38,7 +38,7 @@ def probe(source: str, beside: str = "") -> dict[str, object]:
         return find_target(source).probe_in_own_state()
     try:
         with watchdog.loading():
-            load_function(source, beside)
+            load_function(source, beside, cflags)
     except CaseError as error:
         raise Unavailable(str(error)) from None
     return {}

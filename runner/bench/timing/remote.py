@@ -23,6 +23,7 @@ from nd4py.runner.settings import Settings
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case
+from nd4py.suites.model.cflags import moved_flags
 
 # Calls of the kernel have the case's timeout. This one is for making inputs and references.
 _OWN_WORK_SECONDS = 1800.0
@@ -87,6 +88,8 @@ def _qualify(case: Case, settings: Settings, revision: Revision) -> None:
     dtypes.set_default_dtype(case.default_dtype or "float32", None if case.default_dtype else "f32")
     functions = {key: getattr(case, key) for key in ("kernel", "reference", "like")}
     moved = {key: text and revision.function(text) for key, text in functions.items()}
+    if case.cflags:
+        moved["cflags"] = moved_flags(case.cflags, lambda path: revision.counterpart(path) or path)
     kernel = Address.parse(moved["kernel"] or "")
     if kernel.is_file and not os.path.exists(kernel.source):
         missing = os.path.relpath(kernel.source, revision.copy)

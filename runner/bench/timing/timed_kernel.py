@@ -56,6 +56,7 @@ class TimedKernel:
     def __init__(self, shared_arrays: SharedArrays, contender: Contender, clock: HostClock) -> None:
         self._shared_arrays, self._clock = shared_arrays, clock
         self._case = shared_arrays.context.case
+        contender.is_timed = True
         self.trial = shared_arrays.admit(contender)
         self._copies: list[Trial] = []
         self._calls, self._leads_in = 1, True

@@ -17,6 +17,7 @@ from nd4py.runner.check.hazards import storage
 from nd4py.runner.check.hazards.painting import confine, paint
 from nd4py.runner.check.hazards.values import ORDINARY, hazards_for
 from nd4py.runner.check.subject import Subject
+from nd4py.suites.validate.c_call import output_name
 
 OUT = "out"
 EVERY = "*"
@@ -207,6 +208,11 @@ def sketch(subject: Subject, recipe: Recipe, improvise: Improvise | None = None)
         return draft
     names = zip(inputs, made.arrays, strict=False)
     strides = {ours: made.strides[theirs] for ours, theirs in names if theirs in made.strides}
+    if native := subject.signature.native:
+        takes = native.call.takes_strides
+        strides = {
+            name: one for name, one in strides.items() if takes(name, inputs[name].shape, one)
+        }
     return replace(draft, made=len(made.arrays), bind=made.bind, strides=strides)
 
 
@@ -238,14 +244,17 @@ def assemble(draft: Sketch, data: Mapping[str, Array]) -> Example | None:
             return None
         if call.reads_output and OUT not in stored:
             return None
-        if OUT in stored and not any(
-            storage.effective(stored[OUT], like.shape) != storage.CONTIGUOUS
-            for like in call.results
-            if not callable(like.shape)
-        ):
+        if OUT in stored and not _suits_results(draft, call, stored[OUT]):
             del stored[OUT]
     stored = {name: way for name, way in stored.items() if way != storage.CONTIGUOUS}
     return Example(draft, data, stored, call)
+
+
+def _suits_results(draft: Sketch, call: Call, way: str) -> bool:
+    """Whether storing the outputs so changes one, and the kernel can be told of it."""
+    shapes = {at: like.shape for at, like in enumerate(call.results) if not callable(like.shape)}
+    is_new = any(storage.effective(way, one) != storage.CONTIGUOUS for one in shapes.values())
+    return is_new and all(_is_passable(draft, output_name(at), way, shapes[at]) for at in shapes)
 
 
 def _fits_in_place(call: Call, positions: tuple[int, ...]) -> bool:
@@ -260,12 +269,27 @@ def _storage(draft: Sketch, name: str) -> str:
     chosen = draft.recipe.storage
     way = chosen.get(name, chosen.get(EVERY, storage.CONTIGUOUS))
     if name == OUT:
-        return storage.CONTIGUOUS if way in storage.BROADCAST_AXIS else way
+        native = draft.subject.signature.native
+        is_fixed = native and not (
+            storage.is_contiguous(way) or native.call.indices(OUT, "strides")
+        )
+        return storage.CONTIGUOUS if is_fixed or way in storage.BROADCAST_AXIS else way
     subject, drawn = draft.subject, draft.inputs[name]
+    if not _is_passable(draft, name, way, drawn.shape):
+        return storage.CONTIGUOUS
     is_written = list(draft.inputs).index(name) in (*subject.case.inplace, *subject.op.mutates)
     if way in storage.BROADCAST_AXIS and (is_written or drawn.make):
         return storage.CONTIGUOUS
     return storage.effective(way, drawn.shape)
+
+
+def _is_passable(draft: Sketch, name: str, way: str, shape: Shape) -> bool:
+    """Whether the kernel can be told of an array that is stored so. Only one in C may not."""
+    if (native := draft.subject.signature.native) is None:
+        return True
+    if name in draft.inputs and not (draft.subject.case.op or draft.subject.maker):
+        name = [*native.inputs[list(draft.inputs).index(name) :], ""][0]
+    return native.call.takes_strides(name, shape, storage.strides_of(way, shape))
 
 
 def _value_hazard(draft: Sketch, name: str) -> str:

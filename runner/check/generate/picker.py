@@ -69,7 +69,7 @@ class RecipePicker(Picker):
         try:
             self._subject.vary(self)
             every = self._draw_made(maker, seed) if maker else self.draw(self._subject.domain)
-            drawn = [one for one in every if one is not None]
+            drawn = [self._typed(one) for one in every if one is not None]
         except OpError:
             return None
         self.args.update(self._subject.settled_args)
@@ -108,6 +108,8 @@ class RecipePicker(Picker):
             if name in self._subject.usual:
                 taken = (one for one in options if is_same(one, self._subject.usual[name]))
                 question = replace(question, ordinary=next(taken, question.ordinary))
+            if self._subject.free is not None and name not in self._subject.free:
+                question = replace(question, options=(options := [question.ordinary]))
             matches = [one for one in options if is_same(one, self._given.get(name, question))]
             self._settle(question, matches[0] if matches else self._open(question))
         return self.answers[name]
@@ -115,6 +117,16 @@ class RecipePicker(Picker):
     def has(self, name: str) -> bool:
         forced = self._subject.signature.optional_inputs
         return forced[name] if name in forced else super().has(name)
+
+    def _typed(self, drawn: Drawn) -> Drawn:
+        """A C kernel gets indices in the width that its pointer has, unless the user says."""
+        native, declared = self._subject.signature.native, self.op.inputs.get(drawn.name)
+        element = native.elements.get(drawn.name) if native else None
+        if element is None or not declared or declared.role != "index" or self._subject.maker:
+            return drawn
+        written = {one.dtype for one in self._subject.templates}
+        is_open = element in declared.dtypes and drawn.dtype not in written
+        return replace(drawn, dtype=element) if is_open else drawn
 
     def _wanted(self, size: Question) -> int:
         """Sizes that are tied all take the largest that is given for any."""

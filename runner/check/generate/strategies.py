@@ -57,10 +57,12 @@ class Plan:
                 )
             )
         )
+        native = subject.signature.native
+        is_dense = subject.limits.contiguous or (native and not native.call.has_strides)
         self.storages = [
             way
             for way in storage.ALL[1:]
-            if (storage.is_contiguous(way) or not subject.limits.contiguous)
+            if (storage.is_contiguous(way) or not is_dense)
             and not (way in storage.BACKWARDS and subject.case.kernel_takes == "torch")
         ]
 

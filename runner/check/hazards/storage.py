@@ -90,6 +90,10 @@ def effective(storage: str, shape: Shape) -> str:
     return storage if differs or storage == MISALIGNED else CONTIGUOUS
 
 
+def strides_of(storage: str, shape: Shape) -> Strides:
+    return _STRIDES[effective(storage, shape)][1](shape)
+
+
 def is_contiguous(storage: str) -> bool:
     return storage in (CONTIGUOUS, MISALIGNED)
 

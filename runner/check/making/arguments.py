@@ -12,6 +12,7 @@ from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare import find_op
 from nd4py.runner.check.making.made import Made, MakerError, Order
 from nd4py.runner.targets.user.modules import plain_function
+from nd4py.suites.model.address import is_native
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _WANTED = "arrays, tensors, numbers, bools, strings, None, and tuples of plain values"
@@ -88,7 +89,8 @@ class _Names:
     def __init__(self, order: Order, load: Callable[[str], Any]) -> None:
         case = self._case = order.case
         self._maker, self._op = order.name, find_op(case.op) if case.op else None
-        self._kernel = parameters_of(load(case.kernel)) if case.kernel else []
+        in_python = case.kernel and not is_native(case.kernel)
+        self._kernel = parameters_of(load(case.kernel or "")) if in_python else []
         if self._op is None:
             self._owner = "the reference"
             self._names = _positional(parameters_of(load(case.specification or "")))

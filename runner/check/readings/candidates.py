@@ -101,7 +101,10 @@ def _kindred(op: Op, signature: Signature) -> list[Op]:
     return [
         other
         for other in all_ops()
-        if other is not op and form(other) == form(op) and signature.args <= other.args.keys()
+        if other is not op
+        and form(other) == form(op)
+        and signature.args <= other.args.keys()
+        and (signature.native is None or other.inputs.keys() == op.inputs.keys())
     ]
 
 

@@ -2,7 +2,9 @@
 
 import ast
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,12 +12,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nd4py.runner.errors import UsageError
+from nd4py.runner.targets.native.compiling import inputs_of
 from nd4py.runner.targets.user.paths import import_root
-from nd4py.suites.model.address import FUNCTION_KEYS, Address
+from nd4py.suites.model.address import FUNCTION_KEYS, Address, is_native
 from nd4py.suites.model.case import Case
+from nd4py.suites.model.cflags import moved_flags
+from nd4py.suites.validate.rules import calls_of
 
 _Value = TypeVar("_Value")
 _MOST_BYTES = 1 << 30  # The scheduler and each worker hold the files in memory.
+_LIBRARY_NAME = re.compile(rb"lib[\w.+-]{1,100}\.so[.0-9]*(?=\0)")
 _LONGEST_NAME = 255  # A longer string is taken for text, and not for a file's name.
 
 
@@ -28,10 +34,11 @@ def pack(cases: Iterable[Case]) -> dict[str, bytes]:
     functions: set[tuple[Address, str]] = set()
     for case in cases:
         for key, text in _places(case):
-            if key != "file":
+            if key != "file" and not is_native(text):
                 functions.add((Address.parse(text), os.path.dirname(case.file)))
-            elif text != case.file:
+            elif key == "file" and text != case.file:
                 data.add(Path(text))
+        data.update(_native_files(case))
     code = {entry for address, beside in functions for entry in _sources(address, Path(beside))}
     files = sorted(filter(os.path.isfile, data | _with_what_they_use(code)))
     if sum(map(os.path.getsize, files)) > _MOST_BYTES:
@@ -49,7 +56,10 @@ def unpack(files: dict[str, bytes], mirror: str) -> None:
 
 def into_mirror(case: Case, mirror: str) -> Case:
     def moved(key: str, text: str) -> str:
-        return mirror + text if key in ("file", *FUNCTION_KEYS) and os.path.isabs(text) else text
+        if key == "cflags":
+            return moved_flags(text, lambda path: moved("file", path))
+        is_path = key in ("file", *FUNCTION_KEYS) and os.path.isabs(text)
+        return mirror + text if is_path else text
 
     return _rewritten(case, moved)
 
@@ -96,6 +106,35 @@ def _sources(address: Address, beside: Path) -> list[tuple[Path, Path]]:
     path, root = Path(address.source), import_root(Path(address.source))
     package = _module_files(root, path.relative_to(root).parts[0]) if root != path.parent else ()
     return [(file, root) for file in (path, *package)]
+
+
+def _native_files(case: Case) -> Iterator[Path]:
+    """Source is compiled on each machine, for its own processor. A library is sent as it is."""
+    for _, call in calls_of(case):
+        address = Address.parse(call.kernel or "").within(os.path.dirname(case.file))
+        if address.is_native and address.is_file and os.path.isfile(address.source):
+            is_source = address.is_compiled and case.skip is None
+            for file in _inputs_of(address.source, call.cflags) if is_source else [address.source]:
+                yield from _with_libraries_beside(Path(file))
+
+
+@cache
+def _inputs_of(source: str, cflags: str | None) -> list[str]:
+    return [os.path.abspath(file) for file in inputs_of(source, cflags, with_system=False)]
+
+
+@cache
+def _with_libraries_beside(file: Path) -> set[Path]:
+    """The file and, if it is a library, those in its folder that it names, at any remove."""
+    waiting, found = [file] if Address(file.name, "").is_library else [], {file}
+    while waiting:
+        names = _LIBRARY_NAME.findall(waiting.pop().read_bytes())
+        new = (
+            set(filter(os.path.isfile, (file.with_name(os.fsdecode(one)) for one in names))) - found
+        )
+        found |= new
+        waiting += new
+    return found
 
 
 def _module_files(root: Path, name: str) -> Iterator[Path]:

@@ -1,10 +1,14 @@
 """Runs the user's own build commands. The parent does so, before any kernel is loaded."""
 
+import os
 import subprocess
 from collections.abc import Iterable
 
-from nd4py.runner.errors import UsageError
+from nd4py.runner.errors import CaseError, UsageError
+from nd4py.runner.targets.native.compiling import compiled
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Build, Case
+from nd4py.suites.validate.rules import calls_of
 
 
 def run_build(build: Build) -> None:
@@ -31,6 +35,16 @@ def builds_of(cases: Iterable[Case]) -> list[Build]:
     return list(dict.fromkeys(case.build for case in cases if case.build and case.skip is None))
 
 
-def run_builds(cases: Iterable[Case]) -> None:
+def run_builds(cases: Iterable[Case], done: Build | None = None) -> None:
+    """Runs their builds and compiles their sources, so that no case starts if one fails."""
+    cases = [case for case in cases if case.skip is None]
     for build in builds_of(cases):
-        run_build(build)
+        if build != done:
+            run_build(build)
+    calls = (call for case in cases for _, call in calls_of(case) if call.call)
+    for source, cflags in dict.fromkeys((Address.parse(c.kernel or ""), c.cflags) for c in calls):
+        try:
+            if source.is_compiled and os.path.isfile(source.source):
+                compiled(source.source, cflags)
+        except CaseError as error:
+            raise UsageError(str(error)) from None

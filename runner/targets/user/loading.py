@@ -1,11 +1,11 @@
-"""Imports `FILE.py:FUNC` or `module:func`. Only workers do this."""
+"""Imports `FILE.py:FUNC` or `module:func`, or loads a C function. Only workers do this."""
 
 import hashlib
 import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -19,6 +19,7 @@ from nd4py.core.float_mode import FloatMode
 from nd4py.core.state.isolation import OwnState
 from nd4py.core.state.settings import FLOAT_MODE
 from nd4py.runner.errors import CaseError, summary_of, trace_of
+from nd4py.runner.targets.native.functions import find_functions
 from nd4py.runner.targets.user.paths import import_root
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.address import Address
@@ -28,7 +29,8 @@ from nd4py.suites.model.address import Address
 class Loaded:
     """A user's function, and what it has done to the settings of the process."""
 
-    function: Callable[..., Any]
+    function: Any
+    """A callable, or the overloads of a C function."""
     module: ModuleType
     import_state: OwnState
     """Shared by all the functions of the module."""
@@ -36,8 +38,10 @@ class Loaded:
     """Starts as the import left it."""
 
 
-_loaded: dict[tuple[str, str], Loaded | CaseError] = {}
+_loaded: dict[tuple[str, str, str | None], Loaded | CaseError] = {}
 _import_states: dict[ModuleType, OwnState] = {}
+_libraries: dict[str, ModuleType] = {}
+"""For each shared library, a module that stands for it."""
 _roots: list[Path] = []
 """The folders that code was imported from, the latest last."""
 
@@ -49,12 +53,12 @@ class _SourceOnly(machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-def load_function(text: str, beside: str = "") -> Loaded:
+def load_function(text: str, beside: str = "", cflags: str | None = None) -> Loaded:
     """Imports a user's function. A module is also sought in `beside` and the current folder."""
-    key = text, beside
+    key = text, beside, cflags if Address.parse(text).is_compiled else None
     if key not in _loaded:
         try:
-            _loaded[key] = _load(text, beside)
+            _loaded[key] = _load(*key)
         except CaseError as error:
             _loaded[key] = error
     found = _loaded[key]
@@ -72,17 +76,25 @@ def is_state_changed_beyond(texts: Collection[str]) -> bool:
     return any(
         (one.state.changes and text not in texts)
         or (one.import_state.changes and Address.parse(text).source not in sources)
-        for (text, _), one in _loaded.items()
+        for (text, *_), one in _loaded.items()
         if isinstance(one, Loaded)
     )
 
 
-def _load(text: str, beside: str) -> Loaded:
+def _load(text: str, beside: str, cflags: str | None) -> Loaded:
     address = Address.parse(text)
+    if address.is_library and beside:
+        address = address.within(beside)
     source, name, shown = address.source, address.name, address.short.source
     if address.is_file and not os.path.isfile(source):
         raise CaseError(f"there is no file {source}")
     state = OwnState()
+    if address.is_native:
+        with state.entered():
+            path, overloads = find_functions(address, cflags)
+        module = _libraries.setdefault(path, ModuleType(path))
+        own = _note_import(module, state, text, beside, cflags)
+        return Loaded(overloads, module, _import_states[module], own)
     try:
         with state.entered():
             module = _file(Path(source)) if address.is_file else _module(source, beside)
@@ -90,11 +102,7 @@ def _load(text: str, beside: str) -> Loaded:
         raise CaseError(
             f"{shown} cannot be imported: {summary_of(error)}", trace_of(error)
         ) from None
-    if module not in _import_states:
-        if any(FLOAT_MODE in earlier.changes for earlier in _import_states.values()):
-            _add_hidden_float_mode(state, text, beside)
-        _import_states[module] = state
-    own = OwnState(_import_states[module].values)
+    own = _note_import(module, state, text, beside, cflags)
     try:
         with own.entered():  # a module or an object may compute its attributes
             function: Any = reduce(getattr, name.split("."), module)
@@ -106,16 +114,25 @@ def _load(text: str, beside: str) -> Loaded:
     return Loaded(function, module, _import_states[module], own)
 
 
-def _add_hidden_float_mode(state: OwnState, text: str, beside: str) -> None:
+def _note_import(module: ModuleType, state: OwnState, *key: Any) -> OwnState:
+    """Keeps what the first import changed, and gives the state that a function starts in."""
+    if module not in _import_states:
+        if any(FLOAT_MODE in earlier.changes for earlier in _import_states.values()):
+            _add_hidden_float_mode(state, *key)
+        _import_states[module] = state
+    return OwnState(_import_states[module].values)
+
+
+def _add_hidden_float_mode(state: OwnState, *key: Any) -> None:
     """Adds the mode that an already loaded library set, by importing in a fresh process."""
     with Worker() as worker, suppress(WorkerLost, CaseError):
-        if mode := worker.call(_float_mode_after_import, text, beside):
+        if mode := worker.call(_float_mode_after_import, *key):
             with state.entered():
                 FLOAT_MODE.write(mode)
 
 
-def _float_mode_after_import(text: str, beside: str) -> FloatMode | None:
-    return load_function(text, beside).import_state.values.get(FLOAT_MODE)
+def _float_mode_after_import(*key: Any) -> FloatMode | None:
+    return load_function(*key).import_state.values.get(FLOAT_MODE)
 
 
 def _module(name: str, beside: str) -> ModuleType:

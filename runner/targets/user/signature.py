@@ -61,6 +61,10 @@ class Signature:
         names = list(self._op.inputs)
         return {entry.name: names[position] for position, entry in sorted(self.slots.items())}
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {one.name: one.default for one in self._parameters if one.default is not one.empty}
+
     def takes_input(self, position: int) -> bool:
         return position in self.slots or self._takes_rest
 
