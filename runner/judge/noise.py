@@ -26,6 +26,8 @@ _BEYOND_RUNS = 1.9
 # A deviation of this many roundings, or a run's error of this many deviations, comes from a jump.
 _JUMP, _LOUD_JUMP = 64, 24
 _JUMPED_ROW = 0.25
+# A jump of this many times the element's mean error is rare, as at a tie among more than three.
+_RARE = 3
 # A result passes as soon as it can. It fails only after the later numbers of runs and loud pairs.
 _TRIES, _CONFIRMATIONS = (1, 2, 4, 8), ((16, 0), (16, 6), (48, 18))
 # Below `_RMS`, since a deviation from a few runs may be too large.
@@ -159,15 +161,31 @@ class _Test:
         if (bound := self._wanted.bound) is not None and self._spread.runs < _TRIES[-1]:
             # A few runs leave some elements nearly still. The bound says how far they should move.
             deviation = np.fmax(deviation, _typical(deviation / bound) * bound / 2)
-        jumps = self._spread.farthest > _LOUD_JUMP * deviation + self._free
+        jumps = self._reach() > _LOUD_JUMP * deviation + self._free
+        if self._spread.has_routed:  # A kernel breaks all its ties one way, and the runs do not.
+            jumps = jumps | (deviation > self._jump + self._free)
         if jumps.ndim and jumps.size:  # One choice moves a whole row, and some of it only a little.
             jumps = jumps | (jumps.mean(-1, keepdims=True) > _JUMPED_ROW)
         return np.where(jumps | (self._free == np.inf), np.inf, deviation)
 
+    def _reach(self) -> Array:
+        """How far each element may jump.
+
+        The runs show only some of the ways to break a wide tie. So a gradient that jumps rarely
+        may do so anywhere along its lines.
+        """
+        reach = farthest = self._spread.farthest
+        if self._spread.has_routed and self._spread.pairs:
+            is_rare = farthest > np.maximum(_RARE * self._spread.loud_mean, self._jump + self._free)
+            for axis in range(farthest.ndim):
+                rare = farthest.max(axis, keepdims=True, initial=0, where=is_rare)
+                reach = np.maximum(reach, rare)
+        return reach
+
     def _limit(self, deviation: Array) -> Wanted:
         # Many deviations of an element that jumps would admit any value.
         smooth = np.where(deviation > self._jump, 0.0, _WORST * deviation)
-        limit = self._free + np.maximum(smooth, _BEYOND_RUNS * self._spread.farthest)
+        limit = self._free + np.maximum(smooth, _BEYOND_RUNS * self._reach())
         return self._wanted.within(np.asarray(limit))
 
     def _rms(self, errors: Array, deviation: Array) -> float:

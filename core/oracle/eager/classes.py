@@ -44,6 +44,11 @@ JUMPING = (
     )
 )
 RANKINGS = _names("sort topk argmax argmin max min")
+# The gradient of these goes to the elements that they pick.
+ROUTERS = RANKINGS | _names(
+    """amax amin median cummax cummin max_pool2d_with_indices max_pool3d_with_indices
+    adaptive_max_pool2d adaptive_max_pool3d"""
+)
 ADDITIONS = _names("add sub rsub")
 ARITHMETIC = ADDITIONS | _names("mul div sqrt reciprocal square")
 # These are library functions, though PyTorch has a decomposition for them.

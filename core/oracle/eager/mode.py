@@ -28,6 +28,8 @@ class Float64Mode(TorchDispatchMode):
     def __init__(self, noise: Noise | None = None) -> None:
         super().__init__()
         self.shadows, self._noise = Shadows(), noise
+        self._depth = 0
+        """Of decompositions. The maximum that a softmax subtracts in one takes no gradient."""
         self.rounded_elements = 0
         """The results of all the inexact steps."""
         self.unfollowed: dict[str, None] = {}
@@ -53,13 +55,17 @@ class Float64Mode(TorchDispatchMode):
             return op(*args, **options).zero_()
         if op._schema.is_mutable and (written := self._write(op, args, options)) is not None:
             return written
+        if self._noise and classes.name_of(op) in classes.ROUTERS and torch.is_grad_enabled():
+            self._noise.has_routed |= args[0].requires_grad and not self._depth
         has_floats = any(map(is_inexact, _leaves((args, options))))
         if has_floats and (decomposition := classes.decomposition_of(op)):
+            self._depth += 1
             with self:
                 result = decomposition(*args, **options)
-            if self._noise and op is classes.aten._softmax.default and result.numel():
-                wide, logits = self.shadows.wide(result), self.shadows.wide(args[0])
-                wide.copy_(rules.through_logsumexp(self._noise, wide, logits, args[1]))
+            self._depth -= 1
+            if self._noise and (leeway := rules.LEEWAYS.get(op)) and result.numel():
+                wide = self.shadows.wide(result)
+                wide.copy_(leeway(self._noise, wide, *map(self._wide, args)))
             if result is not NotImplemented:
                 return result
         return self._step(op, args, options)
@@ -155,6 +161,8 @@ class Float64Mode(TorchDispatchMode):
             return op(*args, **options)
         if has_floats and name in classes.JUMPING:
             noise.has_branched = True
+        if name == "eq" and has_floats and torch._C._current_graph_task_id() >= 0:
+            return rules.tied(noise, op(*_mapped(partial(self._compared, origin), args)), args[0])
         if name in classes.COMPARISONS and not name.startswith(("threshold", "hardtanh")):
             return op(*_mapped(partial(self._compared, origin), args), **options)
         given = _by_name(op, args, options) if name in classes.RANKINGS | classes.STATISTICS else {}

@@ -127,10 +127,25 @@ def averaged(noise: Noise, op: Any, args: Sequence[Any], options: dict[str, Any]
     return as_tensor(noisy_step(noise, np.multiply, [result.numpy(), np.ones(())], 1))
 
 
-def through_logsumexp(noise: Noise, shares: Tensor, logits: Tensor, dim: int) -> Tensor:
+def _through_logsumexp(noise: Noise, shares: Tensor, logits: Tensor, dim: int, *_: Any) -> Tensor:
     """A softmax as `exp(logits - logsumexp)`, whose rows need not add up to one exactly."""
     lost = lost_in_logsumexp(logits.amax(dim, keepdim=True).numpy(), noise.rounding.unit)
     return shares * as_tensor(noise.scattered(np.ones(lost.shape), lost))
+
+
+def _with_any_offset(
+    noise: Noise, slopes: Tensor, grad: Tensor, shares: Tensor, dim: int, *_: Any
+) -> Tensor:
+    """A softmax's gradient. A constant in a row of `grad` cancels, and a kernel may have one."""
+    offset = finite_size(grad.where(shares > 0, 0.0).abs().amax(dim, keepdim=True).numpy())
+    return as_tensor(noise.scattered(slopes.numpy(), noise.cancelled * offset * shares.numpy()))
+
+
+# What other formulas for these ops lose, beyond the noise of their decompositions.
+LEEWAYS: dict[Any, Callable[..., Tensor]] = {
+    classes.aten._softmax.default: _through_logsumexp,
+    classes.aten._softmax_backward_data.default: _with_any_offset,
+}
 
 
 def statistic(noise: Noise, op: Any, given: dict[str, Any], is_narrow: bool) -> Tensor:
@@ -163,6 +178,11 @@ def ranked(noise: Noise, op: Any, given: dict[str, Any], keys: Tensor) -> Any:
     places = as_tensor(find(noise, keys.numpy(), dim, True))
     found = x.gather(dim, places), places
     return found if given["keepdim"] else tuple(one.squeeze(dim) for one in found)
+
+
+def tied(noise: Noise, is_equal: Tensor, x: Tensor) -> Tensor:
+    """The ties that a backward pass finds. No noise parts infinities, so chance does."""
+    return is_equal & ~(x.isinf() & as_tensor(noise.rng.random(x.shape) < 0.5))
 
 
 def blurred(noise: Noise, tensor: Any, terms: int) -> Any:

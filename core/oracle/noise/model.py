@@ -41,6 +41,8 @@ class Noise:
         self.has_overflowed = self.has_chosen = self.has_called_a_function = False
         self.has_branched = False
         """Whether a float was compared or rounded to a whole number, so that a result may jump."""
+        self.has_routed = False
+        """Whether a gradient went to the winner of a ranking, and so may go to any that ties."""
         self.has_escaped = False
         """Whether values went where their steps cannot be followed."""
 

@@ -114,8 +114,7 @@ class Caller:
         if outcome.failure is None:
             return None
         self.executor.expect_fresh_run()
-        with self.executor.after_a_failure():
-            return isolate(self.executor, outcome, self.budget)
+        return isolate(self.executor, outcome, self.budget)
 
     def _record(self, outcome: Outcome) -> None:
         self.ledger.record(outcome)

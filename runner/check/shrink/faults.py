@@ -101,7 +101,18 @@ def isolate(executor: Executor, found: Outcome, budget: float) -> Fault | None:
     if steady is None:
         return Fault([found], [], earlier)
     seconds = max(budget, _SHRINKING_SECONDS)
-    steps = Shrinker(executor, steady, _allow(executor, seconds)).shrink()
+    steps = _shrunk(executor, steady, seconds)
+    with executor.after_a_failure():
+        return _explained(executor, steady, steps, earlier, seconds)
+
+
+def _explained(
+    executor: Executor,
+    steady: Outcome,
+    steps: list[Outcome],
+    earlier: list[Example],
+    seconds: float,
+) -> Fault:
     prober = Prober(executor, steady, steps[-1], _allow(executor, seconds))
     if not prober.is_steady:
         return Fault(steps, [], earlier, is_flaky=True)
@@ -127,6 +138,16 @@ def avoiding(faults: list[Fault], example: Example | None) -> Example | None:
             return example
         example = hit.causes[0].without(example) if hit.causes else None
     return None
+
+
+def _shrunk(executor: Executor, found: Outcome, seconds: float) -> list[Outcome]:
+    """The steps of shrinking. Judged in haste, they may end at a mere tie, and are taken again."""
+    with executor.after_a_failure():
+        steps = Shrinker(executor, found, _allow(executor, seconds)).shrink()
+    is_of_values = len(steps) > 1 and steps[-1].kind in ("mismatch", "gradient")
+    if is_of_values and not steps[-1].is_costly and executor.run(steps[-1].example).passed:
+        return Shrinker(executor, found, _allow(executor, seconds)).shrink()
+    return steps
 
 
 def _allow(executor: Executor, seconds: float) -> Allowance:

@@ -190,3 +190,20 @@ def routes_with_weights_in_another_order(x, y):
 def routes_to_the_fifth(x, y):
     experts = (x * y).topk(5).indices[:, [4, 2, 1, 0]]
     return (x * y).gather(-1, experts).softmax(-1), experts
+
+
+def shares_ties(x):
+    return x.amax(-1)
+
+
+def takes_the_first_tie(x):
+    return x.max(-1).values
+
+
+def takes_the_last_tie(x):
+    return x.flip(-1).max(-1).values
+
+
+def gives_each_tie_all(x):
+    peak = x.detach().amax(-1, keepdim=True)
+    return ((x - x.detach()) * (x == peak)).sum(-1) + peak[..., 0]

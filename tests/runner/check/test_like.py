@@ -12,6 +12,7 @@ pytest.importorskip("torch")
 CODE = Path(__file__).with_name("like_code.py")
 STRIDED = {"backward": {"storage": "f"}}
 UNSORTED = {"like": "routes_in_any_order", "backward": True}
+TIED = {"backward": True, "inputs": [{"shape": [3, 200], "fill": 1.5}]}
 BY_NUMPY = {"reference": "gated_in_numpy", "like": None}
 # Each case's keys, then its verdict and some words of its message.
 CASES = {
@@ -52,6 +53,9 @@ CASES = {
     "an unsorted top k": ({"kernel": "routes_by_rising_index", **UNSORTED}, "passed"),
     "its weights": ({"kernel": "routes_with_weights_in_another_order", **UNSORTED}, "mismatch"),
     "its members": ({"kernel": "routes_to_the_fifth", **UNSORTED}, "mismatch"),
+    "a wide tie": ({"kernel": "takes_the_last_tie", "like": "shares_ties", **TIED}, "passed"),
+    "shared": ({"kernel": "shares_ties", "like": "takes_the_first_tie", **TIED}, "passed"),
+    "not shared": ({"kernel": "gives_each_tie_all", "like": "shares_ties", **TIED}, "add up"),
     "a constant": ({"kernel": "normalised_mean", "like": "normalised_mean"}, "passed"),
     "raises": ({"kernel": "gated", "like": "raises"}, "error .*reference .* raised KeyError"),
     "both raise": ({"kernel": "raises", "like": "raises"}, "error .*reference .* raised"),
