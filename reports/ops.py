@@ -30,6 +30,22 @@ def show_list(sheets: Sequence[Sheet], console: Console) -> None:
     console.out(f"{count}, each with a reference. For one in full: nd4py ops NAME", style="dim")
 
 
+def show_declared(sheets: Sequence[Sheet], target: str, left_out: str, console: Console) -> None:
+    """One target's ops, each with its dtypes and the rest of what is declared for it."""
+    width = max(len(sheet["name"]) for sheet in sheets) + 2
+    for family, members in groupby(sheets, lambda sheet: sheet["family"]):
+        console.out(family, style="bold")
+        for one in members:
+            text, name = "; ".join([one["dtypes"], *one["declared"]]), f"  {one['name']:{width}}"
+            lines = wrap(
+                text, console.width, initial_indent=name, subsequent_indent=" " * len(name)
+            )
+            console.out("\n".join(lines), highlight=False)
+        console.out()
+    count = f"{len(sheets)} op{'s' if len(sheets) != 1 else ''} for {target}."
+    console.out(f"{count} Left out: {left_out}." if left_out else count, style="dim")
+
+
 def show_sheet(sheet: Sheet, console: Console) -> None:
     def wrapped(text: str, first: str, rest: str) -> None:
         lines = wrap(text, console.width, initial_indent=first, subsequent_indent=rest)

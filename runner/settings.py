@@ -19,6 +19,10 @@ class Settings:
     """Further seconds for the first call of a new form, in place of the usual."""
     dump: str | None = None
     """The folder that each case's arrays are saved in."""
+    save: str | None = None
+    """The suite that hunts add their findings to."""
+    xfail: bool = False
+    """Whether they are added as known findings."""
     configured: frozenset[str] = frozenset()
     """The flags that `pyproject.toml` gives other defaults, so that a repeat must spell them."""
 

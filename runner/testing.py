@@ -87,9 +87,10 @@ def check_kernel(
     try:
         case = _case({"kernel": kernel, "op": op, **keys}, target)
         run_builds([case])
-        with Session(Settings(target=target, seed=seed)) as session:
+        settings = Settings(target=target, seed=seed, save=os.fspath(save) if save else None)
+        with Session(settings) as session:
             session.probe()
-            check_one(session, case, results, Path(save) if save else None, exit_first)
+            check_one(session, case, results, exit_first)
     except (UsageError, SuiteError) as error:
         raise ValueError(str(error)) from None
     if results[0].status != "passed":

@@ -6,7 +6,6 @@ import re
 import shlex
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -64,11 +63,21 @@ _COUNT = click.IntRange(1, 2**31)
 @click.option("--calls", type=_COUNT, metavar="N", help="End the search after N calls.")
 @click.option(
     "--save",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=click.Path(dir_okay=False, readable=False),
     metavar="FILE",
     help="Add a case for each fault to this suite file.",
 )
-@click.option("--all", "every", is_flag=True, help="Every op in every dtype, 300 calls each.")
+@click.option("--xfail", is_flag=True, help="Save them as known findings.")
+@click.option(
+    "--known",
+    type=click.Path(),
+    multiple=True,
+    metavar="FILE",
+    help="Fail only on faults other than this suite's xfail cases.",
+)
+@click.option(
+    "--all", "every", is_flag=True, help="Every op and dtype of the target, 300 calls each."
+)
 @verbose_flag
 @settings_flags
 @selection_flags
@@ -77,7 +86,7 @@ _COUNT = click.IntRange(1, 2**31)
 def command(
     kernel: str | None,
     described: KernelFlags,
-    save: Path | None,
+    known: tuple[str, ...],
     every: bool,
     verbose: bool,
     settings: Settings,
@@ -97,7 +106,8 @@ def command(
 
     if every and (kernel or described.reference or described.like):
         raise click.UsageError("--all checks a target's own ops: narrow it with --op or --dtype")
-    if every and not described.ops:
+    are_named = bool(described.ops)
+    if every and not are_named:
         described = _with_every_op(described)
     by_op = described.each_op(kernel)
     if not (is_many := every or len(by_op) > 1):  # Many hunts are a run, which builds by itself.
@@ -106,8 +116,10 @@ def command(
     keys = each[0]
     if not is_many and (flag := _flag_for_many()):
         raise click.UsageError(f"{flag} chooses among many cases, so it needs --all")
-    if is_many and save:
-        raise click.UsageError("--save goes with one op")
+    if settings.xfail and not settings.save:
+        raise click.UsageError("--xfail marks the cases that --save adds, so it needs --save")
+    if is_many and settings.save and spread.scheduler:
+        raise click.UsageError("--save cannot go with --scheduler, whose workers hold the findings")
     if not (kernel or keys["op"]):
         raise click.UsageError("say which kernel to hold to the reference, as FILE.py:FUNC")
     with Session(settings, spread if is_many else None) as session:
@@ -116,19 +128,24 @@ def command(
         from nd4py.cli.reporting import reporting
         from nd4py.reports.terminal import show_progress
         from nd4py.reports.terminal.hunts import show_check
+        from nd4py.runner.check.shrink.saving import require_savable
         from nd4py.runner.scheduling.hunts import SUITE, check_one, many_hunts
         from nd4py.runner.scheduling.selection import choose
-        from nd4py.suites.model.case import Case, Domain
+        from nd4py.suites.load.loading import load_suites
+        from nd4py.suites.model.case import Case, Domain, with_known
 
         grad = limits.pop("grad")
         domain = Domain(**described.domain_keys(), grad=grad and absolute_function(grad), **limits)
         for _, problem in domain.problems():
             raise click.UsageError(re.sub(r"(\w+)_(\w+)", r"--\1-\2", problem))
+        findings = load_suites(known, target=settings.target) if known else []
         show = partial(show_check, verbose=verbose)
         with reporting("check", settings.seed, outputs, show) as (report, console):
             try:
                 if is_many:
-                    hunts = many_hunts(each, domain, every)
+                    require_savable(settings.save)
+                    hunts, report.notes = many_hunts(each, domain, session, every, are_named)
+                    hunts = with_known(hunts, findings)
                     cases, report.shard = choose(hunts, selection, settings)
                     with show_progress(console, [SUITE] * len(cases)) as on_result:
                         session.run(cases, report, on_result, selection.exit_first)
@@ -136,7 +153,8 @@ def command(
                     name = os.path.basename(kernel or grad or keys["op"])
                     case = Case(suite=SUITE, name=name, domain=domain, **keys)
                     report.environment.update(session.probe(), target=settings.target, workers=1)
-                    check_one(session, case, report.cases, save, selection.exit_first)
+                    (case,) = with_known([case], findings)
+                    check_one(session, case, report.cases, selection.exit_first)
             finally:
                 for result in report.cases:
                     result.repro = _repeat("--id", result.id) if is_many else _repeat()
@@ -158,5 +176,5 @@ def _flag_for_many() -> str | None:
 
 def _repeat(*more: str) -> str:
     """The command, without the flags that write files or choose among cases."""
-    dropped = {*vars(Selection()), *vars(Spread()), *vars(Outputs()), "save", "verbose"}
+    dropped = {*vars(Selection()), *vars(Spread()), *vars(Outputs()), "save", "xfail", "verbose"}
     return shlex.join(["nd4py", "check", *typed_words(lambda name: name not in dropped), *more])

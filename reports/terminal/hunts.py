@@ -20,7 +20,7 @@ _LABELS = {"storage of out": "out", "arguments": "args"}
 def show_check(report: Report, console: Console, verbose: bool = False) -> None:
     """`verbose` lists every hazard that was tried."""
     if len(report.cases) != 1:
-        show_report(report, console)
+        show_report(report, console, by_op=True)
         return
     (result,) = report.cases
     for number, finding in enumerate(result.findings, 1):
@@ -34,7 +34,7 @@ def show_check(report: Report, console: Console, verbose: bool = False) -> None:
         show_row(console, "reason", result.reason or "")
         if result.evidence:
             show_row(console, "evidence", str(result.evidence))
-        if result.coverage and result.cause in ("passed", "inconclusive"):
+        if result.coverage and result.cause in ("passed", "xfailed", "inconclusive"):
             (_show_coverage if verbose else _show_extent)(result.coverage, console)
     console.print()
     for warning in result.warnings:
@@ -85,6 +85,7 @@ def _show_extent(coverage: Coverage, console: Console) -> None:
     ]
     if tried := [*hazards.get("dtypes", ()), *kinds]:
         show_row(console, "tried", f"{', '.join(tried)} (-v lists the hazards)")
+    show_row(console, "declared", ", ".join(hazards.get("declared", ())))
     # The shortest first, so that a long list does not push a count of refused calls off the row.
     left_out = "; ".join(sorted(coverage.left_out, key=len))
     for label, text in (("sizes", ", ".join(hazards.get("sizes", ()))), ("left out", left_out)):
@@ -95,6 +96,7 @@ def _verdict(result: Result, report: Report) -> Text:
     words = {
         "passed": "no fault found",
         "failed": counted(len(result.findings) or 1, "fault"),
+        "xfailed": "no new fault",
         "skipped": "nothing was checked",
     }
     verdict = words.get(result.status, result.cause)

@@ -4,10 +4,11 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from dataclasses import replace as replaced
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -24,6 +25,8 @@ from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
 from nd4py.runner.workers.first_calls import NOTICEABLE, usual_grace
 from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.case import Case
+
+_Answer = TypeVar("_Answer")
 
 _REMEMBERED_CALLS = 16  # The earlier calls that are replayed for a fault that needs them.
 # A hunt makes only calls that should take a fraction of a second, so it need not wait a minute.
@@ -147,7 +150,7 @@ class Executor:
         case = case_of(example, example.result_shapes)
         if example.call is None and OUT in example.storage:
             try:
-                shapes = self._worker.call(remote.result_shapes, case, self._settings)
+                shapes = self.ask(remote.result_shapes, case)
             except WorkerLost:
                 return case
             return case_of(example, shapes)
@@ -224,6 +227,10 @@ class Executor:
 
     def close(self) -> None:
         self._spare.close()
+
+    def ask(self, question: Callable[[Case, Settings], _Answer], case: Case) -> _Answer:
+        """Runs a function of ours on a case, in the worker. Raises `WorkerLost`."""
+        return self._worker.call(question, case, self._settings)
 
     def run_case(self, case: Case, example: Example) -> Outcome:
         return self._run_on(self._worker, case, example)

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from statistics import median
 
 from msgspec.structs import replace
 
+from nd4py.core.arrays import dtypes
 from nd4py.core.declare import find_op
-from nd4py.core.errors import OpError
+from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.check import remote
 from nd4py.runner.check.executor import Executor
 from nd4py.runner.check.generate.told import as_told
@@ -16,10 +18,11 @@ from nd4py.runner.check.making.maker import Maker, order_for
 from nd4py.runner.check.search.groundwork import INTERRUPTED
 from nd4py.runner.check.search.loop import Search
 from nd4py.runner.check.shrink.reproducer import Kept, advice, keep_all
-from nd4py.runner.check.subject import Signature, subject_of
+from nd4py.runner.check.shrink.saving import save
+from nd4py.runner.check.subject import Signature, Subject, subject_of
 from nd4py.runner.errors import CaseError, UsageError
-from nd4py.runner.execute.isolated import functions_of
-from nd4py.runner.execute.verdicts import blank_result
+from nd4py.runner.execute.isolated import declarations_of, functions_of
+from nd4py.runner.execute.verdicts import blank_result, repeat_command
 from nd4py.runner.results import Coverage, Evidence, Failure, Result
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target
@@ -41,9 +44,9 @@ def hunt_case(case: Case, worker: Worker, settings: Settings) -> Result:
         result = blank_result(case, settings)
         result.status, result.failure = "error", Failure(kind="exception", message=str(error))
         return result
-    if any(kept.finding.failure.kind == "overrun" for kept in hunt.kept):
+    if hunt.may_have_overrun:
         worker.close()
-    return hunt.result()
+    return hunt.saved_result()
 
 
 class Hunt:
@@ -58,6 +61,8 @@ class Hunt:
         self._makers: list[Maker] = []
         self._trouble: CaseError | None = None
         """Why a maker's calls could not be had."""
+        self._lacking: str | None = None
+        """Why the target has no kernel to hunt through."""
         self.kept: list[Kept] = []
 
     def run(self, stop_at_first: bool = False) -> None:
@@ -67,7 +72,10 @@ class Hunt:
         for case in cases:
             signature = self._signature(case)
             try:
-                subject = subject_of(case, self._limits, signature, self._maker(case))
+                subject = self._subject(case, signature)
+            except Unsupported as error:
+                self._lacking = str(error)
+                return
             except CaseError as error:
                 self._trouble = error
                 return
@@ -97,8 +105,18 @@ class Hunt:
             name: one for executor in executors for name, one in executor.libraries.items()
         }
         result.coverage = _joined([search.coverage() for search in self._searches])
+        for subject in (executor.subject for executor in executors):
+            if subject.declared and subject.declared.words:
+                result.coverage.hazards["declared"] = subject.declared.words
+            asked = (dtypes.as_dtype(name) for name in self._limits.dtype)
+            for dtype in (one for one in asked if one not in subject.dtypes):
+                result.warnings.append(
+                    f"{dtype} was not checked, as the target does not declare it"
+                )
         result.findings = [kept.finding for kept in self.kept]
-        if result.findings:
+        if self._lacking:
+            result.status, result.reason = "skipped", self._lacking
+        elif result.findings:
             result.status, result.failure = "failed", result.findings[0].failure
             result.printed = self.kept[0].printed
             result.warnings += advice(self._case, self.kept)
@@ -107,6 +125,28 @@ class Hunt:
         else:
             self._settle_without_findings(result)
         return result
+
+    def saved_result(self) -> Result:
+        """Also saves each finding, if asked to. One that cannot be is still reported."""
+        result, path = self.result(), self._settings.save
+        for kept in self.kept if path else ():
+            case = kept.case
+            if self._settings.xfail:
+                case = replace(case, xfail=kept.reason)
+            try:
+                saved = replace(save(Path(str(path)), case), origin=str(path))
+            except Exception as error:  # Whatever went wrong, the finding matters more.
+                cause = f"{path}: {error.strerror}" if isinstance(error, OSError) else error
+                result.warnings.append(f"{case.name!r} was not saved: {cause}")
+            else:
+                kept.finding.saved = repeat_command(saved, Settings(target=self._settings.target))
+        return result
+
+    @property
+    def may_have_overrun(self) -> bool:
+        """Whether the worker's memory may be harmed."""
+        is_found = any(kept.finding.failure.kind == "overrun" for kept in self.kept)
+        return is_found or any(search.known for search in self._searches)
 
     def _settle_without_findings(self, result: Result) -> None:
         """Passes the hunt only if each kernel's first round was completed with evidence."""
@@ -130,6 +170,8 @@ class Hunt:
         elif idle := [search for search in self._searches if not search.ledger.calls]:
             refused = idle[0].unjudged
             result.status, result.reason = "skipped", refused.reason if refused else None
+        elif known := {case.xfail: None for s in self._searches for case in s.known.values()}:
+            result.status, result.reason = "xfailed", "; ".join(map(str, known))
         else:
             result.evidence = _total([one for s in self._searches for one in s.ledger.evidence])
 
@@ -148,6 +190,16 @@ class Hunt:
             yield replace(
                 case, name=name, op=op, kernel=grad, reference=None, inplace=(), backward=False
             )
+
+    def _subject(self, case: Case, signature: Signature) -> Subject:
+        """Within what the target declares, if the kernel is its own. Raises `Unsupported`."""
+        subject = subject_of(case, self._limits, signature, self._maker(case))
+        if case.kernel or not case.op:
+            return subject
+        declared = declarations_of(self._worker, self._settings, [case.op])[case.op]
+        if isinstance(declared, str):
+            raise Unsupported(declared)
+        return subject if declared is None else subject.within(declared, self._settings.target)
 
     def _part_kernels(self, case: Case) -> None:
         """Replaces the worker if the other kernel has changed a setting of its process."""

@@ -3,12 +3,13 @@
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import lcm
 from typing import Any, get_args
 
 import numpy as np
+from msgspec import structs
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType
@@ -25,16 +26,19 @@ from nd4py.core.declare import (
 from nd4py.core.declare.call import check_args
 from nd4py.core.declare.domain import same_shapes
 from nd4py.core.declare.positional import spread
-from nd4py.core.errors import OpError, suggestion
+from nd4py.core.errors import OpError, Unsupported, suggestion
+from nd4py.runner.check.hazards import storage
 from nd4py.runner.check.making.maker import Maker
 from nd4py.runner.check.varied import Varied, options_of, parse_varied
 from nd4py.runner.errors import UsageError
+from nd4py.runner.targets.declaration import Declaration, is_laid_out
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case, Domain, UpstreamStorage, UpstreamValues, label
 from nd4py.suites.validate.c_call import CCall
 from nd4py.suites.validate.input_templates import Template, parse_template
 
 ANY_SIZE = "*"
+_ANY_SHAPE = (2, 2, 2, 2)  # Every way of storing an array makes a difference to this one.
 UPSTREAM_VALUES, UPSTREAM_STORAGE = "the upstream gradient", "the upstream gradient's storage"
 
 
@@ -85,6 +89,8 @@ class Subject:
     """For a C kernel, the only choices that may leave their usual answer."""
     untold: tuple[str, ...] = ()
     """The sizes that a C kernel cannot work out from what it gets."""
+    declared: Declaration | None = None
+    """What a target says of its own kernel. `limits` and `case` have taken up the rest of it."""
 
     @property
     def dtypes(self) -> list[DType]:
@@ -129,6 +135,26 @@ class Subject:
             return allowed
         taken = self.taken.get(name, self.taken.get(ANY_SIZE, allowed))
         return taken[bisect_left(taken, allowed[0]) : bisect_right(taken, allowed[-1])] or allowed
+
+    def within(self, declared: Declaration, target: str) -> "Subject":
+        """The part of it that a target declares. Raises `Unsupported` if that is nothing."""
+        names = [dtype.name for dtype in self.dtypes]
+        taken = tuple(name for name in names if name in declared.dtype)
+        if not (taken or self.limits.dtype or self.is_described):
+            taken = declared.dtype[:1]
+        limits = structs.replace(declared.limiting(self.limits), dtype=taken)
+        if not taken or limits.problems():
+            what = "of such sizes" if taken else f"in {' or '.join(names)}"
+            raise Unsupported(f"{target} declares no {self.op.name} {what}")
+        fixed = {name: one for name, one in declared.args.items() if name not in self.varied}
+        case = structs.replace(self.case, args=fixed | (self.case.args or {}))
+        return replace(self, case=case, limits=limits, declared=declared)
+
+    def takes_storage(self, way: str, is_out: bool) -> bool:
+        if self.declared is None:
+            return True
+        layouts = self.declared.out_layouts if is_out else self.declared.layouts
+        return is_laid_out(layouts, _ANY_SHAPE, storage.strides_of(way, _ANY_SHAPE))
 
     def tying(self, answers: Mapping[str, Any]) -> dict[str, Any]:
         """`answers`, where one for a tied size holds for all that are tied."""

@@ -13,6 +13,10 @@ from nd4py.core.declare.call import Call
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.errors import OpError, suggestion
 from nd4py.core.oracle.expectation import expect
+from nd4py.runner.execute.isolated import declarations_of, new_worker, probe_target
+from nd4py.runner.settings import Settings
+from nd4py.runner.targets.registry import find_target, is_built_in
+from nd4py.runner.targets.target import left_out
 
 Sheet: TypeAlias = dict[str, Any]
 
@@ -21,23 +25,51 @@ _DELEGATES = {Delegated.SHAPE_ONLY: "shape only", Delegated.LAPACK: "LAPACK"}
 
 
 def matching(
-    text: str = "", family: str | None = None, dtype: str | None = None, target: str | None = None
+    texts: Sequence[str] = (), families: Sequence[str] = (), dtypes: Sequence[str] = ()
 ) -> list[Sheet]:
-    """The ops with `text` in a name or their meaning, that pass the filters which are given."""
-    ops = all_ops()
-    if family is not None:
-        family = family.lower().replace("-", "_")
-        families = sorted({op.family for op in ops})
-        if family not in families:
-            fix = suggestion(family, families) or f"; there are {', '.join(families)}"
-            raise OpError(f"unknown family {family!r}{fix}")
-        ops = [op for op in ops if op.family == family]
-    if dtype is not None:
-        ops = [op for op in ops if dtypes.as_dtype(dtype) in op.dtypes]
-    ops = [
-        op for op in ops if text.lower() in " ".join((op.name, *op.synonyms, op.meaning)).lower()
+    """The ops that pass each filter which is given. A text is part of a name or of the meaning."""
+    known = sorted({op.family for op in all_ops()})
+    families = [family.lower().replace("-", "_") for family in families]
+    for family in (one for one in families if one not in known):
+        fix = suggestion(family, known) or f"; there are {', '.join(known)}"
+        raise OpError(f"unknown family {family!r}{fix}")
+
+    def mentions(op: Op, text: str) -> bool:
+        return text.lower() in " ".join((op.name, *op.synonyms, op.meaning)).lower()
+
+    return [
+        sheet_of(op)
+        for op in all_ops()
+        if op.family in (families or known)
+        and _has_any(op.dtypes, dtypes)
+        and any(mentions(op, text) for text in texts or [""])
     ]
-    return [sheet for sheet in map(sheet_of, ops) if target is None or sheet["targets"][target]]
+
+
+def of_target(
+    sheets: Sequence[Sheet], target: str, wanted: Sequence[str] = ()
+) -> tuple[list[Sheet], str]:
+    """The sheets as a target declares them, if in a `wanted` dtype, and a count of the rest."""
+    settings, names = Settings(target=target), [sheet["name"] for sheet in sheets]
+    if is_built_in(target) and find_target(target).has_engine:  # these need no GPU to be listed
+        declared = {name: find_target(target).declaration(find_op(name)) for name in names}
+    else:
+        with new_worker(settings, None) as worker:
+            probe_target(worker, settings)
+            declared = declarations_of(worker, settings, names)
+    kept = []
+    for sheet in sheets:
+        if (one := declared[sheet["name"]]) is None:
+            kept.append({**sheet, "declared": []})
+        elif not isinstance(one, str) and _has_any(
+            had := list(map(dtypes.as_dtype, one.dtype)), wanted
+        ):
+            kept.append({**sheet, "dtypes": _dtype_names(had), "declared": one.words})
+    return kept, left_out(declared.values())
+
+
+def _has_any(had: Sequence[DType], wanted: Sequence[str]) -> bool:
+    return not wanted or not set(had).isdisjoint(map(dtypes.as_dtype, wanted))
 
 
 def described(name: str) -> Sheet:

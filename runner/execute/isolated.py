@@ -5,10 +5,12 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
+from nd4py.core.declare import find_op
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.execute.verdicts import blank_result, settle
 from nd4py.runner.results import Result
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.declaration import Declaration
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.watchdog import clock
 from nd4py.runner.workers.worker import Worker, WorkerLost
@@ -32,6 +34,16 @@ def probe_target(worker: Worker, settings: Settings) -> dict[str, Any]:
     except WorkerLost as lost:
         said = f": {lost.printed.strip().splitlines()[-1]}" if lost.printed.strip() else ""
         raise Unavailable(f"starting the {settings.target} target {lost}{said}") from None
+
+
+def declarations_of(
+    worker: Worker, settings: Settings, ops: Sequence[str]
+) -> dict[str, Declaration | str | None]:
+    """What the target declares for each op, if anything, or why it lacks that op."""
+    try:
+        return worker.call(_declarations, settings.target, ops, timeout=_IDLE_SECONDS)
+    except WorkerLost as lost:
+        raise Unavailable(f"asking the {settings.target} target for its ops {lost}") from None
 
 
 def functions_of(case: Case, *keys: str) -> set[str]:
@@ -76,6 +88,10 @@ def run_until_stopped(
 
 def _probe(target: str) -> dict[str, Any]:
     return find_target(target).probe_in_own_state()
+
+
+def _declarations(target: str, ops: Sequence[str]) -> dict[str, Declaration | str | None]:
+    return {name: find_target(target).declaration(find_op(name)) for name in ops}
 
 
 def _results(

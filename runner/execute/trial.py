@@ -19,7 +19,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import Call, check_args
-from nd4py.core.errors import OpError
+from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.arrays.heap import poisoned_heap
 from nd4py.runner.arrays.poison import bits_of
@@ -35,6 +35,7 @@ from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.refusals import as_failure, judge_exception
 from nd4py.runner.targets.binding import bind_invocation, describe_call
 from nd4py.runner.targets.contender import Contender, Request
+from nd4py.runner.targets.declaration import Declaration
 from nd4py.runner.targets.fast_path import fast_call
 from nd4py.runner.workers.watchdog import clock
 from nd4py.suites.model.case import Invocation
@@ -63,6 +64,9 @@ class Trial:
         """Bound to the copies of the inputs that were taken beforehand."""
         self.args = self._arguments()
         self.invocation = invocation = self.contender.adapted(invocation, self.call, buffers)
+        self._declared = self.contender.declaration(self.call.op) if self.call else None
+        if isinstance(self._declared, Declaration):
+            invocation = self.invocation = self._declared.allowing(invocation)
         keys = [entry.key if entry else "none" for entry in self.inputs]
         is_ours = self.contender.has_engine
         reference = None
@@ -102,6 +106,7 @@ class Trial:
         """The bare call."""
         if self._refusal is not None:
             raise self._refusal
+        self._require_declared()
         memory = self.contender.memory
         live = {id(entry.before): entry.buffer.within(memory) for entry in self.watched}
         inputs, outputs = (
@@ -186,6 +191,13 @@ class Trial:
         given = [entry for entry in self.outputs[: len(self.invocation.outputs)] if entry]
         inputs += [f"out={entry.buffer.description}" for entry in given]
         return describe_call(self.invocation.op or self.contender.name, inputs, self.args)
+
+    def _require_declared(self) -> None:
+        if isinstance(self._declared, str):
+            raise Unsupported(self._declared)
+        if self._declared and self.call:
+            for gap in self._declared.gaps(self.call, _before(self.outputs)):
+                raise Unsupported(f"{self.contender.name} declares no {self.call.op.name} {gap}")
 
     def _judge_buffers(self) -> None:
         clock.suspect_kernel()

@@ -10,13 +10,14 @@ from typing import Any, Self
 
 from nd4py.core.system import core_count
 from nd4py.runner.errors import UsageError
-from nd4py.runner.execute.isolated import new_worker, probe_target
+from nd4py.runner.execute.isolated import declarations_of, new_worker, probe_target
 from nd4py.runner.execute.verdicts import repeat_command
 from nd4py.runner.results import Report, Result
 from nd4py.runner.scheduling.history import remember
 from nd4py.runner.scheduling.local import LocalLane
 from nd4py.runner.scheduling.work_stealing import Lane, run_lanes
 from nd4py.runner.settings import Settings, Spread
+from nd4py.runner.targets.declaration import Declaration
 from nd4py.runner.targets.native.builds import run_builds
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.worker import Worker, threads_for
@@ -64,6 +65,13 @@ class Session:
     def probe(self) -> dict[str, Any]:
         """Raises `Unavailable`, or gives the facts about the target that a report keeps."""
         return probe_target((self._workers or self.workers(1))[0], self.settings)
+
+    def declarations(self, ops: Sequence[str]) -> dict[str, Declaration | str | None]:
+        """What the target declares. A cluster's library may not be here, so its hunts ask there."""
+        if self._spread.scheduler is not None:
+            return dict.fromkeys(ops)
+        self.probe()
+        return declarations_of(self._workers[0], self.settings, ops)
 
     def run(
         self,

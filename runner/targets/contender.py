@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from nd4py.core.arrays.types import Array
+from nd4py.core.declare import Op
 from nd4py.core.declare.call import Call
 from nd4py.core.state.isolation import OwnState
 from nd4py.runner.arrays.memory import HOST, Memory
 from nd4py.runner.results import Failure
+from nd4py.runner.targets.declaration import Declaration
 
 
 @dataclass(slots=True)
@@ -63,6 +65,10 @@ class Contender:
         calls. Either function may raise `Unsupported`.
         """
         raise NotImplementedError
+
+    def declaration(self, op: Op) -> Declaration | str | None:
+        """What it declares of its kernel for an op, if anything, or why it has no such kernel."""
+        return None
 
     def collect(self, returned: Any) -> Sequence[Array]:
         """What the bare call returned, as NumPy arrays."""

@@ -7,7 +7,8 @@ from typing import Any
 from nd4py.core.backends.cuda import limits
 from nd4py.core.backends.cuda.availability import why_unavailable
 from nd4py.core.backends.cuda.errors import DeviceFault
-from nd4py.core.errors import OpError
+from nd4py.core.declare import Delegated, Op
+from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.arrays.device_memory import DeviceMemory
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.targets.contender import Request
@@ -34,6 +35,11 @@ class Cuda(Target):
         except (DeviceFault, ImportError, MemoryError) as error:
             raise Unavailable(f"the {self.name} target could not start: {error}") from None
         return {**facts, "numba-cuda": metadata.version("numba-cuda")}
+
+    def declare(self, op: Op) -> dict[str, Any]:
+        if isinstance(op.kernel, Delegated):
+            raise Unsupported(f"{op.name} has no {self.name} kernel")
+        return {}
 
     def prepare(self, request: Request) -> Callable[[], Any]:
         return self.memory.device.prepared(super().prepare(request))

@@ -12,7 +12,7 @@ from nd4py.suites.load.expansion import Entry, fixed_key_faults
 from nd4py.suites.load.matrix import count_points
 from nd4py.suites.load.reader import Reader, unknown_key
 from nd4py.suites.load.sources import DEFAULT_SUITES, Source, absolute, find_sources
-from nd4py.suites.model.case import Case
+from nd4py.suites.model.case import Case, with_known
 from nd4py.suites.syntax import scalars
 from nd4py.suites.syntax.nodes import Fault, Invalid, Mapping, Node, Sequence
 from nd4py.suites.syntax.parsing import parse, read_text
@@ -100,7 +100,7 @@ class _File:
             cases = self._expanded(target)
             if self._faults:
                 raise Invalid([])
-        return cases
+        return with_known(cases, cases)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -1,8 +1,11 @@
 """A case: one point of one entry of a suite, with its defaults, matrix and `when` applied."""
 
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from nd4py.core.arrays.precisions import Precision
 from nd4py.suites.model.arrays import ArraySpec, Expectation
@@ -277,6 +280,8 @@ class Case(Invocation, kw_only=True):
     """Shared by points that are compared with one another, which stay in one shard."""
     warnings: tuple[str, ...] = ()
     """What is valid, but is unlikely to do what was meant."""
+    known: "tuple[Case, ...]" = ()
+    """For a hunt, the `xfail` cases of its kernel. It fails only on other faults."""
 
     @property
     def id(self) -> str:
@@ -286,6 +291,21 @@ class Case(Invocation, kw_only=True):
     @property
     def is_named(self) -> bool:
         return self.domain is not None or super().is_named
+
+
+def with_known(cases: Sequence[Case], suite: Sequence[Case]) -> list[Case]:
+    """The cases, with each hunt given the single calls of its kernel that `suite` marks `xfail`."""
+    subject = attrgetter("op", "kernel", "reference", "like")
+    known: dict[Any, tuple[Case, ...]] = {}
+    for case in suite:
+        if case.xfail is not None and case.inputs and case.skip is None:
+            known[subject(case)] = (*known.get(subject(case), ()), case)
+    return [
+        replace(case, known=known[subject(case)])
+        if case.domain and subject(case) in known
+        else case
+        for case in cases
+    ]
 
 
 def label(value: Any) -> str:

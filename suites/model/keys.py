@@ -9,7 +9,7 @@ from msgspec.structs import fields
 from nd4py.suites.model.case import Agreement, Case, CheckStep, OpStep, TrainStep, VariableStep
 
 _SET_BY_LOADING: dict[type, tuple[str, ...]] = {
-    Case: ("suite", "params", "origin", "file", "line", "group", "warnings"),
+    Case: ("suite", "params", "origin", "file", "line", "group", "warnings", "known"),
     Agreement: ("baseline",),
 }
 STEP_KINDS = {"check": CheckStep, "variable": VariableStep, "network": TrainStep}

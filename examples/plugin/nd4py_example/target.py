@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from nd4py.core import Unsupported
 from nd4py.runner.targets.target import Target
 
 _KERNELS = {
@@ -16,11 +15,13 @@ _KERNELS = {
 class Loops(Target):
     has_engine = False
 
+    def declare(self, op):
+        """What the kernel for an op takes, which here is any call. `None` if there is no kernel."""
+        return {} if op.name in _KERNELS else None
+
     def prepare(self, request):
         """Gives the bare call, which `run` makes once and `bench` many times."""
         name = request.call.op.name
-        if name not in _KERNELS:
-            raise Unsupported(f"loops has no {name}")
         (x,), (out,) = request.inputs, request.outputs
 
         def call():

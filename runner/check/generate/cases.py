@@ -46,6 +46,7 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
     }
     return replace(
         subject.case,
+        known=(),
         inputs=inputs,
         outputs=outputs,
         args=args,

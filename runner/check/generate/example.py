@@ -268,6 +268,8 @@ def _fits_in_place(call: Call, positions: tuple[int, ...]) -> bool:
 def _storage(draft: Sketch, name: str) -> str:
     chosen = draft.recipe.storage
     way = chosen.get(name, chosen.get(EVERY, storage.CONTIGUOUS))
+    if not draft.subject.takes_storage(way, is_out=name == OUT):
+        return storage.CONTIGUOUS
     if name == OUT:
         native = draft.subject.signature.native
         is_fixed = native and not (

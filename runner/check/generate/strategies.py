@@ -64,6 +64,9 @@ class Plan:
             for way in storage.ALL[1:]
             if (storage.is_contiguous(way) or not is_dense)
             and not (way in storage.BACKWARDS and subject.case.kernel_takes == "torch")
+            and (
+                subject.takes_storage(way, is_out=False) or subject.takes_storage(way, is_out=True)
+            )
         ]
 
     @cached_property

@@ -6,6 +6,7 @@ from nd4py.runner.check.cost_model import Allowance
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import MOST_ELEMENTS, Example, Sketch, fill
 from nd4py.runner.check.search.coverage import Ledger
+from nd4py.runner.check.search.known import KnownFindings
 from nd4py.runner.check.search.pacing import Pacer
 from nd4py.runner.check.search.stalls import Stalls
 from nd4py.runner.check.shrink.faults import Fault, avoiding, isolate
@@ -32,6 +33,9 @@ class Caller:
         self.stalls = Stalls(executor, budget)
         self.pacer = None if executor.subject.case.op else Pacer(executor, self._time)
         self.faults: list[Fault] = []
+        self.findings = KnownFindings(executor)
+        self.is_blocked = False
+        """Whether the search ended at faults that it could not steer clear of."""
         self.unjudged: Outcome | None = None
         """The first call that the kernel did not support, or that could not be judged."""
         self.unjudged_in_a_row = 0
@@ -93,10 +97,12 @@ class Caller:
             return outcome
         self._record(outcome)
         if fault is not None:
-            if not any(map(fault.repeats, self._known)):
-                self.faults.append(fault)
+            with self.clock.paused():
+                if not (any(map(fault.repeats, self._known)) or self.findings.excuse(fault)):
+                    self.faults.append(fault)
             self._known.append(fault)
-            if self._stop_at_first or len(self._known) >= _MOST_ISOLATED or not fault.causes:
+            self.is_blocked = len(self._known) >= _MOST_ISOLATED or not fault.causes
+            if self.is_blocked or (self._stop_at_first and self.faults):
                 raise Ended
         if self.has_enough or self._troubles_in_a_row >= _MOST_TROUBLES:
             raise Ended

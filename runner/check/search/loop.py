@@ -70,6 +70,7 @@ class Search:
         self._caller = Caller(executor, budget, stop_at_first)
         self._caller.ordinary_elements = self._plans[0].home.elements
         self.ledger, self.faults = self._caller.ledger, self._caller.faults
+        self.known = self._caller.findings.met
         self._groundwork = Groundwork(self._caller, seed)
         self._streams: list[_Stream] = []
         self._put_off: list[Sketch] = []
@@ -78,7 +79,8 @@ class Search:
     @property
     def shortfall(self) -> str | None:
         """Why finding no fault would not be a pass."""
-        return None if self._caller.has_enough else self._groundwork.shortfall
+        is_over = self._caller.has_enough or self._caller.is_blocked
+        return None if is_over else self._groundwork.shortfall
 
     @property
     def unjudged(self) -> Outcome | None:
@@ -103,22 +105,29 @@ class Search:
                 self._streams += [_stream(learnt, *_ALONE), _stream(planned, *_MIXTURES)]
             if self._plans:
                 self._share_the_rest()
-        if not self.faults and not self.shortfall and self.ledger.calls:
+        if self._is_passing:
             self._repeat_one_call()
         for plan in self._plans:
-            if not self.faults and not self.shortfall and self.ledger.calls:
+            if self._is_passing:
                 with suppress(Ended):
                     try_stated_sizes(self._caller, plan.home)
+        if self._caller.is_blocked and not self.faults:
+            warning = "the search could not steer clear of a known finding, and ended there"
+            self.executor.warnings[warning] = None
         if (lone := self._caller.stalls.lone) and lone.failure and not self.faults:
             warning = f"{lone.failure.message} once, and never when that call was repeated"
             self.executor.warnings[warning] = None
 
     def coverage(self) -> Coverage:
-        if self.faults:
+        if self.faults or self._caller.is_blocked:
             stopped = "the rest of the search, which ends soon after a fault"
             return self.ledger.coverage([], [stopped])
         unfinished = self._has_hazards_alone or bool(self._put_off)
         return self.ledger.coverage(self._plans, ["some hazards, even alone"] if unfinished else [])
+
+    @property
+    def _is_passing(self) -> bool:
+        return bool(self.ledger.calls) and not (self.faults or self.known or self.shortfall)
 
     @property
     def _has_a_bug(self) -> bool:

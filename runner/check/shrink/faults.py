@@ -79,8 +79,7 @@ class Fault:
             return True
         if self._keys or known._keys or self.smallest.symptom != known.smallest.symptom:
             return False
-        low, high = sorted(fault.smallest.example.sketch.elements for fault in (self, known))
-        return (low == 0) == (high == 0) and high <= _SAME_SCALE * max(low, 8)
+        return is_same_scale(*(fault.smallest.example.sketch.elements for fault in (self, known)))
 
     @property
     def _is_empty(self) -> bool:
@@ -90,6 +89,11 @@ class Fault:
     def _keys(self) -> set[str]:
         keys = {cause.key for cause in self.causes} - {"size", "dtype"}
         return keys | {"values"} if self.is_by_chance else keys
+
+
+def is_same_scale(*elements: int) -> bool:
+    low, high = sorted(elements)
+    return (low == 0) == (high == 0) and high <= _SAME_SCALE * max(low, 8)
 
 
 def isolate(executor: Executor, found: Outcome, budget: float) -> Fault | None:

@@ -36,6 +36,12 @@ class Kept:
     flag: str | None = None
     """The limit that would put the case out of bounds."""
 
+    @property
+    def reason(self) -> str:
+        """The fault in a line, for `xfail`."""
+        causes = [sentence.partition(";")[0].rstrip(".") for sentence in self.finding.explanation]
+        return ". ".join([self.finding.failure.kind.capitalize(), *causes[:2]])
+
 
 def keep_all(executor: Executor, faults: Sequence[Fault], kept: list[Kept]) -> None:
     """Makes each fault a case, adding to `kept` as it goes so that an interrupt loses none."""

@@ -16,8 +16,11 @@ from nd4py.suites.model.case import Case
 from nd4py.suites.writer import append_case, require_appendable
 
 
-def require_savable(path: Path) -> None:
+def require_savable(file: str | None) -> None:
     """Raises what `save` would, before a hunt is spent."""
+    if file is None:
+        return
+    path = Path(file)
     if not path.parent.is_dir():
         raise UsageError(f"{path}: cannot be written: there is no folder {path.parent}")
     try:

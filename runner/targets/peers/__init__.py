@@ -1,7 +1,8 @@
 """Other libraries, as targets and as the peers of a benchmark.
 
-Each has a module here with `RECIPES`, its table of ops; `prepare(call, out)`, which gives the bare
-call; and `to_numpy`, for what that returns.
+Each has a module here with `RECIPES`, its table of ops; `has(op)` and `computes_in(op, dtype)`;
+`prepare(call, out)`, which gives the bare call; and `to_numpy`, for what that returns. `LACKING`
+may name ops that the library is known not to have, and `ALLOWED` the errors that its kernels make.
 """
 
 import importlib
@@ -10,7 +11,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
+from nd4py.core.declare import Op
 from nd4py.core.errors import Unsupported
 from nd4py.core.installing import install_command
 from nd4py.core.state.isolation import OwnState
@@ -58,16 +61,23 @@ class Peer(Target):
             install = install_command(package)
             raise Unavailable(f"{self.name} cannot be imported ({error}): {install}") from None
 
+    def declare(self, op: Op) -> dict[str, Any] | None:
+        if not self._library.has(op):
+            lacks(op.name in getattr(self._library, "LACKING", ()), op.name)
+            return None
+        had = [dtype.name for dtype in op.dtypes if self._library.computes_in(op, dtype)]
+        return {"dtype": had, "allow": getattr(self._library, "ALLOWED", {}).get(op.name)}
+
     def prepare(self, request: Request) -> Callable[[], Any]:
         """The bare call. It may copy constants such as weights, so prepare again if they change."""
         if request.call is None:
             raise Unsupported(f"{self.name} cannot tell what a reference of yours computes")
-        if not self._library.has(request.call.op):
-            raise Unsupported(f"the library has no {request.call.op.name}")
         for out, like in zip(request.outputs, request.call.results, strict=False):
             if out is not None:
                 shape = like.shape() if callable(like.shape) else like.shape
                 lacks(out.shape != tuple(shape), "output of another shape")
+        is_logic = request.call.op.name.startswith("boolean_")
+        lacks(is_logic and request.call.results[0].dtype != dtypes.BOOL, "logic that gives numbers")
         if request.call.op.name == "cast":
             source = self.memory.download(request.call.inputs[0])
             require_defined_cast(source, request.call.results[0].dtype)

@@ -14,6 +14,7 @@ from nd4py.core.arrays.axes import axis_indices
 from nd4py.core.arrays.types import Axes
 from nd4py.core.declare import Op
 from nd4py.core.errors import Unsupported
+from nd4py.runner.targets.target import NOT_MAPPED
 
 Thunk: TypeAlias = Callable[[], Any]
 
@@ -39,7 +40,8 @@ def stage(recipe: Recipe, op: Op, inputs: list[Any], args: Mapping[str, Any], ou
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
     followed = {name: value for name, value in args.items() if takes_all or name in named}
     for name, value in args.items():
-        lacks(name not in followed and value != op.args[name].default, f"{name} for {op.name}")
+        is_dropped = name not in followed and value != op.args[name].default
+        unmapped(is_dropped, f"{name} for {op.name}")
     if not isinstance(recipe, Staged):
         return partial(function, *inputs, **followed)
     return function(*inputs, **followed, **({"out": out} if "out" in named else {}))
@@ -49,6 +51,12 @@ def lacks(condition: object, what: str) -> None:
     """Raises `Unsupported` for something that the library lacks, if the condition holds."""
     if condition:
         raise Unsupported(f"the library has no {what}")
+
+
+def unmapped(condition: object, what: str) -> None:
+    """Likewise, for something that the library may well have, and no recipe asks it for."""
+    if condition:
+        raise Unsupported(f"{NOT_MAPPED}: nd4py's recipes have no {what}")
 
 
 def spellings(names: str) -> dict[str, str]:
@@ -70,8 +78,13 @@ def norm_axes(x: Any, gain: Any, bias: Any, axis: Axes) -> list[int]:
     """The axes of a layer norm, in order. The recipes take parameters of just their shape."""
     axes = sorted(axis_indices(axis, x.ndim))
     shapes = {tuple(one.shape) for one in (gain, bias) if one is not None}
-    lacks(shapes != {tuple(x.shape[index] for index in axes)}, "recipe for a gain of that shape")
+    unmapped(shapes != {tuple(x.shape[index] for index in axes)}, "gain of that shape")
     return axes
+
+
+def require_even_padding(padding: Any, rank: int) -> None:
+    is_even = not isinstance(padding, str) and len(padding) == rank
+    unmapped(not is_even, "transposed convolution but with one padding for each axis")
 
 
 def join(concatenate: Callable[..., Any], arrays: list[Any], axis: int) -> Thunk:

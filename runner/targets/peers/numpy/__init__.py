@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import Array
+from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare import Op
 from nd4py.core.declare.call import Call
 from nd4py.runner.targets.peers.numpy import coding, formulas, layers, windows
-from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
+from nd4py.runner.targets.peers.recipes import Recipes, Thunk, stage
 
 _ARITHMETIC: Recipes = {**formulas.ARITHMETIC, **layers.ARITHMETIC, **windows.RECIPES}
 RECIPES: Recipes = {**_ARITHMETIC, **formulas.MOVES, **layers.MOVES, **coding.RECIPES}
+LACKING = ("erf", "erfc", "lgamma", "digamma", "polygamma", "igamma", "igammac", "betainc", "zeta")
 
 to_numpy = np.asarray
 
@@ -26,9 +27,11 @@ def has(op: Op) -> bool:
     return op.name in RECIPES
 
 
+def computes_in(op: Op, dtype: DType) -> bool:
+    return True
+
+
 def prepare(call: Call, out: Array | None) -> Thunk:
-    is_logic = call.op.name.startswith("boolean_")
-    lacks(is_logic and call.results[0].dtype != dtypes.BOOL, "logic that gives numbers")
     inputs = call.map_inputs(lambda array, dtype: array.astype(dtype, copy=False))
     staged = partial(stage, RECIPES[call.op.name], call.op, args=call.args, out=out)
     if not dtypes.is_narrow(call.dtype) or call.op.name not in _ARITHMETIC:

@@ -11,25 +11,35 @@ from nd4py.core.catalog.conv_pool.convolution import plan_convolution
 from nd4py.core.catalog.conv_pool.geometry import Geometry, arranged
 from nd4py.core.catalog.conv_pool.pooling import pool_geometry
 from nd4py.runner.targets.peers.numpy.windows import counts_padding
-from nd4py.runner.targets.peers.onnxruntime.graph import Graph, element_type
+from nd4py.runner.targets.peers.onnxruntime import moves
+from nd4py.runner.targets.peers.onnxruntime.graph import Graph
 from nd4py.runner.targets.peers.recipes import (
     Recipes,
     Staged,
     as_direct,
     lacks,
     norm_axes,
+    require_even_padding,
     spellings,
+    unmapped,
 )
 
 _ATTENTION_OPSET = 23  # The first with an `Attention` node.
 _ONE_NODE = """
     abs=Abs ceil=Ceil cos=Cos erf=Erf exp=Exp floor=Floor log=Log neg=Neg reciprocal=Reciprocal
     sin=Sin sqrt=Sqrt tanh=Tanh relu=Relu sigmoid=Sigmoid softplus=Softplus
-    add=Add subtract=Sub multiply=Mul realdiv=Div maximum=Max minimum=Min
+    acos=Acos asin=Asin atan=Atan acosh=Acosh asinh=Asinh atanh=Atanh cosh=Cosh sinh=Sinh tan=Tan
+    rint=Round sign=Sign isnan=IsNaN isinf=IsInf
+    hardsigmoid=HardSigmoid hardswish=HardSwish mish=Mish selu=Selu softsign=Softsign prelu=PRelu
+    add=Add subtract=Sub multiply=Mul realdiv=Div divide=Div maximum=Max minimum=Min pow=Pow
+    equals=Equal greater=Greater greater_equal=GreaterOrEqual less=Less less_equal=LessOrEqual
+    boolean_and=And boolean_or=Or boolean_xor=Xor boolean_not=Not
+    bitwise_and=BitwiseAnd bitwise_or=BitwiseOr bitwise_xor=BitwiseXor bitwise_not=BitwiseNot
 """
 _REDUCTIONS = """
     reduce_sum=ReduceSum reduce_mean=ReduceMean reduce_max=ReduceMax reduce_min=ReduceMin
     reduce_prod=ReduceProd reduce_logsumexp=ReduceLogSumExp
+    reduce_norm1=ReduceL1 reduce_norm2=ReduceL2 reduce_sqnorm=ReduceSumSquare
 """
 
 
@@ -41,9 +51,49 @@ def _silu(graph: Graph, x: Array) -> str:
     return graph.node("Mul", x, graph.node("Sigmoid", x))
 
 
+def _clip(graph: Graph, x: Array, min: float, max: float) -> str:
+    with np.errstate(over="ignore"):
+        return graph.node("Clip", x, graph.constant(min, x.dtype), graph.constant(max, x.dtype))
+
+
+def _remainder(graph: Graph, x: Array, y: Array) -> str:
+    lacks(y.dtype.kind != "f" and not y.all(), "division of an integer by zero")
+    return graph.node("Mod", x, y, fmod=True)
+
+
+def _as_attribute(value: float, x: Array) -> float:
+    lacks(
+        x.dtype == np.float64 and float(np.float32(value)) != value,
+        "attributes in double precision",
+    )
+    return value
+
+
+def _or_zeros(bias: Array | None, like: Array) -> Array:
+    return np.zeros_like(like) if bias is None else bias
+
+
+def _quantize(graph: Graph, x: Array, scale: float, zero_point: int, dtype: str) -> str:
+    steps = graph.constant(scale, x.dtype), graph.constant(zero_point, dtype)
+    return graph.node("QuantizeLinear", x, *steps)
+
+
+def _matmul_integer(graph: Graph, a: Array, b: Array, *zero_points: Any) -> str:
+    lacks(zero_points[0] is not None and zero_points[0].size != 1, "zero point for each row")
+    zeros = (
+        _or_zeros(zero, np.zeros((), x.dtype)) for zero, x in zip(zero_points, (a, b), strict=True)
+    )
+    return graph.node("MatMulInteger", a, b, *zeros)
+
+
+def _cross_entropy(graph: Graph, logits: Array, target: Array, **args: Any) -> str:
+    lacks(logits.ndim < 2, "loss without a batch")
+    return graph.node("SoftmaxCrossEntropyLoss", logits, target, **args)
+
+
 def _reduce(kind: str, graph: Graph, x: Any, axes: tuple[int, ...], keepdims: bool) -> str:
-    lacks(not axes, "reduction over no axes")
-    return graph.node(kind, x, graph.constant(axes, np.int64), keepdims=keepdims)
+    unmapped(not axes, "reduction over no axes")
+    return graph.node(kind, x, graph.sizes(axes), keepdims=keepdims)
 
 
 def _reduction(kind: str, graph: Graph, x: Array, axis: Axes, keepdims: bool) -> str:
@@ -65,7 +115,7 @@ def _position(kind: str, graph: Graph, x: Array, axis: Axes, keepdims: bool) -> 
 
 def _cumsum(graph: Graph, x: Array, axis: Axes, exclusive: bool, reverse: bool) -> str:
     lacks(not isinstance(axis, int), "scan along several axes")
-    along = graph.constant(axis, np.int64)
+    along = graph.sizes(axis)
     return graph.node("CumSum", x, along, exclusive=exclusive, reverse=reverse)
 
 
@@ -74,6 +124,7 @@ def _norm(
 ) -> str:
     axes = norm_axes(x, gain, bias, axis)
     lacks(not axes or axes != list(range(axes[0], x.ndim)), "norm but over the last axes")
+    epsilon = _as_attribute(epsilon, x)
     if center:
         return graph.node("LayerNormalization", x, gain, bias, axis=axes[0], epsilon=epsilon)
     y = graph.node("SimplifiedLayerNormalization", x, gain, axis=axes[0], epsilon=epsilon)
@@ -83,14 +134,16 @@ def _norm(
 def _batchnorm(
     graph: Graph, x: Array, mean: Array, var: Array, gamma: Any, beta: Any, axis: Axes, epsilon: Any
 ) -> str:
-    lacks(axis_indices(axis, x.ndim) != (1,), "batch norm but over axis 1")
+    unmapped(axis_indices(axis, x.ndim) != (1,), "batch norm but over axis 1")
     gamma = np.ones_like(mean) if gamma is None else gamma
-    beta = np.zeros_like(mean) if beta is None else beta
-    return graph.node("BatchNormalization", x, gamma, beta, mean, var, epsilon=epsilon)
+    beta = _or_zeros(beta, mean)
+    return graph.node(
+        "BatchNormalization", x, gamma, beta, mean, var, epsilon=_as_attribute(epsilon, x)
+    )
 
 
 def _matmul(graph: Graph, a: Array, b: Array, alpha: float, **args: Any) -> str:
-    lacks(args["beta"] or args["transpose_result"], "product onto its output")
+    unmapped(args["beta"] or args["transpose_result"], "product onto its output")
     (a, flip_a), (b, flip_b) = (
         _as_stored(a, args["transpose_a"]),
         _as_stored(b, args["transpose_b"]),
@@ -98,7 +151,9 @@ def _matmul(graph: Graph, a: Array, b: Array, alpha: float, **args: Any) -> str:
     if (alpha, flip_a, flip_b) == (1, False, False):
         return graph.node("MatMul", a, b)
     flips = {"transA": flip_a, "transB": flip_b}
-    return graph.node("FusedMatMul", a, b, alpha=alpha, domain="com.microsoft", **flips)
+    return graph.node(
+        "FusedMatMul", a, b, alpha=_as_attribute(alpha, a), domain="com.microsoft", **flips
+    )
 
 
 def _as_stored(matrix: Array, transposed: bool) -> tuple[Array, bool]:
@@ -115,6 +170,10 @@ def _windowed(
     kernel, stride, dilation, before = at.window
     options |= {"kernel_shape": kernel, "strides": stride, "dilations": dilation}
     window = partial(graph.node, kind, pads=[*before, *at.after], **options)
+    return _over_channels(graph, window, x, layout, *constants)
+
+
+def _over_channels(graph: Graph, window: Any, x: Array, layout: str, *constants: Any) -> str:
     if layout.startswith("nc"):
         return window(x, *constants)
     y = window(graph.node("Transpose", x, perm=[0, x.ndim - 1, *range(1, x.ndim - 1)]), *constants)
@@ -129,6 +188,31 @@ def _convolution(graph: Graph, x: Array, w: Array, bias: Array | None, **args: A
     return _windowed(graph, "Conv", x, *map(graph.constant, constants), **options)
 
 
+def _depthwise(graph: Graph, x: Array, w: Array, bias: Any, weight_format: str, **args: Any) -> str:
+    w = arranged(w, weight_format, "io")
+    grouped = w.reshape(w.shape[0] * w.shape[1], 1, *w.shape[2:])
+    return _convolution(graph, x, grouped, bias, weight_format="oihw", groups=len(w), **args)
+
+
+def _transposed(graph: Graph, x: Array, w: Array, bias: Any, padding: Any, **args: Any) -> str:
+    lacks(not (x.size and w.size), "window over nothing")
+    require_even_padding(padding, x.ndim - 2)
+    constants = [
+        arranged(w, args["weight_format"], "io"),
+        *([] if bias is None else [bias.ravel()]),
+    ]
+    options = {"strides": args["stride"], "dilations": args["dilation"], "group": args["groups"]}
+    options |= {"pads": padding * 2, "output_padding": args["output_padding"]}
+    window = partial(graph.node, "ConvTranspose", **options)
+    return _over_channels(graph, window, x, args["data_format"], *map(graph.constant, constants))
+
+
+def _upsampling(graph: Graph, x: Array, scale: Any, data_format: str) -> str:
+    scales = graph.constant((1, 1, *scale) if data_format == "nchw" else (1, *scale, 1), np.float32)
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return graph.node("Resize", x, "", scales, **options)
+
+
 def _pooling(kind: str, graph: Graph, x: Array, **args: Any) -> str:
     options = {"ceil_mode": args["ceil_mode"] and not isinstance(args["padding"], str)}
     if kind == "AveragePool":
@@ -137,39 +221,20 @@ def _pooling(kind: str, graph: Graph, x: Array, **args: Any) -> str:
     return _windowed(graph, kind, x, at=geometry, layout=args["data_format"], **options)
 
 
-def _permute(graph: Graph, x: Array, axes: tuple[int, ...] | None) -> str:
-    lacks(not x.ndim, "transpose of a scalar")
-    order = range(x.ndim)[::-1] if axes is None else axis_indices(axes, x.ndim)
-    return graph.node("Transpose", x, perm=list(order))
-
-
-def _reorder(graph: Graph, x: Array, out: Array | None) -> str:
-    """A transpose from the order in which `x` is stored to that in which `out` is."""
-    source, target = (
-        sorted(range(x.ndim), key=lambda axis: -array.strides[axis])
-        for array in (x, np.empty_like(x, order="C") if out is None else out)
-    )
-    lacks(not x.transpose(source).flags.c_contiguous, "strided arrays")
-    graph.axes_of_result = tuple(np.argsort(target))
-    return _permute(graph, x.transpose(source), tuple(map(source.index, target)))
-
-
 def _attention(
     graph: Graph, q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Any
 ) -> str:
-    lacks(mask is not None or (scale is not None and scale <= 0), "such a mask or scale")
+    unmapped(
+        mask is not None or (scale is not None and scale <= 0),
+        "attention with a mask, or with such a scale",
+    )
     graph.opset = _ATTENTION_OPSET
-    scaled = {} if scale is None else {"scale": scale}
+    scaled = {} if scale is None else {"scale": _as_attribute(scale, q)}
     return graph.node("Attention", q, k, v, is_causal=causal, **scaled)
 
 
-def _top_k(graph: Graph, x: Array, k: int, axis: int, largest: bool) -> list[str]:
-    return graph.node(
-        "TopK", x, graph.constant([k], np.int64), results=2, axis=axis, largest=largest
-    )
-
-
 _BUILDERS: dict[str, Any] = {
+    **moves.BUILDERS,
     **{name: partial(_one_node, kind) for name, kind in spellings(_ONE_NODE).items()},
     **{name: partial(_reduction, kind) for name, kind in spellings(_REDUCTIONS).items()},
     **{f"conv{rank}d": _convolution for rank in (1, 2, 3)},
@@ -177,10 +242,27 @@ _BUILDERS: dict[str, Any] = {
     **{f"avgpool{rank}d": partial(_pooling, "AveragePool") for rank in (1, 2, 3)},
     "conv2d_winograd": as_direct(_convolution),
     "attention": _attention,
-    "top_k": _top_k,
-    "embedding": lambda graph, table, indices: graph.node("Gather", table, indices),
-    "gather": lambda graph, x, indices, axis: graph.node("Gather", x, indices, axis=axis),
-    "concat": lambda graph, arrays, axis: graph.node("Concat", *arrays, axis=axis),
+    **{f"deconv{rank}d": _transposed for rank in (1, 2, 3)},
+    "depthwise_conv2d": _depthwise,
+    "upsampling2d": _upsampling,
+    "group_norm": lambda graph, x, gain, bias, groups, epsilon: graph.node(
+        "GroupNormalization",
+        x,
+        gain,
+        _or_zeros(bias, gain),
+        num_groups=groups,
+        epsilon=_as_attribute(epsilon, x),
+    ),
+    "cross_entropy": _cross_entropy,
+    "not_equals": lambda graph, x, y: graph.node("Not", graph.node("Equal", x, y)),
+    "rsqrt": lambda graph, x: graph.node("Reciprocal", graph.node("Sqrt", x)),
+    "square": lambda graph, x: graph.node("Mul", x, x),
+    "fmod": _remainder,
+    "elu": lambda graph, x, alpha: graph.node("Elu", x, alpha=_as_attribute(alpha, x)),
+    "lrelu": lambda graph, x, alpha: graph.node("LeakyRelu", x, alpha=_as_attribute(alpha, x)),
+    "clipbyvalue": _clip,
+    "relu6": lambda graph, x, cutoff: _clip(graph, x, cutoff, 6),
+    "hardtanh": lambda graph, x: _clip(graph, x, -1, 1),
     "silu": _silu,
     "swiglu": lambda graph, gate, x: graph.node("Mul", _silu(graph, gate), x),
     "gelu": lambda graph, x, approximate: graph.node(
@@ -196,8 +278,18 @@ _BUILDERS: dict[str, Any] = {
     "rms_norm": partial(_norm, False),
     "batchnorm": _batchnorm,
     "matmul": _matmul,
-    "cast": lambda graph, x, dtype: graph.node("Cast", x, to=element_type(dtype)),
-    "permute": _permute,
-    "reorder": _reorder,
+    "xw_plus_b": lambda graph, x, w, bias, transpose_w: graph.node(
+        "Gemm", x, w, bias.reshape(-1), transB=transpose_w
+    ),
+    "matmul_integer": _matmul_integer,
+    "matrix_determinant": partial(_one_node, "Det"),
+    "cast": Graph.cast,
+    "quantize": _quantize,
+    "dequantize": lambda graph, x, scale, zero_point: graph.node(
+        "DequantizeLinear",
+        x,
+        graph.constant(scale, np.float32),
+        graph.constant(zero_point, x.dtype),
+    ),
 }
 RECIPES: Recipes = {name: Staged(build) for name, build in _BUILDERS.items()}

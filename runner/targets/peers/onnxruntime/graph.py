@@ -24,6 +24,10 @@ _REFUSALS = (
 )
 
 
+class RefusedModel(Unsupported):
+    """ONNX Runtime makes no session for a model."""
+
+
 class Graph:
     """An ONNX graph under construction."""
 
@@ -50,9 +54,15 @@ class Graph:
         self._constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
-    def compile(self, results: list[str], dtypes: list[DType]) -> Callable[[], Any]:
+    def sizes(self, values: Any) -> str:
+        return self.constant(values, np.int64)
+
+    def cast(self, x: Array, dtype: Any) -> str:
+        return self.node("Cast", x, to=_element_type(dtype))
+
+    def compile(self, results: list[str]) -> Callable[[], Any]:
         inputs = [_info(name, array.dtype, array.shape) for name, array in self._feeds.items()]
-        outputs = [_info(name, dtype, None) for name, dtype in zip(results, dtypes, strict=True)]
+        outputs = list(map(helper.make_empty_tensor_value_info, results))
         graph = helper.make_graph(self._nodes, "op", inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
@@ -69,12 +79,12 @@ class Graph:
         return name
 
 
-def element_type(dtype: Any) -> int:
+def _element_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 def _info(name: str, dtype: DType, shape: Any) -> Any:
-    return helper.make_tensor_value_info(name, element_type(dtype), shape)
+    return helper.make_tensor_value_info(name, _element_type(dtype), shape)
 
 
 def _session(model: Any) -> Any:
@@ -89,4 +99,4 @@ def _session(model: Any) -> Any:
         )
     except _REFUSALS as error:
         reason = str(error).splitlines()[0].rpartition(" : ")[2]
-        raise Unsupported(f"the library refuses the model: {reason}") from None
+        raise RefusedModel(f"the library refuses the model: {reason}") from None

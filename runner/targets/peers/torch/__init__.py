@@ -13,9 +13,15 @@ from nd4py.core.arrays.types import DType
 from nd4py.core.declare import Op, find_op
 from nd4py.core.declare.call import Call
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
-from nd4py.runner.targets.peers.torch import coding, formulas, layers, windows
+from nd4py.runner.targets.peers.torch import coding, formulas, layers, moves, windows
 
-RECIPES: Recipes = {**formulas.RECIPES, **layers.RECIPES, **windows.RECIPES, **coding.RECIPES}
+RECIPES: Recipes = {
+    **formulas.RECIPES,
+    **layers.RECIPES,
+    **moves.RECIPES,
+    **windows.RECIPES,
+    **coding.RECIPES,
+}
 # These differ from autograd's in their inputs or their outputs. At a negative base, `pow_bp` gives
 # the exponent a gradient of 0 and PyTorch gives it NaN.
 _OTHER_GRADIENTS = ("pow_bp", "concat_bp", "rope_bp")
@@ -34,6 +40,12 @@ def probe() -> str:
 
 def has(op: Op) -> bool:
     return op.name in RECIPES or (op.gradient_of in RECIPES and op.name not in _OTHER_GRADIENTS)
+
+
+def computes_in(op: Op, dtype: DType) -> bool:
+    if op.name.startswith(("maxpool", "avgpool", "upsampling")):
+        return dtypes.is_float(dtype)
+    return dtype.kind != "u" or dtype.itemsize == 1
 
 
 def prepare(call: Call, out: Any) -> Thunk:

@@ -14,7 +14,6 @@ from nd4py.runner.targets.peers.recipes import (
     Staged,
     Thunk,
     by_name,
-    join,
     lacks,
     norm_axes,
 )
@@ -25,7 +24,12 @@ _AS_THEY_ARE = """
     isfinite isinf isnan add subtract multiply realdiv=divide divide maximum minimum pow
     relu selu sigmoid tf_atan2=atan2 lgamma
     equals=eq not_equals=ne greater greater_equal less less_equal select=where
-    bitwise_and bitwise_or bitwise_xor
+    bitwise_and bitwise_or bitwise_xor bitwise_not shift_bits=bitwise_left_shift
+    rshift_bits=bitwise_right_shift exp2 digamma igamma igammac
+"""
+_LINEAR_ALGEBRA = "cholesky matrix_inverse=inv matrix_determinant=det cross"
+_LOGIC = """
+    boolean_and=logical_and boolean_or=logical_or boolean_xor=logical_xor boolean_not=logical_not
 """
 _FUNCTIONAL = "elu hardswish hardtanh log_sigmoid=logsigmoid mish relu6 silu softsign"
 
@@ -47,6 +51,22 @@ def _spread(function: Any) -> Staged:
             function, x, axis, keepdims, correction=int(unbiased)
         )
     )
+
+
+def _product(x: Tensor, axis: Axes, keepdims: bool) -> Thunk:
+    axes = axis_indices(axis, x.ndim)
+    if len(axes) == x.ndim and not keepdims:
+        return x.prod
+    lacks(len(axes) != 1, "product along several axes")
+    return partial(torch.prod, x, axes[0], keepdims)
+
+
+def _truth(fold: Any, x: Tensor, *axes: Any, **options: Any) -> Tensor:
+    return fold(x, *axes, **options).bool()  # PyTorch keeps uint8.
+
+
+def _norm(order: int, x: Tensor, *axes: Any, **options: Any) -> Tensor:
+    return torch.linalg.vector_norm(x, order, *axes, **options)
 
 
 def _position(find: Any, x: Tensor, axis: Axes, keepdims: bool) -> Thunk:
@@ -133,23 +153,23 @@ def _widened_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _remainder(function: Any, x: Tensor, y: Tensor) -> Thunk:
-    lacks(not y.is_floating_point() and not y.all(), "remainder of an integer by zero")
+    lacks(not y.is_floating_point() and not y.all(), "division of an integer by zero")
     return partial(function, x, y)
-
-
-def _copy(x: Tensor) -> Thunk:
-    return partial(x.clone, memory_format=torch.contiguous_format)
-
-
-def _permute(x: Tensor, axes: tuple[int, ...] | None) -> Thunk:
-    return _copy(x.permute(tuple(range(x.ndim))[::-1] if axes is None else axes))
 
 
 RECIPES: Recipes = {
     **by_name(torch, _AS_THEY_ARE),
+    **by_name(torch, _LOGIC),
+    **by_name(torch.linalg, _LINEAR_ALGEBRA),
     **by_name(functional, _FUNCTIONAL),
     "fmod": Staged(partial(_remainder, torch.fmod)),
     "mod": Staged(partial(_remainder, torch.remainder)),
+    "floormod": Staged(partial(_remainder, torch.remainder)),
+    "floordiv": Staged(partial(_remainder, partial(torch.div, rounding_mode="floor"))),
+    "truncatediv": Staged(partial(_remainder, partial(torch.div, rounding_mode="trunc"))),
+    "clipbyvalue": lambda x, min, max: torch.clamp(x, min, max),
+    "prelu": torch.ops.aten._prelu_kernel,
+    "thresholdedrelu": lambda x, threshold: functional.threshold(x, threshold, 0.0),
     "softplus": lambda x: functional.softplus(x, threshold=40),  # 20 is too soon for float64
     "lrelu": lambda x, alpha: functional.leaky_relu(x, alpha),
     "gelu": lambda x, approximate: functional.gelu(
@@ -163,6 +183,11 @@ RECIPES: Recipes = {
     "reduce_max": _plain(torch.amax),
     "reduce_min": _plain(torch.amin),
     "reduce_logsumexp": _plain(torch.logsumexp),
+    "reduce_prod": Staged(_product),
+    "reduce_all": _plain(partial(_truth, torch.all)),
+    "reduce_any": _plain(partial(_truth, torch.any)),
+    "reduce_norm1": _plain(partial(_norm, 1)),
+    "reduce_norm2": _plain(partial(_norm, 2)),
     "reduce_variance": _spread(torch.var),
     "reduce_stdev": _spread(torch.std),
     "argmax": Staged(partial(_position, torch.argmax)),
@@ -176,12 +201,13 @@ RECIPES: Recipes = {
     ),
     "batchnorm": Staged(_batchnorm),
     "matmul": Staged(_matmul),
+    "xw_plus_b": lambda x, w, bias, transpose_w: functional.linear(
+        x, w if transpose_w else w.T, bias.reshape(-1)
+    ),
+    "tensormmul": lambda a, b, a_axes, b_axes: torch.tensordot(a, b, (a_axes, b_axes)),
+    "solve": lambda a, b, adjoint: torch.linalg.solve_ex(a.mT if adjoint else a, b).result,
+    "triangular_solve": lambda a, b, lower, adjoint: torch.linalg.solve_triangular(
+        a.mT if adjoint else a, b, upper=lower == adjoint
+    ),
     "cast": Staged(lambda x, dtype: partial(x.to, getattr(torch, dtype), copy=True)),
-    "reorder": Staged(lambda x, out: _copy(x) if out is None else partial(out.copy_, x)),
-    "permute": Staged(_permute),
-    "transpose": Staged(_permute),
-    "concat": Staged(partial(join, torch.cat)),
-    "triu": lambda x, k: x.triu(k),
-    "tril": lambda x, k: x.tril(k),
-    "stack": lambda arrays, axis: torch.stack(arrays, axis),
 }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks
+from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks, unmapped
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: Any) -> Thunk:
@@ -42,19 +42,12 @@ def _cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, reduction:
 
 
 def _embedding(table: Tensor, indices: Tensor) -> Thunk:
-    lacks(table.ndim != 2 or bool((indices < 0).any()), "such an embedding")
+    unmapped(table.ndim != 2 or bool((indices < 0).any()), "embedding but by rows from 0 up")
     return partial(functional.embedding, indices.long(), table)
 
 
 def _top_k(x: Tensor, k: int, axis: int, largest: bool) -> Thunk:
-    lacks(not x.is_floating_point(), "selection that keeps equal values in order")
     return partial(torch.topk, x, k, axis, largest)
-
-
-def _scatter_add(x: Tensor, indices: Tensor, updates: Tensor) -> Thunk:
-    fits = indices.ndim == 1 and updates.shape == indices.shape + x.shape[1:]
-    lacks(not fits or bool((indices < 0).any()), "such a scatter")
-    return partial(torch.index_add, x, 0, indices.long(), updates)
 
 
 RECIPES: Recipes = {
@@ -67,5 +60,4 @@ RECIPES: Recipes = {
     "argsort": lambda x, axis, descending, stable: x.argsort(
         dim=axis, descending=descending, stable=stable
     ),
-    "scatter_add": Staged(_scatter_add),
 }

@@ -12,7 +12,15 @@ from nd4py.core.catalog.conv_pool.convolution import plan_convolution
 from nd4py.core.catalog.conv_pool.geometry import Geometry
 from nd4py.core.catalog.conv_pool.pooling import pool_geometry
 from nd4py.runner.targets.peers.numpy.windows import counts_padding
-from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, as_direct, lacks
+from nd4py.runner.targets.peers.recipes import (
+    Recipes,
+    Staged,
+    Thunk,
+    as_direct,
+    lacks,
+    require_even_padding,
+    unmapped,
+)
 
 
 def _over_channels(function: Callable[[Tensor], Tensor], x: Tensor, data_format: str) -> Thunk:
@@ -50,6 +58,28 @@ def _convolution(x: Tensor, w: Tensor, bias: Tensor | None, **args: Any) -> Thun
     return _over_channels(convolved, x, plan.data_format)
 
 
+def _depthwise(x: Tensor, w: Tensor, bias: Any, weight_format: str, **args: Any) -> Thunk:
+    w = w.movedim([weight_format.index(letter) for letter in "io"], [0, 1])
+    grouped = w.flatten(0, 1)[:, None]
+    return _convolution(x, grouped, bias, weight_format="oihw", groups=len(w), **args)
+
+
+def _transposed(
+    x: Tensor, w: Tensor, bias: Any, data_format: str, weight_format: str, **args: Any
+) -> Thunk:
+    lacks(0 in x.shape[1:] or 0 in w.shape, "convolution of nothing")
+    require_even_padding(args["padding"], x.ndim - 2)
+    w = w.movedim([weight_format.index(letter) for letter in "io"], [0, 1])
+    convolve = getattr(torch, f"conv_transpose{x.ndim - 2}d")
+    bias = None if bias is None else bias.reshape(-1)
+    return _over_channels(partial(convolve, weight=w, bias=bias, **args), x, data_format)
+
+
+def _upsampling(x: Tensor, scale: Any, data_format: str) -> Thunk:
+    lacks(not (x.is_floating_point() and x.numel()), "such upsampling")
+    return _over_channels(partial(functional.interpolate, scale_factor=scale), x, data_format)
+
+
 def _pooling(kind: str, x: Tensor, **args: Any) -> Thunk:
     geometry = pool_geometry(tuple(x.shape), **args)
     kernel, stride, dilation, before = geometry.window
@@ -69,7 +99,9 @@ def _pooling(kind: str, x: Tensor, **args: Any) -> Thunk:
     fits = all(2 * pad <= taps for pad, taps in zip(before, kernel, strict=True))
     if fits and before == geometry.after:
         return _over_channels(lambda x: pool(x, kernel, stride, before), x, args["data_format"])
-    lacks(args["ceil_mode"] or (kind == "avg" and not counts_padding(**args)), "such padding")
+    unmapped(
+        args["ceil_mode"] or (kind == "avg" and not counts_padding(**args)), "pooling so padded"
+    )
     pads = _pads(geometry)
     return _over_channels(
         lambda x: pool(functional.pad(x, pads, value=fill), kernel, stride), x, args["data_format"]
@@ -79,6 +111,9 @@ def _pooling(kind: str, x: Tensor, **args: Any) -> Thunk:
 RECIPES: Recipes = {
     "conv2d_winograd": Staged(as_direct(_convolution)),
     **{f"conv{rank}d": Staged(_convolution) for rank in (1, 2, 3)},
+    **{f"deconv{rank}d": Staged(_transposed) for rank in (1, 2, 3)},
+    **{f"upsampling{rank}d": Staged(_upsampling) for rank in (2, 3)},
+    "depthwise_conv2d": Staged(_depthwise),
     **{
         f"{kind}pool{rank}d": Staged(partial(_pooling, kind))
         for kind in ("max", "avg")

@@ -33,6 +33,7 @@ def library(name):
 def disagreement(peer, call):
     """Why the peer's results are not the reference's, if they are not."""
     expected = expect(call)
+    allowed = getattr(peer.declaration(call.op), "allow", None)
     with np.errstate(all="ignore"):
         results = peer.collect(peer.prepare(Request(call, call.arrays, [], call.args))())
         for got, wanted in zip(results, expected, strict=True):
@@ -44,7 +45,9 @@ def disagreement(peer, call):
             right = (got == rounded) | ((got != got) & (rounded != rounded))
             if wanted.bound is not None:
                 error = np.abs(got.astype(np.float64) - wanted.value)
-                right |= (error <= wanted.bound) | np.isinf(wanted.bound)
+                right |= (error <= wanted.bound + (allowed.atol if allowed else 0)) | np.isinf(
+                    wanted.bound
+                )
             if not right.all():
                 return f"{got[~right][:3]}, not {wanted.value[~right][:3]}"
     return None
@@ -124,3 +127,12 @@ def test_a_cast_that_libraries_leave_undefined_is_a_gap_and_no_failure(value, dt
 def test_numpy_is_a_target_for_the_built_in_suites(tmp_path):
     done = nd4py(tmp_path, "run", "declarable-ops", "data-types", "--target", "numpy", "-j", "1")
     assert done.code == 0, done.out
+
+
+def test_onnxruntime_declares_the_dtypes_that_it_has_kernels_for():
+    library("onnxruntime")
+    peer = Peer("onnxruntime")
+    had = peer.declaration(find_op("conv2d")).dtype
+    assert "float32" in had and "bfloat16" not in had
+    assert peer.declaration(find_op("boolean_not")).dtype == ("bool",)
+    assert peer.declaration(find_op("skipgram")) == "skipgram is not mapped for onnxruntime"
