@@ -49,7 +49,7 @@ class Declaration(Spec, kw_only=True):
         ):
             raise ValueError(problem)
         try:
-            args = {name: op.args[name].convert(value) for name, value in parsed.args.items()}
+            args = {name: _converted(op, name, value) for name, value in parsed.args.items()}
             named = set(map(dtypes.as_dtype, parsed.dtype)) if "dtype" in keys else op.dtypes
         except OpError as error:
             raise ValueError(error) from None
@@ -136,6 +136,13 @@ def _is_packed(fastest_first: Sequence[tuple[int, int]]) -> bool:
             return False
         step *= size
     return True
+
+
+def _converted(op: Op, name: str, value: Any) -> Any:
+    try:
+        return value if value is op.args[name].default else op.args[name].convert(value)
+    except OpError as error:
+        raise OpError(f"{name} {error}") from None
 
 
 def _joined(join: Any, *limits: int | None) -> int | None:
