@@ -14,7 +14,7 @@ from nd4py.runner.targets.contender import Contender, Request
 from nd4py.runner.targets.declaration import Declaration
 from nd4py.runner.workers.watchdog import clock
 
-__all__ = ["NOT_MAPPED", "Cpu", "Target", "Unavailable", "left_out"]
+__all__ = ["Target", "Unavailable"]
 
 NOT_MAPPED = "not mapped"
 """The words for a gap that is the target's, and may not be its library's."""

@@ -102,7 +102,8 @@ KERNELS = {
     **{name: plain(name, dtype=FLOATS) for name in ("cos", "tanh", "sigmoid", "floor", "ceil")},
     "square": plain("sqr", dtype=FLOATS),
     "expm1": plain("expm1"),
-    "softplus": plain("softplus"),
+    # It takes log(1 + exp(x)), which is 0 far below zero.
+    "softplus": plain("softplus", allow={"atol": 2**-23}),
     "elu": plain("elu", args={"alpha": 1.0}),
     "silu": plain("silu", dtype=F32_F16),
     # Its comparison takes NaN for a negative number.

@@ -90,10 +90,6 @@ def effective(storage: str, shape: Shape) -> str:
     return storage if differs or storage == MISALIGNED else CONTIGUOUS
 
 
-def strides_of(storage: str, shape: Shape) -> Strides:
-    return _STRIDES[effective(storage, shape)][1](shape)
-
-
 def is_contiguous(storage: str) -> bool:
     return storage in (CONTIGUOUS, MISALIGNED)
 
@@ -104,6 +100,10 @@ def storable(values: Array, storage: str) -> Array:
         return values
     first = values.take([0], BROADCAST_AXIS[storage])
     return np.broadcast_to(first, values.shape).copy()
+
+
+def strides_of(storage: str, shape: Shape) -> Shape:
+    return tuple(_STRIDES[storage][1](shape))
 
 
 def spec_keys(storage: str, shape: Shape) -> dict[str, Any]:
