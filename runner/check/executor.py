@@ -19,6 +19,7 @@ from nd4py.runner.check.generate.cases import case_of
 from nd4py.runner.check.generate.example import OUT, Example, Sketch
 from nd4py.runner.check.generate.forms import Forms
 from nd4py.runner.check.subject import Subject
+from nd4py.runner.errors import UsageError
 from nd4py.runner.execute.isolated import lost_result, new_worker
 from nd4py.runner.results import Evidence, Failure, Status
 from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
@@ -116,6 +117,7 @@ class Executor:
         """Of those that did not stop the clock."""
         self._least_grace = usual_grace(self._given or _PATIENCE)
         self._has_returned = self._is_restarting = False
+        self._dtypes_tried: set[object] = set()
 
     def now(self) -> float:
         """A clock that stands still while a kernel is first compiled."""
@@ -251,6 +253,10 @@ class Executor:
         except WorkerLost as lost:
             reply = remote.Reply(lost_result(case, settings, lost, 0.0), is_spoilt=True)
             reply.is_hopeless = not (lost.blame or self._has_returned)
+        # A later call may have been changed on purpose, to explain a fault.
+        if reply.bad_call and example.recipe.dtype not in self._dtypes_tried:
+            raise UsageError(reply.bad_call)
+        self._dtypes_tried.add(example.recipe.dtype)
         result = reply.result
         self.compile_seconds += result.compile_seconds
         self._off_the_clock += 0 if self._is_restarting else result.compile_seconds

@@ -82,7 +82,7 @@ def attempt(
     except UsageError:
         raise
     except Exception as error:
-        if isinstance(error, BadCall) and (context.is_search or not case.file):
+        if isinstance(error, BadCall) and not (context.is_search or case.file):  # Flags gave it.
             raise UsageError(str(error)) from None
         result.status, result.failure = "error", _set_up_failure(error)
     compiling = clock.compile_seconds - compiled

@@ -10,7 +10,7 @@ from nd4py.core.arrays.types import Array, DType
 from nd4py.core.errors import Unsupported
 from nd4py.runner.errors import BadCall
 from nd4py.runner.targets.native.prototypes import CType
-from nd4py.suites.validate.c_call import CASTS, NULL, Argument, Word
+from nd4py.suites.validate.c_call import CASTS, NULL, OUT, Argument, Word
 
 _WORD_FOR = {dtype: word for word, dtype in CASTS.items()}
 
@@ -75,7 +75,9 @@ class Scope:
             return Value(dtypes.UINT64, 0)
         for element in filter(None, (argument.cast, due and due.dtype)):
             if not _holds(dtypes.as_dtype(element), array.dtype):
-                raise BadCall(f"{argument.name} holds {array.dtype}, and not {element}")
+                is_output = argument.text.startswith(OUT)
+                fix = f", and not {element}" if is_output else f"; for {element}, give that dtype"
+                raise BadCall(f"{argument.name} holds {array.dtype}{fix}")
         return Value(dtypes.UINT64, array.ctypes.data)
 
     def _look_up(self, word: Word) -> int | float:

@@ -41,8 +41,15 @@ class NativeKernel(Contender):
         address = Address.parse(invocation.kernel or "")
         self.name, self._function = str(address.short), address.name
         self._op = find_op(invocation.op) if invocation.op else None
-        self._overloads, self.inputs, self._defaults = overloads, inputs, defaults
+        self.inputs, self._defaults = inputs, defaults
         self.call = parse_call(invocation.call or "")
+        count = len(self.call.arguments)
+        self._overloads = [
+            one for one in overloads if not one.prototype or len(one.prototype.parameters) == count
+        ]
+        if not self._overloads:
+            shown = " or ".join(f"`{p.shown(self._function)}`" for _, p in overloads if p)
+            raise BadCall(f"the call has {count} argument{'s' * (count > 1)}, unlike {shown}")
         if self._op is None:
             try:
                 self.call.require_names(inputs, [*inputs, *defaults, *(invocation.args or ())])
@@ -56,7 +63,7 @@ class NativeKernel(Contender):
                 stated = {
                     prototype.parameters[position].dtype
                     for _, prototype in self._overloads
-                    if prototype and len(prototype.parameters) == len(self.call.arguments)
+                    if prototype
                 }
                 element = argument.cast or (stated.pop() if len(stated) == 1 else None)
                 return dtypes.as_dtype(element) if element else None
@@ -128,8 +135,6 @@ class NativeKernel(Contender):
         start = f"the call of {self.name}"
         if prototype:
             start = f"the call does not fit `{prototype.shown(self._function)}`"
-            if len(arguments) != len(prototype.parameters):
-                raise BadCall(f"{start}: it has {len(arguments)} arguments")
         values = []
         for position, argument in enumerate(arguments):
             due = prototype.parameters[position] if prototype else None
