@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+from ctypes.util import find_library
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import NamedTuple
@@ -41,7 +43,14 @@ class Block(NamedTuple):
 def _can_run(line_above):
     needs = re.search(r"<!-- needs (.*) -->", line_above)
     packages = needs[1].split() if needs else []
-    return "<!-- not run -->" not in line_above and all(map(find_spec, packages))
+    return "<!-- not run -->" not in line_above and all(map(_is_installed, packages))
+
+
+def _is_installed(name):
+    """A Python package, a program or a shared library."""
+    if name.startswith("lib"):
+        return find_library(name.removeprefix("lib"))
+    return find_spec(name) or shutil.which(name)
 
 
 def blocks_of(page):

@@ -291,7 +291,8 @@ def _is_passable(draft: Sketch, name: str, way: str, shape: Shape) -> bool:
         return True
     if name in draft.inputs and not (draft.subject.case.op or draft.subject.maker):
         name = [*native.inputs[list(draft.inputs).index(name) :], ""][0]
-    return native.call.takes_strides(name, shape, storage.strides_of(way, shape))
+    strides = storage.strides_of(storage.effective(way, shape), shape)
+    return native.call.takes_strides(name, shape, strides)
 
 
 def _value_hazard(draft: Sketch, name: str) -> str:

@@ -109,7 +109,7 @@ class NativeKernel(Contender):
         raise BadCall("\n".join(problems))
 
     def failure_hints(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:
-        if failure.kind == "timeout" or self._overloads[0].prototype:
+        if failure.kind not in ("crash", "overrun", "mismatch") or self._overloads[0].prototype:
             return []
         return [f"{self.name} has no debug information, so the call's types were not checked"]
 

@@ -1,9 +1,7 @@
-"""The guide's examples that need a C compiler or PyTorch. `tests/docs` runs the others."""
+"""The guide's examples that need PyTorch. `tests/docs` runs the others."""
 
 import re
 import shlex
-import shutil
-import subprocess
 from importlib.util import find_spec
 
 import pytest
@@ -16,19 +14,10 @@ GUIDE = (ROOT / "docs" / "check.md").read_text(encoding="utf-8")
 @pytest.fixture
 def typed(tmp_path):
     """Writes the guide's files, and gives its commands that hold some text."""
-    for text, name in re.findall(r"```\w+\n((?:#|/\*) (\w+\.\w+).*?)```", GUIDE, re.DOTALL):
+    for text, name in re.findall(r"```\w+\n(# (\w+\.\w+).*?)```", GUIDE, re.DOTALL):
         (tmp_path / name).write_text(text)
     lines = re.findall(r"^\$ (.*)", GUIDE, re.MULTILINE)
     return lambda text: [shlex.split(line, comments=True) for line in lines if text in line]
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
-def test_c_through_ctypes(typed, command):
-    subprocess.run(*typed("relu.so"), check=True)
-    unlimited, limited = (command(words[1:]) for words in typed("c_relu.py"))
-    assert unlimited.cases[0]["failure"]["kind"] == "overrun"
-    assert "say so with --multiple-of 4" in unlimited.text
-    assert limited.code == 0
 
 
 @pytest.mark.slow

@@ -116,7 +116,7 @@ def test_another_revision_is_built_from_its_own_headers(tmp_path, words):
     commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b.c commit -qm old"
     subprocess.run(commit, shell=True, cwd=tmp_path, check=True)
     write(tmp_path, RIGHT)
-    flags = "--input 64 --against HEAD --budget 0.1 --json -".split()
+    flags = ["--input", "64", "--against", "HEAD", "--budget", "0.1", "--json", "-"]
     (case,) = nd4py(tmp_path, "bench", *words, *CALL, *flags).cases.values()
     assert list(case["timings"]) == [os.path.basename(words[0])]
     assert "is 1.0, wanted 0.0" in case["gaps"]["HEAD"]
