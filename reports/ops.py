@@ -30,7 +30,7 @@ def show_list(sheets: Sequence[Sheet], console: Console) -> None:
     console.out(f"{count}, each with a reference. For one in full: nd4py ops NAME", style="dim")
 
 
-def show_declared(sheets: Sequence[Sheet], target: str, left_out: str, console: Console) -> None:
+def show_declared(sheets: Sequence[Sheet], target: str, note: str, console: Console) -> None:
     """One target's ops, each with its dtypes and the rest of what is declared for it."""
     width = max(len(sheet["name"]) for sheet in sheets) + 2
     for family, members in groupby(sheets, lambda sheet: sheet["family"]):
@@ -43,7 +43,7 @@ def show_declared(sheets: Sequence[Sheet], target: str, left_out: str, console: 
             console.out("\n".join(lines), highlight=False)
         console.out()
     count = f"{len(sheets)} op{'s' if len(sheets) != 1 else ''} for {target}."
-    console.out(f"{count} Left out: {left_out}." if left_out else count, style="dim")
+    console.out(f"{count} {note}".rstrip(), style="dim")
 
 
 def show_sheet(sheet: Sheet, console: Console) -> None:

@@ -16,7 +16,7 @@ from nd4py.core.oracle.expectation import expect
 from nd4py.runner.execute.isolated import declarations_of, new_worker, probe_target
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.registry import find_target, is_built_in
-from nd4py.runner.targets.target import left_out
+from nd4py.runner.targets.target import Target, left_out
 
 Sheet: TypeAlias = dict[str, Any]
 
@@ -49,7 +49,7 @@ def matching(
 def of_target(
     sheets: Sequence[Sheet], target: str, wanted: Sequence[str] = ()
 ) -> tuple[list[Sheet], str]:
-    """The sheets as a target declares them, if in a `wanted` dtype, and a count of the rest."""
+    """The sheets as a target declares them, if in a `wanted` dtype, and a note on the rest."""
     settings, names = Settings(target=target), [sheet["name"] for sheet in sheets]
     if is_built_in(target) and find_target(target).has_engine:  # these need no GPU to be listed
         declared = {name: find_target(target).declaration(find_op(name)) for name in names}
@@ -65,7 +65,10 @@ def of_target(
             had := list(map(dtypes.as_dtype, one.dtype)), wanted
         ):
             kept.append({**sheet, "dtypes": _dtype_names(had), "declared": one.words})
-    return kept, left_out(declared.values())
+    said = left_out(declared.values())
+    if type(find_target(target)).declare is Target.declare and not is_built_in(target):
+        return kept, "It does not declare which it has, so each is tried."
+    return kept, said and f"Left out: {said}."
 
 
 def _has_any(had: Sequence[DType], wanted: Sequence[str]) -> bool:

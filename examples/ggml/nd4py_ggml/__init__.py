@@ -9,8 +9,8 @@ from nd4py_ggml.kernels import KERNELS
 
 class Ggml(Target):
     has_engine = False
-    # At a failed assertion ggml would start a debugger.
-    environment = MappingProxyType({"GGML_NO_BACKTRACE": "1"})
+    # ggml would start a debugger at a failed assertion, and its idle threads would spin.
+    environment = MappingProxyType({"GGML_NO_BACKTRACE": "1", "OMP_WAIT_POLICY": "PASSIVE"})
 
     def probe(self):
         return {"ggml": library().ggml_version().decode()}

@@ -15,7 +15,7 @@ from nd4py.runner.check.generate.picker import Question, is_same
 from nd4py.runner.check.generate.shapes import any_of
 from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.hazards import sizes
-from nd4py.runner.check.subject import ANY_SIZE
+from nd4py.runner.check.subject import ANY_SIZE, Subject
 
 _NUMBER = re.compile(r"(?<![A-Za-z\d.])\d{1,7}(?!\d|\.\d)|(?<=\dx)\d{1,7}")
 _OF_SHAPES = re.compile(
@@ -31,7 +31,9 @@ _MOST_HINTS, _MOST_LEADS, _GAMBLES = 24, 12, 300
 _BLOCKS = (16, 64, 128)
 
 
-def speaks_of_shapes(reason: str) -> bool:
+def speaks_of_shapes(reason: str, subject: Subject) -> bool:
+    if subject.case.kernel is None:  # A target may only be saying that it has no `tile`.
+        reason = reason.replace(subject.op.name, "")
     return bool(_NUMBER.search(reason) or _OF_SHAPES.search(reason))
 
 
@@ -96,7 +98,8 @@ class Learner:
         yield home.recipe
         yield from (variant.recipe for variant in plan.variants)
         yield from plan.each_storage()
-        if plan.subject.case.kernel is None and not any(map(speaks_of_shapes, self._leads)):
+        is_hinted = any(speaks_of_shapes(lead, plan.subject) for lead in self._leads)
+        if plan.subject.case.kernel is None and not is_hinted:
             return
         ranks = [one.name for one in home.choices if one.is_rank]
         bases = [home, *(one for one in plan.variants if _differs(one, home, ranks))]

@@ -55,7 +55,7 @@ class Groundwork:
                 dtype, reason = plan.home.recipe.dtype, tally.reason or ""
                 if home := self._learn(plan):
                     plan, shortfall = self._first_round_again(plan, home)
-                elif self._caller.ledger.has_taken(dtype) or speaks_of_shapes(reason):
+                elif self._caller.ledger.has_taken(dtype) or speaks_of_shapes(reason, plan.subject):
                     shortfall = f"the kernel refused every ordinary call ({reason}): {DECLARE}"
                 else:
                     lacking.append(f"{dtype} was not checked, as the kernel refuses it: {reason}")

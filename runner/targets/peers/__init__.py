@@ -1,8 +1,8 @@
 """Other libraries, as targets and as the peers of a benchmark.
 
-Each has a module here with `RECIPES`, its table of ops; `has(op)` and `computes_in(op, dtype)`;
-`prepare(call, out)`, which gives the bare call; and `to_numpy`, for what that returns. `LACKING`
-may name ops that the library is known not to have, and `ALLOWED` the errors that its kernels make.
+Each has a module here with `RECIPES`, its table of ops; `has(op)`; `prepare(call, out)`, which
+gives the bare call; and `to_numpy`, for what that returns. One on the host has `computes_in(op,
+dtype)`, and may name the ops that the library is `LACKING` and the errors that it is `ALLOWED`.
 """
 
 import importlib
@@ -65,6 +65,8 @@ class Peer(Target):
         if not self._library.has(op):
             lacks(op.name in getattr(self._library, "LACKING", ()), op.name)
             return None
+        if not self.memory.is_host:  # The dtypes are learnt from calls on the host.
+            return {}
         had = [dtype.name for dtype in op.dtypes if self._library.computes_in(op, dtype)]
         return {"dtype": had, "allow": getattr(self._library, "ALLOWED", {}).get(op.name)}
 

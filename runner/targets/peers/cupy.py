@@ -7,7 +7,6 @@ import cupy
 from cupyx.scipy import special
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import DType
 from nd4py.core.backends.cuda.interop import as_cupy
 from nd4py.core.declare import Op
 from nd4py.core.declare.call import Call
@@ -58,10 +57,6 @@ def probe() -> str:
 
 def has(op: Op) -> bool:
     return op.name in RECIPES
-
-
-def computes_in(op: Op, dtype: DType) -> bool:
-    return dtype != dtypes.BFLOAT16
 
 
 def prepare(call: Call, out: Any) -> Thunk:

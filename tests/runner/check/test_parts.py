@@ -7,6 +7,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.declare import Drawn, find_op
 from nd4py.runner.check.cost_model import CostModel
 from nd4py.runner.check.generate.example import build
+from nd4py.runner.check.generate.first_round import first_round
 from nd4py.runner.check.generate.shapes import find_home
 from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.hazards import sizes
@@ -24,11 +25,20 @@ def painted(hazard, drawn, finite=False):
     return paint(hazard, drawn, rng, {}, axis=None, elementwise=True, finite=finite)
 
 
-def first_calls(op, seed=0):
+def first_calls(op, seed=0, recipes=Plan.alone):
     signature = Signature(frozenset(find_op(op).args))
     subject = subject_of(Case(name=op, op=op), Domain(), signature)
     plan = Plan(subject, find_home(subject, dtypes.FLOAT32, seed), seed)
-    return list(filter(None, (build(subject, recipe) for recipe in plan.alone())))
+    return list(filter(None, (build(subject, recipe) for recipe in recipes(plan))))
+
+
+def test_the_first_round_multiplies_a_transposed_matrix_by_a_vector():
+    """ONNX Runtime 1.32 gets this wrong, and the README says that it is found."""
+    calls = first_calls("matmul", recipes=lambda plan: [one.recipe for one in first_round(plan)])
+    assert any(
+        one.call.args["transpose_a"] and one.data["b"].ndim == 1 and one.data["a"].ndim == 2
+        for one in calls
+    )
 
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)

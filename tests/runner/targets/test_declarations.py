@@ -18,7 +18,7 @@ COUNTED = "--calls 120 --budget 600 -j 1"
 @pytest.fixture
 def tiny(tmp_path):
     """Runs a command on the target of tiny.py. The outcome gains its cases, by id."""
-    targets = {"tiny": "tiny:Tiny", "misspelt": "tiny:Misspelt"}
+    targets = {"tiny": "tiny:Tiny", "misspelt": "tiny:Misspelt", "silent": "tiny:Silent"}
     write(tmp_path, installed("tiny", {"nd4py.targets": targets}))
     folders = [str(tmp_path), str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
     env = {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
@@ -75,6 +75,11 @@ def test_a_suite_gets_the_allowances_and_skips_what_is_not_declared(tiny, tmp_pa
     for result, reason in zip(tiny("run s.yaml")[1].values(), cases.values(), strict=True):
         assert result["status"] == ("skipped" if reason else "passed"), result
         assert reason is None or reason in result["reason"]
+
+
+def test_a_target_without_declarations_skips_an_op_that_is_named_like_a_size(tiny):
+    (case,) = tiny("check --op tile", target="silent")[1].values()
+    assert (case["status"], case["reason"]) == ("skipped", "silent has no tile")
 
 
 def test_a_bad_declaration_names_its_target_op_and_key(tiny):

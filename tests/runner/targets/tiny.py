@@ -57,6 +57,15 @@ class Tiny(Target):
         return lambda: kernel[request.call.op.name](*request.inputs, *request.outputs)
 
 
+class Silent(Target):
+    """Declares nothing, as plugins did at first."""
+
+    has_engine = False
+
+    def prepare(self, request):
+        raise Unsupported(f"silent has no {request.call.op.name}")
+
+
 class Misspelt(Tiny):
     def declare(self, op):
         return {"dtypes": ["float32"]}

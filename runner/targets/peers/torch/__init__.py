@@ -12,6 +12,8 @@ from nd4py.core.arrays.tensors import as_numpy, as_tensor
 from nd4py.core.arrays.types import DType
 from nd4py.core.declare import Op, find_op
 from nd4py.core.declare.call import Call
+from nd4py.core.declare.samples import sample_calls
+from nd4py.core.errors import Unsupported
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
 from nd4py.runner.targets.peers.torch import coding, formulas, layers, moves, windows
 
@@ -25,6 +27,7 @@ RECIPES: Recipes = {
 # These differ from autograd's in their inputs or their outputs. At a negative base, `pow_bp` gives
 # the exponent a gradient of 0 and PyTorch gives it NaN.
 _OTHER_GRADIENTS = ("pow_bp", "concat_bp", "rope_bp")
+_SAMPLES = 4  # Enough to come upon a call that the recipe can follow.
 
 # cuDNN would round float32 operands to TF32, which is another problem than the one set.
 torch.backends.cudnn.allow_tf32 = False
@@ -43,9 +46,19 @@ def has(op: Op) -> bool:
 
 
 def computes_in(op: Op, dtype: DType) -> bool:
-    if op.name.startswith(("maxpool", "avgpool", "upsampling")):
-        return dtypes.is_float(dtype)
-    return dtype.kind != "u" or dtype.itemsize == 1
+    """PyTorch says that it has no kernel for a dtype only when it is called."""
+    is_windowed = op.name.startswith(("maxpool", "avgpool", "upsampling"))
+    if (dtype.kind == "u" and dtype.itemsize > 1) or (is_windowed and not dtypes.is_float(dtype)):
+        return False
+    for call in sample_calls(op, dtype, _SAMPLES):
+        try:
+            prepare(call, None)()
+        except Unsupported:
+            continue
+        except Exception as error:  # Any other is for a search to report.
+            return not isinstance(error, NotImplementedError)
+        break
+    return True
 
 
 def prepare(call: Call, out: Any) -> Thunk:

@@ -136,3 +136,8 @@ def test_onnxruntime_declares_the_dtypes_that_it_has_kernels_for():
     assert "float32" in had and "bfloat16" not in had
     assert peer.declaration(find_op("boolean_not")).dtype == ("bool",)
     assert peer.declaration(find_op("skipgram")) == "skipgram is not mapped for onnxruntime"
+
+
+def test_torch_declares_no_dtype_that_it_would_raise_for():
+    library("torch")
+    assert set(Peer("torch").declaration(find_op("cholesky")).dtype) == {"float32", "float64"}
