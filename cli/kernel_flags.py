@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from nd4py.suites.model.case import Build
 
 _TOLERANCE_FORMS = "exact, ulps=N, eps=X, or rtol=X,atol=Y"
-_ALLOWANCE_FORMS = "ftz, ulps=N, rtol=X or atol=X"
+_ALLOWANCE_FORMS = "ftz, ulps=N, rtol=X, atol=X or overread=BYTES"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +48,7 @@ class KernelFlags:
     pass_as: str | None = None
     precision: str | None = None
     allow: tuple[dict[str, Any], ...] = ()
+    align: int | None = None
     tolerance: Any = None
 
     def each_op(self, kernel: str | None) -> list["KernelFlags"]:
@@ -101,7 +102,7 @@ class KernelFlags:
         }
         for key, problem in native_problems(Invocation(**keys), peers):
             raise click.UsageError(f"--{key.replace('_', '-')}: {problem}")
-        return keys | {"build": self.build_here}
+        return keys | {"build": self.build_here, "align": self.align}
 
     @property
     def build_here(self) -> "Build | None":
@@ -327,6 +328,12 @@ kernel_flags = grouped(
         type=_Allowance(),
         multiple=True,
         help=f"Repeatable. Add to the bound: {_ALLOWANCE_FORMS}.",
+    ),
+    click.option(
+        "--align",
+        type=click.Choice([2**power for power in range(13)]),
+        metavar="BYTES",
+        help="Every array starts on such a boundary: a power of two up to 4096.",
     ),
     click.option(
         "--tolerance", type=_Tolerance(), help=f"In place of the op's bound: {_TOLERANCE_FORMS}."

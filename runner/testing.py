@@ -134,7 +134,7 @@ def _allowed(allow: Mapping[str, Any] | None) -> Allow | None:
     if allow is None:
         return None
     if (given := Allow.from_keys(allow)) is None:
-        raise ValueError(f"allow takes ftz, and finite ulps, rtol and atol; not {allow}")
+        raise ValueError(f"allow takes ftz, and finite ulps, rtol, atol and overread; not {allow}")
     return given
 
 

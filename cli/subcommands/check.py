@@ -58,6 +58,7 @@ _COUNT = click.IntRange(1, 2**31)
     help="No chosen size under N; 1 leaves out empty arrays.",
 )
 @click.option("--max-size", type=_COUNT, metavar="N", help="No axis longer than N.")
+@click.option("--alias", is_flag=True, help="`out` may be an input of the same shape.")
 @click.option("--grad", metavar="KERNEL", help="A backward kernel, to hold to the true gradient.")
 @click.option("--budget", type=Seconds(), help="To search for, compilation apart (default 10).")
 @click.option("--calls", type=_COUNT, metavar="N", help="End the search after N calls.")

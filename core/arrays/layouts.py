@@ -10,6 +10,8 @@ from nd4py.core.errors import OpError, Unsupported
 LOGICAL_AXES = "bfyx"
 LAYOUTS = ("bfyx", "yxfb", "fyxb", "byxf")
 """Each names the axes from the slowest in memory to the fastest."""
+# A buffer is sparse if it is so long, has gaps of so many cells, and few enough to map each.
+_SPARSE_LENGTH, _SPARSE_GAP, _MOST_FAR_SLICES = 2**30, 2**19, 4096
 
 
 class Placement(NamedTuple):
@@ -33,6 +35,24 @@ class Placement(NamedTuple):
                 return 0 not in self.shape
             reach += stride * (size - 1)
         return False
+
+    @property
+    def far_axis(self) -> int | None:
+        """The axis whose slices lie so far apart that the gaps must not be given memory."""
+        if self.length <= _SPARSE_LENGTH or max(self.shape, default=0) < 2:
+            return None
+        steps = zip(self.strides, self.shape, range(len(self.shape)), strict=True)
+        stride, size, axis = max(step for step in steps if step[1] > 1)
+        gap = size * stride - self.length
+        return axis if gap >= _SPARSE_GAP and size <= _MOST_FAR_SLICES else None
+
+    def closed_up(self, gap: int) -> "Placement":
+        """The same, with only `gap` cells between the slices of its far axis, if it has one."""
+        if (axis := self.far_axis) is None:
+            return self
+        size, strides = self.shape[axis], list(self.strides)
+        strides[axis] = self.length - (size - 1) * strides[axis] + gap
+        return self._replace(strides=tuple(strides), length=size * strides[axis] - gap)
 
 
 def laid_out(

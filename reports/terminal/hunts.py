@@ -80,7 +80,7 @@ def _show_extent(coverage: Coverage, console: Console) -> None:
     hazards = coverage.hazards
     kinds = [
         f"{counted(len(hazards[kind]), 'kind')} of {kind}"
-        for kind in ("values", "storage")
+        for kind in ("values", "storage", "memory")
         if kind in hazards
     ]
     if tried := [*hazards.get("dtypes", ()), *kinds]:
@@ -90,6 +90,7 @@ def _show_extent(coverage: Coverage, console: Console) -> None:
     left_out = "; ".join(sorted(coverage.left_out, key=len))
     for label, text in (("sizes", ", ".join(hazards.get("sizes", ()))), ("left out", left_out)):
         show_row(console, label, textwrap.shorten(text, _SHORT_ROW, placeholder=" ..."))
+    show_row(console, "alias", ", ".join(hazards.get("alias", ())))
 
 
 def _verdict(result: Result, report: Report) -> Text:

@@ -23,11 +23,14 @@ def bits_of(array: Array) -> Array:
 
 
 @cache
-def poison_bits(dtype: DType, mark: int) -> int:
-    """The bits of the poison for a dtype. `mark` tells apart the arrays of one case."""
+def poison_bits(dtype: DType, mark: int, byte: int | None = None) -> int:
+    """The bits of the poison for a dtype. `mark` tells apart the arrays of one case.
+
+    `byte` replaces the usual one for integers, where no value is sure to spoil a result.
+    """
     tag = _FIRST_TAG + mark % _TAGS
     if not dtypes.is_float(dtype):
-        return int.from_bytes(bytes([0x80 + tag]) * dtype.itemsize)
+        return int.from_bytes(bytes([0x80 + tag if byte is None else byte]) * dtype.itemsize)
     record = dtypes.RECORDS[dtype]
     if record.infinity_bits is None or record.nan_payload_bits < _TAG_BITS:
         return int(bits_of(np.array(np.nan, dtype)))  # its NaNs have no room for a tag

@@ -16,6 +16,7 @@ from nd4py.core.arrays.types import Array
 from nd4py.runner.check import remote
 from nd4py.runner.check.cost_model import Allowance, CostModel, TimedSizes
 from nd4py.runner.check.generate.cases import case_of
+from nd4py.runner.check.generate.declined import Declined, without
 from nd4py.runner.check.generate.example import OUT, Example, Sketch
 from nd4py.runner.check.generate.forms import Forms
 from nd4py.runner.check.subject import Subject
@@ -106,7 +107,7 @@ class Executor:
         self.compile_seconds = 0.0
         self.warnings: dict[str, None] = {}
         self.libraries: dict[str, str] = {}
-        self.forms = Forms()
+        self.forms, self.declined = Forms(), Declined()
         self.history: deque[Example] = deque(maxlen=_REMEMBERED_CALLS)
         self._pace = CostModel()
         self.costs = TimedSizes()
@@ -167,8 +168,30 @@ class Executor:
     ) -> Outcome:
         """Runs one example. `hasty` is for an expected hang, and `patient` for a slow call.
 
-        `grace` replaces the time that the call gets for compiling, if its form is new.
+        `grace` replaces the time that the call gets for compiling, if its form is new. Where a
+        hazard of memory is refused, the outcome is that of the same call without it.
         """
+        example = self.declined.cleared(example)
+        outcome = self.run_once(example, hasty, patient, grace)
+        reason = outcome.trouble.message if outcome.trouble else outcome.reason
+        if outcome.passed:
+            self.declined.take(example)
+        elif not outcome.is_hopeless and (
+            name := self.declined.suspect(example, outcome.failure, reason)
+        ):
+            plain = self.run(without(example, name), hasty, patient, grace)
+            if plain.passed:
+                self.declined.refuse(name, outcome.failure, reason)
+            return plain
+        return outcome
+
+    def run_once(
+        self,
+        example: Example,
+        hasty: bool = False,
+        patient: bool = False,
+        grace: float | None = None,
+    ) -> Outcome:
         self.calls += 1
         self.history.append(example)
         timeout = self.timeout_for(example, hasty)

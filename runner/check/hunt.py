@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace as replaced
 from pathlib import Path
 from statistics import median
 
@@ -79,6 +80,7 @@ class Hunt:
             except CaseError as error:
                 self._trouble = error
                 return
+            subject = replaced(subject, is_on_host=self._is_on_host(case))
             executor = Executor(as_told(subject), self._worker, self._settings)
             self._searches.append(Search(executor, self._settings.seed, budget, stop_at_first))
         for search in self._searches:
@@ -200,6 +202,11 @@ class Hunt:
         if isinstance(declared, str):
             raise Unsupported(declared)
         return subject if declared is None else subject.within(declared, self._settings.target)
+
+    def _is_on_host(self, case: Case) -> bool:
+        if case.kernel is None or case.kernel_takes == "torch":
+            return find_target(self._settings.target).memory.is_host
+        return case.kernel_takes in ("numpy", "bits")
 
     def _part_kernels(self, case: Case) -> None:
         """Replaces the worker if the other kernel has changed a setting of its process."""

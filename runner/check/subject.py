@@ -92,6 +92,9 @@ class Subject:
     declared: Declaration | None = None
     """What a target says of its own kernel. `limits` and `case` have taken up the rest of it."""
 
+    is_on_host: bool = True
+    """Whether the kernel gets the host's memory, which the hazards of memory need."""
+
     @property
     def dtypes(self) -> list[DType]:
         if self.maker:

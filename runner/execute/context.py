@@ -13,7 +13,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.layouts import laid_out
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.runner.arrays import values as written
-from nd4py.runner.arrays.buffer import Buffer, placement_of
+from nd4py.runner.arrays.buffer import Buffer, Surroundings, placement_of
 from nd4py.runner.errors import CaseError, Failed
 from nd4py.runner.execute.user_code import UserCode
 from nd4py.runner.judge.accuracy import Accuracy
@@ -57,6 +57,9 @@ class CaseContext:
         self.code = UserCode(case, self.target, self.timeout, self.warn)
         self._named: dict[str, Buffer] = {}
         self._marks = count()
+        calls = (one for one in (case, *case.steps) if isinstance(one, Invocation))
+        overread = max((one.allow.overread for one in calls if one.allow), default=0)
+        self._around = Surroundings(case.fence, overread, case.align, case.poison)
         self._stream = written.case_stream(settings.seed, case.name, case.seed)
 
     def warn(self, *messages: str) -> None:
@@ -86,30 +89,52 @@ class CaseContext:
     def holding(self, values: Array, placement: Any = None) -> Buffer:
         order = "f" if values.flags.fnc else "c"
         placement = placement or laid_out(values.shape, order)
-        return Buffer(values.dtype, placement, next(self._marks), values)
+        return Buffer(values.dtype, placement, next(self._marks), values, None, self._around)
 
     def blank(self, spec: ArraySpec, shape: Shape, dtype: DType, order: str = "c") -> Buffer:
         self.target.admit(prod(shape))
-        buffer = Buffer(dtype, placement_of(spec, shape, order), next(self._marks))
+        placement = placement_of(spec, shape, order)
+        buffer = Buffer(dtype, placement, next(self._marks), around=self._around)
         buffer.spec = spec
         return buffer
 
-    def filled(self, spec: ArraySpec, place: tuple[int, ...]) -> Buffer:
-        """A buffer with its values. `place` is its position in the case, which seeds them."""
+    def filled(self, spec: ArraySpec, place: tuple[int, ...], length: int = 0) -> Buffer:
+        """A buffer with its values. `place` is its position in the case, which seeds them.
+
+        It has at least `length` cells, for the arrays that share it.
+        """
         self.target.admit(prod(spec.shape or ()))
         values, key = self._values_and_key(spec, place)
         placement = placement_of(spec, values.shape)
-        buffer = Buffer(values.dtype, placement, next(self._marks), values, key)
+        placement = placement._replace(length=max(placement.length, length))
+        buffer = Buffer(values.dtype, placement, next(self._marks), values, key, self._around)
         buffer.spec = spec
         return buffer
 
     def inputs(self, invocation: Invocation) -> list[Buffer | None]:
-        return [
-            self.filled(entry, (INPUT, self.step, position))
-            if isinstance(entry, ArraySpec)
-            else (None if entry is None else self.buffer(entry))
-            for position, entry in enumerate(invocation.inputs)
+        views = [
+            one for one in invocation.inputs if isinstance(one, ArraySpec) and one.given("shares")
         ]
+        buffers: list[Buffer | None] = []
+        for position, entry in enumerate(invocation.inputs):
+            place = INPUT, self.step, position
+            if not isinstance(entry, ArraySpec):
+                buffers.append(None if entry is None else self.buffer(entry))
+            elif entry.shares is not None:
+                buffers.append(self._view(entry, place, buffers[entry.shares]))
+            else:
+                own = (placement_of(v, v.shape or ()).length for v in views if v.shares == position)
+                buffers.append(self.filled(entry, place, max(own, default=0)))
+        return buffers
+
+    def _view(self, spec: ArraySpec, place: tuple[int, ...], owner: Buffer | None) -> Buffer:
+        placement = placement_of(spec, spec.shape or ())
+        if owner is None or owner.is_far or owner.dtype != dtypes.as_dtype(spec.dtype):
+            raise CaseError(f"`shares` needs input {spec.shares} in its dtype, without far strides")
+        values = self._values_and_key(spec, place)[0] if spec.sources else None
+        buffer = owner.sharing(placement, values)
+        buffer.spec = owner.spec if buffer is owner else spec
+        return buffer
 
     def values(self, spec: ArraySpec | str, stream: int = 0) -> Array:
         """Read-only values. Within a step, each random array needs a `stream` of its own."""

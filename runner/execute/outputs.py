@@ -9,6 +9,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType
 from nd4py.core.declare import Like
 from nd4py.core.declare.call import Call
+from nd4py.core.errors import Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.errors import CaseError
 from nd4py.runner.execute.context import OUTPUT, CaseContext
@@ -32,6 +33,9 @@ def shared_outputs(
         places = {position: position for position in call.op.mutates if position < len(inputs)}
         if not invocation.inplace:  # a buffer that is supplied gets a copy
             places = {index: index for index in places if index >= len(invocation.outputs)}
+    for index, spec in enumerate(invocation.outputs):
+        if isinstance(spec, ArraySpec) and spec.shares is not None:
+            places[index] = spec.shares
     found = {index: inputs[position] for index, position in places.items()}
     return {index: buffer for index, buffer in found.items() if buffer is not None}
 
@@ -53,6 +57,8 @@ def make_outputs(
         spec = invocation.outputs[index] if index < len(invocation.outputs) else None
         like = likes[index] if index < len(likes) else None
         if index in shared:
+            if call is None and isinstance(spec, ArraySpec) and spec.shares is not None:
+                _require_room(shared[index], like, index)
             outputs.append(shared[index])
         elif isinstance(spec, str):
             outputs.append(context.buffer(spec))
@@ -84,6 +90,12 @@ def adopt_supplied(invocation: Invocation, call: Call, outputs: Sequence[Buffer 
                 f"`outputs` makes output {index} {dtype}{list(shape)},"
                 f" but {call.op.name} gives {like.dtype}{list(due)}"
             )
+
+
+def _require_room(buffer: Buffer, like: Like | None, index: int) -> None:
+    """Only the user's reference tells whether an input can hold the result."""
+    if like is not None and like[:2] != (buffer.array.shape, buffer.dtype):
+        raise Unsupported(f"output {index} differs in shape or dtype from the input that it shares")
 
 
 def _can_stand_for(supplied: DType, declared: DType) -> bool:

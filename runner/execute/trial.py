@@ -29,6 +29,7 @@ from nd4py.runner.execute.judging import judge_outputs
 from nd4py.runner.execute.like import sample_like
 from nd4py.runner.execute.outputs import adopt_supplied, make_outputs, shared_outputs
 from nd4py.runner.execute.reference import sample_reference
+from nd4py.runner.execute.strays import catching_strays
 from nd4py.runner.judge.evidence import Sight
 from nd4py.runner.judge.guards import Watched
 from nd4py.runner.judge.oracle import Oracle
@@ -128,22 +129,19 @@ class Trial:
         """Makes the call and judges it. A call that is rightly refused has no results."""
         returned = None
         try:
-            try:
-                with self._clocked():
-                    invoke = self.invoke
-                    with self.context.code.in_state_of(self.contender), self._own_allocations():
-                        returned = invoke()
-                    self.contender.memory.synchronize()
-            except (CaseError, Failed):
-                raise
-            except BaseException as error:
-                return self._judge_exception(error)
-            if self.invocation.raises:
-                raise failed("not-raised", "the call should have been refused, and was not")
-            self.judge(returned)
-            if self.contender.has_fast_path:
-                self._run_fast_path()
-            return self.results
+            with catching_strays(self.watched, self._call_again):
+                try:
+                    returned = self._call()
+                except (CaseError, Failed):
+                    raise
+                except BaseException as error:
+                    return self._judge_exception(error)
+                if self.invocation.raises:
+                    raise failed("not-raised", "the call should have been refused, and was not")
+                self.judge(returned)
+                if self.contender.has_fast_path:
+                    self._run_fast_path()
+                return self.results
         except Failed as problem:
             problem.failure.call = self.description
             given = self.invocation.args or {}
@@ -189,7 +187,7 @@ class Trial:
         for position in range(len(inputs) - self.invocation.upstream_count, len(inputs)):
             inputs[position] = f"upstream={inputs[position]}"
         given = [entry for entry in self.outputs[: len(self.invocation.outputs)] if entry]
-        inputs += [f"out={entry.buffer.description}" for entry in given]
+        inputs += [f"out={e.label if e in self.inputs else e.buffer.description}" for e in given]
         return describe_call(self.invocation.op or self.contender.name, inputs, self.args)
 
     def _require_declared(self) -> None:
@@ -198,6 +196,19 @@ class Trial:
         if self._declared and self.call:
             for gap in self._declared.gaps(self.call, _before(self.outputs)):
                 raise Unsupported(f"{self.contender.name} declares no {self.call.op.name} {gap}")
+
+    def _call(self) -> Any:
+        with self._clocked():
+            invoke = self.invoke
+            with self.context.code.in_state_of(self.contender), self._own_allocations():
+                returned = invoke()
+            self.contender.memory.synchronize()
+        return returned
+
+    def _call_again(self) -> None:
+        """Makes the call on the buffers where they lie now."""
+        vars(self).pop("invoke", None)
+        self._call()
 
     def _judge_buffers(self) -> None:
         clock.suspect_kernel()
@@ -249,7 +260,8 @@ class Trial:
         return self.context.accuracy.measuring(self.oracle, self.results, self.contender.left_out)
 
     def _own_allocations(self) -> AbstractContextManager[None]:
-        if not self.contender.is_users:
+        # With far strides a kernel may allocate as vast a span, which poison would fill.
+        if not self.contender.is_users or any(entry.buffer.is_far for entry in self.watched):
             return nullcontext()
         sizes = {
             prod(like.shape) * like.dtype.itemsize

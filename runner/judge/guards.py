@@ -61,11 +61,12 @@ class Watched:
         ):
             return
         changed = bits_of(buffer.cells) != bits_of(self._cells)
-        shape, strides, offset, length = buffer.placement
+        shape, strides, offset, _ = buffer.stored
         np.ndarray(shape, bool, changed, guard + offset, strides)[...] = False
         if not changed.any():
             return
-        first, count = int(changed.argmax()) - guard, int(np.count_nonzero(changed))
+        cell, count = int(changed.argmax()), int(np.count_nonzero(changed))
+        first, length = buffer.index_of(cell), buffer.placement.length
         where = "before the start" if first < 0 else "past the end"
         where = "into the padding" if 0 <= first < length else where
         raise failed(
@@ -74,7 +75,7 @@ class Watched:
             f" ({count:,} {'cell' if count == 1 else 'cells'} overwritten)",
             array=self.label,
             buffer_index=first,
-            got=number(buffer.cells[first + guard]),
+            got=number(buffer.cells[cell]),
             wrong=count,
         )
 

@@ -287,7 +287,7 @@ class Oracle:
 
 def _allowance(allow: Allow, value: Array, dtype: DType) -> Array | float:
     """The extra error that `allow` grants. An integer gets only the absolute part."""
-    if not dtypes.is_float(dtype) or allow == Allow():
+    if not dtypes.is_float(dtype) or not (allow.ftz or allow.ulps or allow.rtol):
         return allow.atol
     size = finite_size(value)
     smallest = float(dtypes.finfo(dtype).smallest_normal)

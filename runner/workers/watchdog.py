@@ -4,6 +4,7 @@ The worker only says, in shared memory, which limit holds now. The parent does t
 kernel that holds the GIL or blocks signals is stopped like any other.
 """
 
+import ctypes
 import mmap
 import pickle
 import struct
@@ -13,10 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from nd4py.runner.workers.faults import Log
+
 SLATE_BYTES = 1 << 20
 _STATE = struct.Struct("qdq??d16s")
 _NOTE_LENGTH = struct.Struct("q")
-_NOTE_LENGTH_AT, _NOTE_AT = 64, 72
+_NOTE_LENGTH_AT, _LOG_AT = 64, 72
+_NOTE_AT = _LOG_AT + ctypes.sizeof(Log)
 
 
 class State(NamedTuple):
@@ -39,6 +43,8 @@ class Slate:
 
     def __init__(self, descriptor: int = -1) -> None:
         self._memory = mmap.mmap(descriptor, SLATE_BYTES if descriptor < 0 else 0)
+        fits = len(self._memory) >= _NOTE_AT  # A limit on the size of files may have cut it short.
+        self.log = Log.from_buffer(self._memory, _LOG_AT) if fits else Log()
 
     def state(self) -> State:
         return State(*_STATE.unpack_from(self._memory))

@@ -175,6 +175,8 @@ class Worker:
         process.exit_status(patience=10.0)
         printed, *stack = _STACK_HEADING.split(process.take_printed())
         failure.trace = _outside_frames(stack[-1]) if stack else None
+        if stray := process.slate.log.stray:
+            failure.message = f"{stray}, and then {failure.message}"
         state = process.slate.state()
         culprit = state.culprit.rstrip(bytes(1)).decode()
         lost = WorkerLost(failure, process.slate.note(), printed, state.blame, culprit)

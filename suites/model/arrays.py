@@ -131,6 +131,8 @@ class ArraySpec(Values, kw_only=True):
     """Elements between neighbours along each axis. They may be negative or zero."""
     offset: Size | None = None
     """The position of the first element in its buffer."""
+    shares: Size | None = None
+    """The input in whose buffer it lies. An output is then that very array."""
 
     @property
     def sources(self) -> list[str]:

@@ -98,7 +98,7 @@ class Invocation(Spec, kw_only=True):
     precision: Precision | None = None
     """What the kernel rounds its operands to, or `strict` for one final rounding to a half type."""
     allow: Allow | None = None
-    """Errors to add to the bound: `{ftz: true, ulps: N, rtol: X, atol: X}`."""
+    """Errors to add to the bound: `{ftz: true, ulps: N, rtol: X, atol: X, overread: BYTES}`."""
     expect: Literal["reference"] | tuple[Expectation | None, ...] = "reference"
     """`reference`, or one entry for each output. `null`, or a shorter list, skips an output."""
     tolerance: Tolerance | None = None
@@ -184,6 +184,8 @@ class Domain(Spec, kw_only=True):
     """The smallest size to try. 1 leaves out empty arrays."""
     max_size: Count | None = None
     """The largest size to try."""
+    alias: bool = False
+    """`out` may be an input of the same shape. Without it that is tried too, but cannot fail."""
     grad: Function | None = None
     """A backward kernel, to check against the op's true gradient."""
     budget: Seconds | None = None
@@ -240,6 +242,12 @@ class Case(Invocation, kw_only=True):
     """In place of `inputs`: hunts for ones that break the kernel."""
     agree: tuple[Agreement, ...] = ()
     """Comparisons between the points of the matrix."""
+    align: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    """Every array starts on a boundary of so many bytes."""
+    fence: Literal["end", "start"] | None = None
+    """This end of every array lies against a protected page, so that a stray read shows."""
+    poison: Annotated[int, Meta(ge=0, le=255)] | None = None
+    """The byte that surrounds inputs of integers or bools, in place of the usual one."""
     optimize_data: bool = False
     """Lets the target reorder the first input to a layout of its choice and bind the others as
     constants before the call. The expected values stay the same."""
@@ -282,6 +290,10 @@ class Case(Invocation, kw_only=True):
     """What is valid, but is unlikely to do what was meant."""
     known: "tuple[Case, ...]" = ()
     """For a hunt, the `xfail` cases of its kernel. It fails only on other faults."""
+
+    def problems(self) -> list[tuple[str, str]]:
+        is_odd = self.align is not None and self.align.bit_count() != 1
+        return [*super().problems(), *([("align", "must be a power of two")] if is_odd else [])]
 
     @property
     def id(self) -> str:

@@ -92,6 +92,8 @@ class Allow(Spec):
     """A share of the wanted value."""
     atol: Amount = 0
     """An absolute error."""
+    overread: Annotated[int, Meta(ge=0, le=2**20)] = 0
+    """Bytes that it may read past the end of an array. No result may depend on them."""
 
     def problems(self) -> list[tuple[str, str]]:
         infinite = [key for key in ("ulps", "rtol", "atol") if getattr(self, key) == float("inf")]

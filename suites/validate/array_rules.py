@@ -105,7 +105,7 @@ def _patch_problems(at: Index, values: tuple[Number, ...] | None, shape: Shape) 
 
 
 def _expectation_problems(spec: Expectation) -> Problems:
-    for key in spec.given("padding", "strides", "offset"):
+    for key in spec.given("padding", "strides", "offset", "shares"):
         yield key, "belongs under `outputs`; an expectation describes logical values"
     if spec.differs and not spec.sources:
         yield "differs", "needs the values to differ from"

@@ -55,6 +55,8 @@ def problems(case: Case, unread: set[str], is_whole: bool, refuse_unused_expect:
             yield from ((path + at, text) for at, text in _written_problems(call))
     for name, spec in case.arrays.items() if "dtype" not in unread else ():
         yield from _input_problems(spec, ("arrays", name))
+        if spec.shares is not None:
+            yield ("arrays", name, "shares"), "counts a call's inputs, so it belongs among those"
     for position, step in enumerate(case.steps):
         if isinstance(step, VariableStep) and step.new and isinstance(step.new.array, ArraySpec):
             yield from _input_problems(step.new.array, ("steps", position, "new", "array"))
@@ -152,6 +154,7 @@ def _call_problems(call: Invocation, is_hunt: bool) -> Problems:
         yield ("inplace",), "lists an input twice"
     if is_hunt:
         return
+    yield from _sharing_problems(call)
     if call.inplace and max(call.inplace) >= len(call.inputs):
         yield ("inplace",), f"there is no input {max(call.inplace)}; they count from 0"
     if call.op and not call.raises:
@@ -160,6 +163,23 @@ def _call_problems(call: Invocation, is_hunt: bool) -> Problems:
         misfits = [_misfit(call, input_arities(op, is_named)) for is_named in sorted(conventions)]
         if all(misfits):
             yield ("inputs",), f"{call.op} {misfits[0]}"
+
+
+def _sharing_problems(call: Invocation) -> Problems:
+    for key in ("inputs", "outputs"):
+        for position, spec in enumerate(getattr(call, key)):
+            if not isinstance(spec, ArraySpec) or spec.shares is None:
+                continue
+            path, is_input = (key, position, "shares"), key == "inputs"
+            owners = call.inputs[: position if is_input else None][spec.shares :]
+            if not owners:
+                yield path, f"there is no {'earlier ' * is_input}input {spec.shares}; count from 0"
+            elif not is_input and spec != ArraySpec(shares=spec.shares):
+                yield path, "makes the output that very input, so it takes no other key"
+            elif is_input and (isinstance(owners[0], str) or owners[0].shares is not None):
+                yield path, f"input {spec.shares} must be written out, with a buffer of its own"
+            elif is_input and spec.shape is None:
+                yield path, "needs a `shape`"
 
 
 def _misfit(call: Invocation, arities: dict[str, str]) -> str | None:

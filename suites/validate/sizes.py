@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.dtypes import as_dtype, convert
+from nd4py.core.arrays.layouts import Placement
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind, bind_positional
@@ -90,7 +91,8 @@ def _buffer_bytes(spec: ArraySpec) -> int:
     cells = prod(extents) or prod(filter(None, extents)) >> 59 << 59
     if spec.strides and cells:
         reach = sum(abs(step) * (n - 1) for step, n in zip(spec.strides, shape, strict=False))
-        cells = max(cells, reach + 1)
+        place = Placement(shape, spec.strides, 0, reach + 1)
+        cells = max(cells, place.closed_up(0).length if len(shape) == len(spec.strides) else 0)
     cells += (spec.offset or 0) + (prod(spec.tile) if spec.tile else 0)
     return cells * _itemsize(dtype)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.runner.check.generate.example import OUT, Example
-from nd4py.runner.check.hazards import storage
+from nd4py.runner.check.hazards import memory, storage
 from nd4py.runner.check.making.made import strided
 from nd4py.runner.check.subject import UPSTREAM_STORAGE, UPSTREAM_VALUES
 from nd4py.suites.model.arrays import Arange, ArraySpec, Patch, Range, Span
@@ -23,21 +23,14 @@ _MOST_PATCHES = 8  # More would be no easier to read than the values.
 def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
     """An example as a case. Its `values` stay arrays, as the runner needs no more."""
     subject, call = example.sketch.subject, example.call
-    inputs = tuple(
-        ArraySpec(
-            dtype=array.dtype.name,
-            shape=array.shape,
-            values=array.ravel(),  # type: ignore[arg-type]
-            keep=bool(subject.maker and example.sketch.inputs[name].make),
-            **_stored(example, name),
-        )
-        for name, array in example.data.items()
-    )
+    inputs = tuple(_input(example, name) for name in example.data)
     is_added_to = call is not None and call.reads_output
     outputs = tuple(
         _output(shape, example.storage.get(OUT, storage.CONTIGUOUS), is_added_to)
         for shape in (result_shapes if is_added_to or OUT in example.storage else ())
     )
+    if memory.ALIAS in example.memory:
+        outputs = (ArraySpec(shares=list(example.data).index(example.memory[memory.ALIAS])),)
     declared = subject.op.args
     args = {
         name: value
@@ -53,10 +46,25 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
         bind={**example.sketch.bind, **subject.case.bind},
         backward=_backward(example),
         dtype=_dtype(example),
+        fence=example.memory.get(memory.FENCE, subject.case.fence),
+        poison=example.memory.get(memory.POISON, subject.case.poison),
         repeat=example.recipe.repeat,
         deterministic=example.recipe.repeat > 1 and _is_blind_to_order(example),
         seed=0 if is_added_to else None,
     )
+
+
+def _input(example: Example, name: str) -> ArraySpec:
+    array, draft, keys = example.data[name], example.sketch, _stored(example, name)
+    if memory.WIDTH in example.memory and name in example.indices:
+        array = array.astype(example.memory[memory.WIDTH])
+    keys["values"] = array.ravel()
+    if (sharing := example.memory.get(memory.SHARING)) and name == sharing.second:
+        keys |= {"shares": list(example.data).index(sharing.first), "offset": sharing.shift or None}
+        if sharing.shift + array.size <= example.data[sharing.first].size:
+            del keys["values"]
+    keep = bool(draft.subject.maker and draft.inputs[name].make)
+    return ArraySpec(dtype=array.dtype.name, shape=array.shape, keep=keep, **keys)
 
 
 def _dtype(example: Example) -> str:
@@ -92,7 +100,8 @@ def after(earlier: Sequence[Case], case: Case) -> Case:
 
     steps = (*(step(one, ()) for one in earlier), step(case, "reference"))
     seed = 0 if any(one.seed is not None for one in (*earlier, case)) else None
-    kept = {key: getattr(case, key) for key in ("name", "suite", "timeout", "build")}
+    names = ("name", "suite", "timeout", "build", "align", "fence", "poison")
+    kept = {key: getattr(case, key) for key in names}
     return Case(steps=steps, seed=seed, **kept)
 
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.layouts import strided
 from nd4py.core.arrays.types import Array, DType, Shape
-from nd4py.core.declare import Drawn
+from nd4py.core.declare import INDEX, Drawn
 from nd4py.core.declare.call import Call, bind
 from nd4py.core.errors import OpError
 from nd4py.runner.check.generate.picker import Improvise, Question, RecipePicker
-from nd4py.runner.check.hazards import storage
-from nd4py.runner.check.hazards.painting import confine, paint
+from nd4py.runner.check.hazards import memory, storage
+from nd4py.runner.check.hazards.painting import confine, is_within, paint
 from nd4py.runner.check.hazards.values import ORDINARY, hazards_for
 from nd4py.runner.check.subject import Subject
 from nd4py.suites.validate.c_call import output_name
@@ -35,12 +36,14 @@ class Recipe:
     """Likewise, with `OUT` for the outputs. The others are in C order."""
     seed: int = 0
     repeat: int = 1
+    memory: Mapping[str, Any] = field(default_factory=dict)
+    """Hazards of the whole call, by the keys of `hazards.memory`."""
 
     @property
     def key(self) -> str:
         """A key that is equal for recipes that differ only in their random draws."""
-        parts = (sorted(part.items()) for part in (self.answers, self.values, self.storage))
-        return repr((self.dtype.name, *parts))
+        parts = self.answers, self.values, self.storage, self.memory
+        return repr((self.dtype.name, *(sorted(part.items()) for part in parts)))
 
     def answering(self, answers: Mapping[str, Any]) -> "Recipe":
         return replace(self, answers={**self.answers, **answers})
@@ -109,6 +112,8 @@ class Example:
     """Of each array that is not in C order."""
     call: Call | None
     """`None` where the op is the user's own."""
+    memory: Mapping[str, Any] = field(default_factory=dict)
+    """Those hazards of the recipe that have an effect on this call."""
 
     @property
     def recipe(self) -> Recipe:
@@ -148,8 +153,28 @@ class Example:
         return assemble(self.sketch, {**self.data, **data})
 
     def changed(self, **fields: Any) -> "Example | None":
-        """The same data under a recipe that differs in storage or repeats."""
+        """The same data under a recipe that differs in storage, memory or repeats."""
         return assemble(replace(self.sketch, recipe=replace(self.recipe, **fields)), self.data)
+
+    def lacking(self, key: str) -> "Example | None":
+        """The same data without one hazard of memory."""
+        return self.changed(memory={one: way for one, way in self.memory.items() if one != key})
+
+    @property
+    def indices(self) -> list[str]:
+        """The inputs that hold indices, in a width that the user has not stated."""
+        subject = self.sketch.subject
+        if self.call is None or subject.maker:
+            return []
+        stated = [
+            name for name, one in zip(self.data, subject.templates, strict=False) if one.dtype
+        ]
+        return [
+            name
+            for name, array in self.data.items()
+            if name not in stated
+            and any(one.dtypes == INDEX.dtypes for one in self.call.declarations_of(array))
+        ]
 
     def repainted(self, recipe: Recipe) -> "Example | None":
         """New data, from a recipe with the same answers."""
@@ -234,6 +259,8 @@ def fill(draft: Sketch) -> Example | None:
 def assemble(draft: Sketch, data: Mapping[str, Array]) -> Example | None:
     stored = {name: _storage(draft, name) for name in draft.arrays}
     data = {name: storage.storable(array, stored[name]) for name, array in data.items()}
+    shared = _shared(draft, data, stored)
+    data |= shared
     call = None
     if draft.subject.case.op:
         try:
@@ -247,7 +274,58 @@ def assemble(draft: Sketch, data: Mapping[str, Array]) -> Example | None:
         if OUT in stored and not _suits_results(draft, call, stored[OUT]):
             del stored[OUT]
     stored = {name: way for name, way in stored.items() if way != storage.CONTIGUOUS}
-    return Example(draft, data, stored, call)
+    example = Example(draft, data, stored, call)
+    effective = {
+        key: way
+        for key, way in draft.recipe.memory.items()
+        if (shared if key == memory.SHARING else _has_effect(example, key, way))
+    }
+    return replace(example, memory=effective) if effective else example
+
+
+def _shared(draft: Sketch, data: Mapping[str, Array], stored: dict[str, str]) -> dict[str, Array]:
+    """The values of two inputs that share memory, or none if these two cannot."""
+    if (sharing := draft.recipe.memory.get(memory.SHARING)) is None:
+        return {}
+    offsets, subject = {sharing.first: 0, sharing.second: sharing.shift}, draft.subject
+    written = (*subject.case.inplace, *subject.op.mutates)
+    free = [name for at, name in enumerate(data) if at not in written and data[name].size]
+    for name in offsets:
+        if name not in free or name in draft.strides or name not in draft.paintable:
+            return {}
+        if stored[name] not in (storage.CONTIGUOUS, storage.FORTRAN, storage.TRANSPOSED):
+            return {}
+    if data[sharing.first].dtype != data[sharing.second].dtype:
+        return {}
+    places = {
+        name: strided(data[name].shape, storage.strides_of(stored[name], data[name].shape), offset)
+        for name, offset in offsets.items()
+    }
+    shared = memory.in_one_buffer(data, places)
+    return shared if is_within(shared[sharing.second], draft.inputs[sharing.second]).all() else {}
+
+
+def _has_effect(example: Example, key: str, way: Any) -> bool:
+    arrays, call = example.data.values(), example.call
+    if key == memory.POISON:
+        return not all(dtypes.is_float(array.dtype) for array in arrays)
+    # Reading the first element of nothing is common, and harmless with any allocator.
+    if not all(array.size for array in arrays):
+        return False
+    if key == memory.WIDTH:
+        limits, indices = np.iinfo(way), [example.data[name] for name in example.indices]
+        # A kernel may well work out offsets in the dtype of its indices.
+        fit = (limits.min <= one.min() and one.max() <= limits.max for one in indices)
+        return bool(indices) and all(fit) and example.elements <= limits.max
+    if key == memory.ALIAS:
+        if way not in example.data or OUT not in example.sketch.arrays:
+            return False
+        array = example.data[way]
+        if example.storage.get(way) in storage.BROADCAST_AXIS or way in example.sketch.strides:
+            return False
+        fits = call and not call.reads_output and call.results[0][:2] == (array.shape, array.dtype)
+        return call is None or bool(fits)
+    return True
 
 
 def _suits_results(draft: Sketch, call: Call, way: str) -> bool:

@@ -17,7 +17,7 @@ from nd4py.runner.check.generate.picker import Question, is_same
 from nd4py.runner.check.generate.shapes import mended, stretched
 from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.generate.variants import with_a_flag
-from nd4py.runner.check.hazards import values
+from nd4py.runner.check.hazards import memory, values
 
 # Just short of a tile, whole tiles, and whole tiles of up to 1,024 with a tail.
 _EDGES, _LENGTH = (31, 128), 1061
@@ -64,7 +64,7 @@ def _items(plan: Plan) -> Iterator[Item]:
         yield from _along(plan, size)
     if len(home.sizes) > 1:
         yield Item(_modest(home, partial(_all_sides, home), _PAST_A_TILE), "sizes")
-    for recipe in plan.each_storage():
+    for recipe in (*plan.each_storage(), *plan.memory.each()):
         yield Item(recipe, "other")
     seen = {size.name for size in home.sizes}
     for variant in plan.variants:
@@ -111,6 +111,8 @@ def _along(plan: Plan, size: Question) -> Iterator[Item]:
         yield Item(home.recipe.answering({size.name: length}), "other")
     for length in _EDGES:
         yield Item(_long(home, size, length), "sizes")
+    if home.subject.is_on_host:
+        yield Item(replace(_long(home, size, _EDGES[0]), memory={memory.FENCE: "end"}), "other")
     long = _long(home, size, _LENGTH)
     yield Item(long, "sizes")
     for hazard in _AT_LENGTH:

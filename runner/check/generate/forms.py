@@ -7,7 +7,7 @@ the shapes and the arguments' values, which some do.
 from collections.abc import Hashable
 
 from nd4py.runner.check.generate.example import OUT, Example
-from nd4py.runner.check.hazards import storage
+from nd4py.runner.check.hazards import memory, storage
 
 # Looking up a kernel that is loaded already counts as compiling too, and takes far less.
 _LEAST_COMPILATION = 0.008
@@ -69,9 +69,11 @@ def _kind(example: Example) -> Hashable:
         return "C" if storage.is_contiguous(way) else "F" if way == storage.FORTRAN else "any"
 
     arrays = tuple((one.dtype, one.ndim, layout(name)) for name, one in example.data.items())
-    return arrays, layout(OUT), tuple(map(type, example.sketch.args.values()))
+    width = example.memory.get(memory.WIDTH)
+    return arrays, width, layout(OUT), tuple(map(type, example.sketch.args.values()))
 
 
 def _form(example: Example) -> Hashable:
     arrays = tuple((one.dtype, one.shape) for one in example.data.values())
-    return arrays, tuple(example.storage.items()), repr(example.sketch.args)
+    width = example.memory.get(memory.WIDTH)
+    return arrays, width, tuple(example.storage.items()), repr(example.sketch.args)

@@ -4,12 +4,13 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain, combinations, count, product, zip_longest
+from itertools import chain, combinations, count, islice, product, takewhile, zip_longest
 from typing import TypeVar
 
 import numpy as np
 
 from nd4py.runner.check.generate.example import EVERY, Recipe, Sketch, sketch
+from nd4py.runner.check.generate.memory_plan import MemoryPlan
 from nd4py.runner.check.generate.shapes import (
     any_of,
     gambler,
@@ -19,7 +20,7 @@ from nd4py.runner.check.generate.shapes import (
     tiled_sizes,
 )
 from nd4py.runner.check.generate.variants import variants_of, with_a_flag
-from nd4py.runner.check.hazards import sizes, storage, values
+from nd4py.runner.check.hazards import memory, sizes, storage, values
 from nd4py.runner.check.subject import Subject
 
 _Item = TypeVar("_Item")
@@ -41,6 +42,7 @@ _LARGEST_TILING = 2**24  # Elements. A larger call would take much of a budget.
 _SWEEP_ELEMENTS = 2**16  # Room for every value of a half type.
 _FEW_ROWS, _MANY_ROWS = 3, 24  # Few rows keep a long axis cheap, and many cross a block of rows.
 _LARGEST_WITH_ROWS = 2**17  # A longer axis gets one row, to stay affordable.
+_FOR_ONE_OF_MEMORY = 3  # So many other hazards take turns with one of memory, which are fewer.
 
 
 class Plan:
@@ -87,6 +89,10 @@ class Plan:
         """The ordinary call, with rows that are long enough for any hazard of values."""
         return self.home.recipe.answering(dict.fromkeys(self.last_axis, _ROOMY))
 
+    @cached_property
+    def memory(self) -> MemoryPlan:
+        return MemoryPlan(self.home, self.roomy)
+
     def each_storage(
         self, base: Sketch | None = None, names: Sequence[str] = (EVERY,)
     ) -> Iterator[Recipe]:
@@ -115,7 +121,12 @@ class Plan:
             self._variants_at_length(variants),
             self._thin_calls(),
         )
-        return self._seeded("alone", recipes)
+        others = self._seeded("alone", recipes)
+        for recipe in self._seeded("memory alone", self.memory.alone()):
+            yield from islice(others, 1)
+            yield recipe
+            yield from islice(others, _FOR_ONE_OF_MEMORY - 1)
+        yield from others
 
     def long_axes(self) -> Iterator[Recipe]:
         """Each size in turn climbs the ladder, on data that makes the bound sharp."""
@@ -149,6 +160,13 @@ class Plan:
         """Random mixtures at tile sizes, for fast paths that need several things at once."""
         rng = self._rng("tiled")
         return self._seeded("tiled", (self._tiled_mixture(rng) for _ in count()))
+
+    def memory_mixtures(self) -> Iterator[Recipe]:
+        """Shared memory, other widths and far strides, on small calls and across tiles."""
+        rng = self._rng("memory")
+        mixed = (any_of([self._small_mixture, self._tiled_mixture], rng)(rng) for _ in count())
+        recipes = takewhile(bool, (self.memory.added_to(recipe, rng) for recipe in mixed))
+        return self._seeded("memory", filter(None, recipes))
 
     def mixtures(self) -> Iterator[Recipe]:
         rng = self._rng("mixtures")
@@ -352,7 +370,11 @@ class Plan:
 
     def _seeded(self, stream: str, recipes: Iterable[Recipe]) -> Iterator[Recipe]:
         rng = self._rng(f"data of {stream}")
-        return (replace(recipe, seed=int(rng.integers(2**32))) for recipe in recipes)
+        for recipe in recipes:
+            seed = int(rng.integers(2**32))
+            is_about_them = recipe.memory.keys() & {memory.FENCE, memory.POISON}
+            around = memory.by_chance(seed) if self.subject.is_on_host and not is_about_them else {}
+            yield replace(recipe, seed=seed, memory={**recipe.memory, **around})
 
 
 def _laps(lap: Callable[[int], Iterator[Recipe]]) -> Iterator[Recipe]:

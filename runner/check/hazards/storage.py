@@ -11,8 +11,13 @@ from nd4py.core.arrays.types import Array, Shape
 CONTIGUOUS = "C order"
 FORTRAN = "F order"
 MISALIGNED = "misaligned start"
+TRANSPOSED = "last axes swapped"
 WITH_GAPS = ("sliced", "padded rows")
 _ROW_PADDING = 3  # Odd, so that later rows are misaligned.
+# Elements. A stride itself still fits 32 bits, as BLAS needs, and a third row's offset does not.
+_FAR_STRIDE = 2**30
+_FAR_SPAN = 2**33  # Many slices move closer, so as to take no more address space than this.
+_MOST_FAR_SLICES, _LARGEST_FAR_SLICE = 1024, 2**21  # Each slice takes a system call, and its gap.
 
 Strides: TypeAlias = list[int]
 
@@ -58,6 +63,23 @@ def _scaled(axis: int, factor: int) -> Callable[[Shape], Strides]:
     return strides
 
 
+def _transposed(shape: Shape) -> Strides:
+    *outer, rows, columns = range(len(shape))
+    return _packed(shape, [*outer, columns, rows])
+
+
+def _far(axis: int) -> Callable[[Shape], Strides]:
+    def strides(shape: Shape) -> Strides:
+        count = shape[axis]
+        if not 1 < count <= _MOST_FAR_SLICES or prod(shape) > count * _LARGEST_FAR_SLICE:
+            return _packed(shape)
+        result = _scaled(axis, 0)(shape)
+        result[axis] = min(_FAR_STRIDE, _FAR_SPAN >> (count - 1).bit_length())
+        return result
+
+    return strides
+
+
 # Each with the least rank at which it differs from the others.
 _STRIDES: dict[str, tuple[int, Callable[[Shape], Strides]]] = {
     CONTIGUOUS: (0, _packed),
@@ -76,6 +98,15 @@ _STRIDES: dict[str, tuple[int, Callable[[Shape], Strides]]] = {
 BACKWARDS = ("negative strides", "rows in reverse")
 """No PyTorch tensor is stored so."""
 ALL = tuple(_STRIDES)
+"""Those that are mixed freely. The others come with the hazards of memory."""
+_FAR = {
+    "far rows": (2, _far(-2)),
+    "far columns": (1, _far(-1)),
+    "far batches": (3, _far(0)),
+    "far planes": (4, _far(-3)),
+}
+FAR = tuple(_FAR)
+_STRIDES |= {TRANSPOSED: (2, _transposed), **_FAR}
 BROADCAST_AXIS = {"zero strides": 0, "zero stride along rows": -1}
 """These repeat their elements, so they cannot be written to."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from nd4py.core.arrays.types import DType
 from nd4py.runner.check.executor import Outcome
+from nd4py.runner.check.generate.declined import hazards_in
 from nd4py.runner.check.generate.example import OUT, Example
 from nd4py.runner.check.generate.strategies import Plan
 from nd4py.runner.check.hazards import sizes, storage
@@ -23,6 +24,8 @@ class Ledger:
         """Those that were judged."""
         self.refused = self.unjudged = self.too_slow = self.uncompiled = 0
         self.evidence: list[Evidence] = []
+        self.alias: str | None = None
+        """What happened with `out` as an input, where the kernel is not held to that."""
         self._seen: dict[str, dict[str, None]] = defaultdict(dict)
         self._options: dict[str, dict[str, None]] = defaultdict(dict)
         self._sizes: dict[str, set[int]] = defaultdict(set)
@@ -50,6 +53,7 @@ class Ledger:
                 self._note("values", [example.values_of(name), *draft.inputs[name].hazards])
         for name, way in example.storage.items():
             self._note("storage of out" if name == OUT else "storage", [way])
+        self._note("memory", hazards_in(example))
         for name, answer in example.recipe.answers.items():
             if draft.questions[name].is_size:
                 self._sizes[name].add(answer)
@@ -66,6 +70,7 @@ class Ledger:
             for name, tried in self._sizes.items()
         ]
         hazards["arguments"] = [_options_of(name, list(all)) for name, all in self._options.items()]
+        hazards["alias"] = [self.alias] if self.alias else []
         return Coverage(
             calls=self.calls,
             hazards={kind: names for kind, names in hazards.items() if names},

@@ -7,6 +7,7 @@ from nd4py.runner.check.executor import Outcome
 from nd4py.runner.check.generate.example import Sketch, fill, sketch
 from nd4py.runner.check.generate.first_round import Item, first_round
 from nd4py.runner.check.generate.strategies import Plan
+from nd4py.runner.check.hazards.memory import FENCE, POISON
 from nd4py.runner.check.search.acceptance import Learner, describe, speaks_of_shapes
 from nd4py.runner.check.search.caller import Caller, Ended
 from nd4py.runner.check.search.conclusion import (
@@ -42,7 +43,11 @@ class Groundwork:
 
     def note(self, outcome: Outcome) -> None:
         """Notes a call that was made already, so that the first round need not repeat it."""
-        self._tried[outcome.example.recipe.key] = became_of(outcome)
+        recipe = outcome.example.recipe
+        self._tried[recipe.key] = became_of(outcome)
+        if outcome.passed:  # What surrounded the call only added to its evidence.
+            telling = {key: way for key, way in recipe.memory.items() if key not in (FENCE, POISON)}
+            self._tried[replace(recipe, memory=telling).key] = became_of(outcome)
         self._slowest = max(self._slowest, outcome.seconds)
 
     def lay(self, plans: list[Plan]) -> list[Plan]:

@@ -11,6 +11,7 @@ from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Recipe, Sketch, fill
 from nd4py.runner.check.generate.shapes import find_home, mended
 from nd4py.runner.check.generate.strategies import Plan, in_turn
+from nd4py.runner.check.search.aliasing import alias_in_words
 from nd4py.runner.check.search.caller import Caller, Ended
 from nd4py.runner.check.search.groundwork import Groundwork
 from nd4py.runner.check.search.stated import try_stated_sizes
@@ -43,6 +44,7 @@ _STREAMS = (
     (Plan.tiles, 0.7, _FOR_ONE_CALL),
     (Plan.small_mixtures, 1.3, 0.01),
     (Plan.tiled_mixtures, 1.2, 0.01),
+    (Plan.memory_mixtures, 0.6, 0.01),
     _MIXTURES,
 )
 
@@ -114,6 +116,8 @@ class Search:
         if self._caller.is_blocked and not self.faults:
             warning = "the search could not steer clear of a known finding, and ended there"
             self.executor.warnings[warning] = None
+        if self._is_passing and not self.executor.subject.limits.alias:
+            self.ledger.alias = alias_in_words(self.executor, self._plans[0])
         if (lone := self._caller.stalls.lone) and lone.failure and not self.faults:
             warning = f"{lone.failure.message} once, and never when that call was repeated"
             self.executor.warnings[warning] = None
@@ -123,7 +127,8 @@ class Search:
             stopped = "the rest of the search, which ends soon after a fault"
             return self.ledger.coverage([], [stopped])
         unfinished = self._has_hazards_alone or bool(self._put_off)
-        return self.ledger.coverage(self._plans, ["some hazards, even alone"] if unfinished else [])
+        left_out = self.executor.declined.left_out + ["some hazards, even alone"] * unfinished
+        return self.ledger.coverage(self._plans, left_out)
 
     @property
     def _is_passing(self) -> bool:

@@ -34,6 +34,7 @@ class StorageCause(Cause):
 
     is_output: bool
     is_alignment: bool
+    is_far: bool = False
 
     def holds_in(self, example: Example) -> bool:
         return any(map(self._is_meant, example.storage.items()))
@@ -44,7 +45,24 @@ class StorageCause(Cause):
 
     def _is_meant(self, entry: tuple[str, str]) -> bool:
         name, way = entry
+        if self.is_far:
+            return way in storage.FAR
         return (name == OUT) == self.is_output and storage.is_contiguous(way) <= self.is_alignment
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryCause(Cause):
+    """The failure needs a hazard of memory, or needs it in order to be seen."""
+
+    hazard: str
+    side: str | None = None
+    """Of a fence, as the two ends show different faults."""
+
+    def holds_in(self, example: Example) -> bool:
+        return self.hazard in example.memory and self.side in (None, example.memory[self.hazard])
+
+    def without(self, example: Example) -> Example | None:
+        return example.lacking(self.hazard)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,16 +7,18 @@ from typing import Any
 
 from nd4py.runner.check.generate.example import OUT, Example
 from nd4py.runner.check.generate.picker import Question, is_same
-from nd4py.runner.check.hazards import storage
+from nd4py.runner.check.hazards import memory, storage
 from nd4py.runner.check.hazards.values import ORDINARY
 from nd4py.runner.check.readings.reading import flag_value
 from nd4py.runner.check.shrink.causes import (
     Cause,
     ChoiceCause,
     DtypeCause,
+    MemoryCause,
     StorageCause,
     ValueCause,
 )
+from nd4py.runner.check.shrink.memory_words import far_in_words, flag_for, memory_in_words
 from nd4py.runner.check.shrink.probing import Prober
 from nd4py.suites.model.case import label
 
@@ -34,7 +36,27 @@ class Explainer:
         """The causes, the most specific first."""
         if not self._prober.recurs:
             return list(self._values())
-        return [*self._storage(), *self._choices(), *self._values(), *self._dtype()]
+        return [
+            *self._memory(),
+            *self._storage(),
+            *self._choices(),
+            *self._values(),
+            *self._dtype(),
+        ]
+
+    def _memory(self) -> Iterator[Cause]:
+        prober, example = self._prober, self._example
+        for key, way in example.memory.items():
+            plain = partial(Example.lacking, key=key)
+            if not self._fails(plain(example)) and prober.cures(plain, prober.alike):
+                side = way if key == memory.FENCE else None
+                yield MemoryCause(
+                    key=f"{key} {side}",
+                    sentence=memory_in_words(example, key),
+                    flag=flag_for(key, prober.smallest.failure),
+                    hazard=key,
+                    side=side,
+                )
 
     def _storage(self) -> Iterator[Cause]:
         prober = self._prober
@@ -43,6 +65,14 @@ class Explainer:
             if self._fails(made_dense(self._example)) is not False:
                 continue
             if not prober.cures(made_dense, prober.alike):
+                continue
+            if way in storage.FAR:  # The shrinker has tried nearer strides.
+                sentence = far_in_words(name, way, self._example)
+                yield StorageCause(
+                    key="far", sentence=sentence, is_output=False, is_alignment=False, is_far=True
+                )
+                continue
+            if memory.SHARING in self._example.memory:  # Its sentence tells how the two lie.
                 continue
             is_general = prober.cures(made_dense, prober.larger)
             verdicts = {way: True, **self._other_storage(name)}
@@ -57,7 +87,7 @@ class Explainer:
                 sentence=f"{'Fails' if is_general else 'At these sizes it fails'} only when {name} "
                 f"{need} ({', '.join(failing)}); "
                 f"the same data passes with {_listed(passing, 'or')}.",
-                flag=None if is_alignment else "--contiguous",
+                flag="--align 64" if is_alignment else "--contiguous",
                 is_output=name == OUT,
                 is_alignment=is_alignment,
             )

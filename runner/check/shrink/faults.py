@@ -8,7 +8,7 @@ from nd4py.runner.check.cost_model import Allowance
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Example
 from nd4py.runner.check.readings.verifying import Verified
-from nd4py.runner.check.shrink.causes import Cause, StorageCause, ValueCause
+from nd4py.runner.check.shrink.causes import Cause, MemoryCause, StorageCause, ValueCause
 from nd4py.runner.check.shrink.explain import Explainer
 from nd4py.runner.check.shrink.probing import Prober
 from nd4py.runner.check.shrink.rereading import Rereader
@@ -126,7 +126,9 @@ def _explained(
         # All else that could be said, or found, would be about the wrong op.
         return Fault(steps, [], earlier, verified=verified)
     prober.allowance = _allow(executor, seconds)
-    causes += size_causes(prober, explained=bool(causes))
+    # A protected page only shows a stray access, and leaves open at which sizes there is one.
+    is_explained = any(not (isinstance(one, MemoryCause) and one.side) for one in causes)
+    causes += size_causes(prober, explained=is_explained)
     is_by_chance = prober.needs_values and not causes
     remarks = list(filter(None, [_BY_CHANCE if is_by_chance else None, prober.error_pattern()]))
     return Fault(steps, causes, earlier, remarks, is_by_chance, verified)
@@ -164,7 +166,7 @@ def _other_reading(
 ) -> Verified | None:
     smallest, found = steps[-1], steps[0]
     is_users = smallest.example.sketch.subject.case.kernel is not None
-    is_stored_oddly = any(isinstance(cause, StorageCause) for cause in causes)
+    is_stored_oddly = any(isinstance(cause, StorageCause | MemoryCause) for cause in causes)
     if not is_users or is_stored_oddly or smallest.kind not in MISREAD_KINDS:
         return None
     needs_hazard = any(isinstance(cause, ValueCause) for cause in causes)

@@ -129,6 +129,8 @@ def _shortened(executor: Executor, outcome: Outcome, case: Case | None = None) -
     case = case or executor.case_of(outcome.example)
     for index, spec in enumerate(case.inputs):
         assert isinstance(spec, ArraySpec)
+        if spec.values is None:  # It is a view of another input.
+            continue
 
         def having(form: ArraySpec, case: Case = case, index: int = index) -> Case:
             inputs = (*case.inputs[:index], form, *case.inputs[index + 1 :])

@@ -12,7 +12,7 @@ from nd4py.runner.check.cost_model import Allowance
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Example, build
 from nd4py.runner.check.generate.picker import Question, is_same
-from nd4py.runner.check.hazards import sizes, storage
+from nd4py.runner.check.hazards import memory, sizes, storage
 from nd4py.runner.check.hazards.painting import is_within
 
 _PLAINEST_STORAGE = (storage.FORTRAN, "sliced")
@@ -67,7 +67,20 @@ class Shrinker:
                     return True
         return False
 
+    def _shrink_memory(self) -> None:
+        for key in list(self.best.memory):
+            candidates = [self.best.lacking(key)]
+            # An array that ends at a page starts off its usual alignment, and that may be all.
+            if (key, self.best.memory.get(key)) == (memory.FENCE, "end") and candidates[0]:
+                ways = dict.fromkeys(self.best.sketch.arrays, storage.MISALIGNED)
+                candidates.append(candidates[0].changed(storage=ways | dict(self.best.storage)))
+            self._take(candidates)
+        if self.best.recipe.memory != self.best.memory:  # Other sizes might bring the rest back.
+            kept = self.best.changed(memory=self.best.memory) or self.best
+            self.steps[-1] = replace(self.steps[-1], example=kept)
+
     def _shrink_storage(self) -> None:
+        self._shrink_memory()
         if not self.best.storage or self._take([self.best.changed(storage={})]):
             return
         for name, way in list(self.best.storage.items()):
@@ -75,6 +88,7 @@ class Shrinker:
             ways = (
                 [] if way in _PLAINEST_STORAGE or storage.is_contiguous(way) else [storage.FORTRAN]
             )
+            ways += ["sliced"] if way in storage.FAR else []
             plainer = ([others] if others else []) + [others | {name: plain} for plain in ways]
             self._take(self.best.changed(storage=ways) for ways in plainer)
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 from nd4py.runner.check.generate.example import Example
 from nd4py.runner.check.generate.picker import Question
+from nd4py.runner.check.hazards.memory import SHARING
 from nd4py.runner.check.shrink.causes import SizeCause
 from nd4py.runner.check.shrink.probing import Prober
 from nd4py.runner.check.shrink.size_rule import (
@@ -42,6 +43,8 @@ def size_causes(prober: Prober, explained: bool) -> Iterator[SizeCause]:
         if explained and size <= _TRIVIAL_SIZE:
             return
         if cause := _Axis(prober, question).cause(or_observation=not explained):
+            if cause.rule.form == "only" and SHARING in prober.example.memory:
+                continue  # Two views coincide only while their sizes are equal.
             explained = size > _TRIVIAL_SIZE or cause.rule.form != "from"
             yield cause
 
