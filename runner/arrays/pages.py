@@ -9,7 +9,6 @@ import os
 import resource
 
 import numpy as np
-import psutil
 
 from nd4py.core.arrays.layouts import Placement
 from nd4py.core.arrays.types import Array, DType, Shape
@@ -42,7 +41,7 @@ class Pages:
         self.end = self.start + length
         size = _rounded_up(self.end + slack) + _FENCE_BYTES
         cap = resource.getrlimit(resource.RLIMIT_AS)[0]
-        if cap >= 0 and cap < psutil.Process().memory_info().vms + size + _HEADROOM:
+        if cap >= 0 and cap < _mapped_bytes() + size + _HEADROOM:
             raise Unsupported(f"{NO_PAGES}the address space is capped at {cap / 2**30:.3g} GiB")
         with clock.compiling():
             if reason := clock.slate.log.catch_faults():
@@ -124,6 +123,12 @@ class Far(Paged):
             start = pages.start + (number * stride - FAR_GUARD) * size
             pages.protect(start, start + self.here.shape[1] * size, _WRITE)
         self.push()
+
+
+def _mapped_bytes() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().vms
 
 
 def _rounded_up(size: int) -> int:

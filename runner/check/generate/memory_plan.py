@@ -50,8 +50,8 @@ class MemoryPlan:
         """Each hazard once, on shapes that the first round mostly has anyway."""
         if not self._subject.is_on_host:
             return
-        for side in ("end", "start"):
-            yield replace(self._roomy, memory={FENCE: side})
+        for recipe, side in product((self._home.recipe, self._roomy), ("end", "start")):
+            yield replace(recipe, memory={FENCE: side})
         for change in (*self._shared, *self._widths, *self._poisons):
             yield change.on(self._home.recipe)
         for change in self.aliases if self._subject.limits.alias else ():
