@@ -162,9 +162,9 @@ class Example:
 
     @property
     def indices(self) -> list[str]:
-        """The inputs that hold indices, in a width that the user has not stated."""
+        """The inputs that hold indices, in a width that neither the user nor a C type states."""
         subject = self.sketch.subject
-        if self.call is None or subject.maker:
+        if self.call is None or subject.maker or subject.signature.native:
             return []
         stated = [
             name for name, one in zip(self.data, subject.templates, strict=False) if one.dtype

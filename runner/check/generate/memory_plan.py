@@ -125,7 +125,9 @@ class MemoryPlan:
         ranks = [len(one.shape) for name, one in inputs.items() if name in names] or [
             len(one.shape) for one in inputs.values()
         ]
-        ways = () if self._subject.limits.contiguous else storage.FAR
+        native = self._subject.signature.native
+        is_dense = self._subject.limits.contiguous or (native and not native.call.has_strides)
+        ways = () if is_dense else storage.FAR
         shape = (2,) * max(ranks, default=0)
         return [
             Change({}, dict.fromkeys(names, way))
