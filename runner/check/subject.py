@@ -150,7 +150,8 @@ class Subject:
             what = "of such sizes" if taken else f"in {' or '.join(names)}"
             raise Unsupported(f"{target} declares no {self.op.name} {what}")
         fixed = {name: one for name, one in declared.args.items() if name not in self.varied}
-        case = structs.replace(self.case, args=fixed | (self.case.args or {}))
+        align = max(self.case.align or 0, declared.align or 0) or None
+        case = structs.replace(self.case, args=fixed | (self.case.args or {}), align=align)
         return replace(self, case=case, limits=limits, declared=declared)
 
     def takes_storage(self, way: str, is_out: bool) -> bool:

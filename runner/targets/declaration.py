@@ -14,7 +14,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import Op
 from nd4py.core.declare.call import Call
 from nd4py.core.errors import OpError, suggestion
-from nd4py.suites.model.case import Domain, Invocation, label
+from nd4py.suites.model.case import Case, Domain, Invocation, label
 from nd4py.suites.model.spec import Allow, Count, Size, Spec
 
 Layout: TypeAlias = Literal["c", "f", "rows", "forward"]
@@ -34,6 +34,8 @@ class Declaration(Spec, kw_only=True):
     min_size: Size | None = None
     max_size: Count | None = None
     finite: bool = False
+    align: Count | None = None
+    alias: bool = False
     precision: Precision | None = None
     allow: Allow | None = None
 
@@ -48,6 +50,8 @@ class Declaration(Spec, kw_only=True):
             parsed.limiting(Domain()).problems() + (parsed.allow or Allow()).problems()
         ):
             raise ValueError(problem)
+        for _, problem in Case(name="", align=parsed.align).problems():
+            raise ValueError(f"align {problem}")
         try:
             args = {name: _converted(op, name, value) for name, value in parsed.args.items()}
             named = set(map(dtypes.as_dtype, parsed.dtype)) if "dtype" in keys else op.dtypes
@@ -76,6 +80,7 @@ class Declaration(Spec, kw_only=True):
             min_size=_joined(max, self.min_size, domain.min_size),
             max_size=_joined(min, self.max_size, domain.max_size),
             finite=self.finite or domain.finite,
+            alias=self.alias or domain.alias,
         )
 
     def gaps(self, call: Call, outputs: Sequence[Array | None]) -> Iterator[str]:
