@@ -133,6 +133,10 @@ def storable(values: Array, storage: str) -> Array:
     return np.broadcast_to(first, values.shape).copy()
 
 
+def strides_of(storage: str, shape: Shape) -> Shape:
+    return tuple(_STRIDES[effective(storage, shape)][1](shape))
+
+
 def spec_keys(storage: str, shape: Shape) -> dict[str, Any]:
     """The keys of a suite's array that store it so."""
     if storage == CONTIGUOUS:
