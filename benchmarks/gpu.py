@@ -4,9 +4,9 @@
     python benchmarks/gpu.py                     everything
     python benchmarks/gpu.py bandwidth gemm      only those stages
 
-The stages are suites, sanitizer, bandwidth, threshold and gemm. The second needs compute-sanitizer,
-and the last two a CUDA build of PyTorch. The exit code is 1 for a miss or for a goal that could
-not be measured, and 2 without a GPU.
+The stages are kernels, suites, sanitizer, bandwidth, threshold and gemm. The sanitizer stage needs
+compute-sanitizer, and the first and the last two a CUDA build of PyTorch. Nothing is downloaded.
+The exit code is 1 for a miss or for a goal that could not be measured, and 2 without a GPU.
 """
 
 import json
@@ -26,20 +26,42 @@ from gpu_speed import Outcome
 from nd4py.core.backends.cuda.availability import find_sanitizer
 from nd4py.runner.describe.environment import describe_environment
 from nd4py.runner.errors import Unavailable
-from nd4py.runner.results import read_report
+from nd4py.runner.results import Report, read_report
 from nd4py.runner.targets.registry import find_target
 
-STAGES = ("suites", "sanitizer", *gpu_speed.STAGES)
-RUN = (sys.executable, "-m", "nd4py.cli.main", "run", "--target", "cuda")
+STAGES = ("kernels", "suites", "sanitizer", *gpu_speed.STAGES)
+ND4PY = (sys.executable, "-m", "nd4py.cli.main")
+RUN = (*ND4PY, "run", "--target", "cuda")
+EXAMPLES = Path(__file__).parents[1] / "examples"
 FAULTS = Path(__file__).with_name("gpu_faults")
+USERS_KERNELS = {"short": "replayed", "on_a_side_stream": "launched", "half_written": "unwritten"}
 VERDICTS = {True: "met", False: "MISSED", None: "NOT MEASURED"}
 
 
-def suites(folder: Path) -> Iterator[Outcome]:
-    path = folder / "suites.json"
+def report_of(path: Path, *command: object) -> Report:
     path.unlink(missing_ok=True)
-    subprocess.run([*RUN, "--json", path], check=False)
-    report = read_report(path)
+    subprocess.run([*map(str, command), "--json", path], check=False)
+    return read_report(path)
+
+
+def kernels(folder: Path) -> Iterator[Outcome]:
+    """What users' kernels rely on: their arrays, the poisoned pool, and the timing."""
+    path = folder / "kernels.json"
+    yield from passes(report_of(path, *RUN, EXAMPLES / "triton", EXAMPLES / "numba_cuda"))
+    one_relu = "--op", "relu", "--input", "4096", "--pass-as", "torch", "--target", "cuda"
+    for name, goal in USERS_KERNELS.items():
+        (case,) = report_of(path, *ND4PY, "bench", f"{FAULTS}/tensors.py:{name}", *one_relu).cases
+        found = case.failure.kind if case.failure else case.reason
+        if case.own_timing:
+            found = "replayed" if case.own_timing.replayed else "launched"
+        yield Outcome(name, str(found), goal, found == goal)
+
+
+def suites(folder: Path) -> Iterator[Outcome]:
+    return passes(report_of(folder / "suites.json", *RUN))
+
+
+def passes(report: Report) -> Iterator[Outcome]:
     for suite in dict.fromkeys(case.suite for case in report.cases):
         statuses = [case.status for case in report.cases if case.suite == suite]
         counts = ", ".join(f"{statuses.count(one)} {one}" for one in dict.fromkeys(statuses))
@@ -106,7 +128,7 @@ def run_stage(stage: str, folder: Path, elements: int) -> list[Outcome]:
     try:
         if stage in gpu_speed.STAGES:
             return in_a_new_process(timed, stage, elements)
-        return list({"suites": suites, "sanitizer": sanitizer}[stage](folder))
+        return list({"kernels": kernels, "suites": suites, "sanitizer": sanitizer}[stage](folder))
     except Exception as error:
         return [broken_off(stage, error)]
 

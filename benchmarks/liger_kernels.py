@@ -7,7 +7,6 @@ from liger_kernel.ops import rms_norm as liger_norms
 from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
 from liger_kernel.ops.rope import LigerRopeFunction
 from liger_kernel.ops.swiglu import LigerSiLUMulFunction
-from triton.runtime import interpreter
 
 from nd4py.runner.testing import keep
 
@@ -37,12 +36,6 @@ def swiglu(gate, up):
 
 def swiglu_inputs(dtype, rows=3, width=48):
     return torch.randn(rows, width, dtype=dtype), torch.randn(rows, width, dtype=dtype)
-
-
-_convert = interpreter._implicit_cvt  # it leaves a float as it is, and Liger calls `.to` on one
-interpreter._implicit_cvt = lambda x: (
-    tl.full((), x, tl.float32) if type(x) is float else _convert(x)
-)
 
 
 def liger_swiglu(gate, up):

@@ -142,6 +142,8 @@ class Timing(Struct, kw_only=True, omit_defaults=True):
     """What no sound kernel could avoid reading or writing for this result."""
     launch_seconds: float | None = None
     """On a GPU, what the host spends on starting one call."""
+    replayed: bool = False
+    """On a GPU, whether the samples are replays of a CUDA graph, which leave the launches out."""
     gflops: float | None = None
     gbps: float | None = None
     share: float | None = None

@@ -15,6 +15,7 @@ from nd4py.runner.describe.environment import describe_environment
 from nd4py.runner.errors import Unavailable
 from nd4py.runner.execute.isolated import new_worker, probe_target
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.cuda import NO_KERNELS
 from nd4py.runner.targets.peers import LIBRARIES
 from nd4py.runner.targets.registry import find_target, target_names
 from nd4py.runner.workers.worker import Worker, WorkerLost
@@ -52,11 +53,16 @@ def _probe(names: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
 
 def _state(worker: Worker, name: str) -> dict[str, Any]:
     try:
-        return _present(probe_target(worker, Settings(target=name)))
+        facts = probe_target(worker, Settings(target=name))
     except Unavailable as error:
         return _missing(str(error))
     except Exception as error:  # Whatever is broken, the rest is still worth knowing.
         return _missing(f"it cannot start: {error}")
+    if name == "cuda" and NO_KERNELS in facts:
+        works = f"{facts['device']} runs only kernels with `pass_as: torch` or `cupy`"
+        return _missing(f"{works}, as {facts[NO_KERNELS]}")
+    facts.pop(NO_KERNELS, None)
+    return _present(facts)
 
 
 def _kernel_facts() -> dict[str, Any]:

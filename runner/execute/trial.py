@@ -268,7 +268,9 @@ class Trial:
             for like in (self.call.results if self.call else ())
             if not callable(like.shape)
         }
-        return poisoned_heap(sizes or {entry.before.nbytes for entry in self.watched})
+        sizes = sizes or {entry.before.nbytes for entry in self.watched}
+        self.contender.memory.poison_pool(sizes)
+        return poisoned_heap(sizes)
 
     def _watch(
         self, role: str, buffers: Sequence[Buffer | None], entries: Sequence[Any]

@@ -76,6 +76,7 @@ class UserCode:
     def contender(self, invocation: Invocation, inputs: Sequence[Array | None]) -> Contender:
         """The invocation's kernel, or without one the target. A module takes `inputs`' dtype."""
         if invocation.kernel is None:
+            self._target.require_kernels()
             return self._target
         if is_native(invocation.kernel):
             return self.native(invocation)

@@ -55,7 +55,7 @@ class Contender:
     """
 
     def adapted(self, invocation: Any, call: Call | None, inputs: Sequence[Any]) -> Any:
-        """The invocation, with what the contender itself says of its outputs."""
+        """The invocation, with what the contender itself says of its outputs and errors."""
         return invocation
 
     def prepare(self, request: Request) -> Callable[[], Any]:

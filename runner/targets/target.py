@@ -76,6 +76,9 @@ class Target(Contender):
             ) from None
         return declared if not declared or declared.dtype else f"{self.name} has no {op.name}"
 
+    def require_kernels(self) -> None:
+        """Raises `Unavailable` if it can hold arrays for a user's kernels, but not run its own."""
+
     def admit(self, elements: int) -> None:
         """Raises `Unsupported` for a call or step whose largest array is too large."""
 

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from nd4py.runner.workers.compilation import watch_compilation
 from nd4py.runner.workers.scratch import take_printed
+from nd4py.runner.workers.triton_interpreter import watch_triton
 from nd4py.runner.workers.watchdog import Slate, clock
 
 _libc = ctypes.CDLL(None)
@@ -52,6 +53,7 @@ def _prepare_process() -> None:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)  # the parent asks where a hang is
     watch_compilation()
+    watch_triton()
     if sys.platform == "linux":  # so that a kernel's orphans stay among this one's descendants
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # Importing Numba makes many objects and little garbage.

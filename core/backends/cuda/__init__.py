@@ -9,6 +9,7 @@ from typing import Any
 
 def open_engine(target: str) -> Any:
     # Imported here so that asking why a target is missing costs no import of Numba.
-    from nd4py.core.backends.cuda.engine import CudaEngine, open_device
+    from nd4py.core.backends.cuda.engine import CudaEngine, open_device, require_compiler
 
+    require_compiler(target)
     return CudaEngine(open_device(target))

@@ -10,16 +10,24 @@ from nd4py.core.installing import install_command
 _EXTRA = ("numba_cuda", "greenlet")
 _GET_DRIVER = "https://www.nvidia.com/drivers"
 _SIMULATE = "--target cuda-sim needs no GPU"
-_DRIVER = "libcuda.so.1"
+DRIVER = "libcuda.so.1"
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _OLDEST_DRIVER = 12000  # CUDA 12.0, which the extra's compiler needs.
 
 
 def why_unavailable(target: str) -> str | None:
     if not all(map(find_spec, _EXTRA)):
-        install = install_command("cuda")
-        return f"the {target} target needs the cuda extra, which is not installed: {install}"
+        needed = f"the {target} target needs the {extra()} extra"
+        return f"{needed}, which is not installed: {install_command(extra())}"
     return why_no_gpu() if target == "cuda" else None
+
+
+def extra() -> str:
+    """The extra whose CUDA is that of the bindings which are installed, as PyTorch pins them."""
+    from importlib import metadata  # It is slow to import, and only a refusal needs it.
+
+    versions = (one.version for one in metadata.distributions(name="cuda-bindings"))
+    return "cuda13" if next(versions, "").startswith("13.") else "cuda"
 
 
 def find_sanitizer() -> str | None:
@@ -30,9 +38,9 @@ def find_sanitizer() -> str | None:
 
 def why_no_gpu() -> str | None:
     try:
-        driver = ctypes.CDLL(_DRIVER)
+        driver = ctypes.CDLL(DRIVER)
     except OSError:
-        missing = f"{_DRIVER} was not found (see {_GET_DRIVER}; {_SIMULATE})"
+        missing = f"{DRIVER} was not found (see {_GET_DRIVER}; {_SIMULATE})"
         return f"the cuda target needs an NVIDIA driver, and {missing}"
     count, version = ctypes.c_int(), ctypes.c_int()
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))

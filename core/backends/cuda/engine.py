@@ -8,8 +8,9 @@ import numpy as np
 from nd4py.core.arrays.types import DType, Shape
 from nd4py.core.backends.cuda import arrays
 from nd4py.core.backends.cuda.arrays import DeviceArray
-from nd4py.core.backends.cuda.availability import why_unavailable
+from nd4py.core.backends.cuda.availability import why_no_gpu, why_unavailable
 from nd4py.core.backends.cuda.device import Device
+from nd4py.core.backends.cuda.gpu import Gpu
 from nd4py.core.backends.loading import LazyEngine
 from nd4py.core.errors import OpError
 
@@ -70,16 +71,21 @@ class CudaEngine:
 
 @cache
 def open_device(target: str) -> Device:
-    if reason := why_unavailable(target):
+    """A GPU needs only its driver, until one of nd4py's kernels is launched."""
+    if reason := why_no_gpu() if target == "cuda" else why_unavailable(target):
         raise OpError(reason)
     if target == "cuda-sim":
         from nd4py.core.backends.cuda.simulator import Simulator
 
         return Simulator()
-    from numba import cuda
-
-    if cuda.compile_ptx is None or cuda.config.ENABLE_CUDASIM:
-        raise OpError("the cuda target cannot compile while NUMBA_ENABLE_CUDASIM is set")
-    from nd4py.core.backends.cuda.gpu import Gpu
-
     return Gpu()
+
+
+def require_compiler(target: str) -> None:
+    if reason := why_unavailable(target):
+        raise OpError(reason)
+    if target == "cuda":
+        from numba import cuda
+
+        if cuda.compile_ptx is None or cuda.config.ENABLE_CUDASIM:
+            raise OpError("the cuda target cannot compile while NUMBA_ENABLE_CUDASIM is set")

@@ -9,15 +9,14 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from ctypes import c_float, c_int, c_uint64
 from functools import cached_property
 from typing import Any
 
-from cuda.bindings import driver
-
 from nd4py.core.arrays.types import Array, DType
-from nd4py.core.backends.cuda import compiling
-from nd4py.core.backends.cuda.arguments import flatten
+from nd4py.core.backends.cuda import driver
 from nd4py.core.backends.cuda.device import Allocation, Device, Kernel
+from nd4py.core.backends.cuda.driver import call, fetch
 from nd4py.core.backends.cuda.errors import DeviceFault
 from nd4py.core.backends.scalars import Dialect
 
@@ -27,49 +26,44 @@ _MOST_SPARE_BLOCKS = 1024
 _SPARE_SHARE = 8  # Freed memory is kept for reuse, up to an eighth of the GPU's.
 # Launches that are kept for a repeat keep their temporaries too.
 _MOST_KEPT_LAUNCHES = 32
-
-
-def _call(function: Any, *args: Any) -> Any:
-    status, *results = function(*args)
-    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("the GPU is out of memory")
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise DeviceFault(f"the GPU reported {status.name} (in {function.__name__})")
-    return results[0] if results else None
+# The driver's numbers for a device's attributes.
+_KILOHERTZ, _MULTIPROCESSORS, _MEMORY_KILOHERTZ, _BUS_BITS, _L2_BYTES = 13, 16, 36, 37, 38
+_MAJOR, _MINOR = 75, 76
+_L2_BYTES_A_CYCLE = 64  # What one multiprocessor can read from the L2 cache.
 
 
 class Event:
     """A moment on the default stream."""
 
     def __init__(self) -> None:
-        self._handle = _call(driver.cuEventCreate, 0)
-        weakref.finalize(self, driver.cuEventDestroy, self._handle).atexit = False
+        self._handle = fetch(c_uint64, "cuEventCreate", 0)
+        weakref.finalize(self, driver.function("cuEventDestroy_v2"), self._handle).atexit = False
 
     def record(self) -> None:
-        _call(driver.cuEventRecord, self._handle, _DEFAULT_STREAM)
+        call("cuEventRecord", self._handle, _DEFAULT_STREAM)
 
     def seconds_since(self, start: "Event") -> float:
         """Waits until the GPU has reached this event."""
-        _call(driver.cuEventSynchronize, self._handle)
-        return float(_call(driver.cuEventElapsedTime, start._handle, self._handle)) / 1e3
+        call("cuEventSynchronize", self._handle)
+        return float(fetch(c_float, "cuEventElapsedTime", start._handle, self._handle)) / 1e3
 
 
 class _Function:
     """A loaded kernel, with room for its parameters."""
 
     def __init__(self, name: str, cubin: bytes, count: int) -> None:
-        self._module = _call(driver.cuModuleLoadData, cubin)
-        self._handle = _call(driver.cuModuleGetFunction, self._module, name.encode())
+        self._module = fetch(c_uint64, "cuModuleLoadData", cubin)
+        self._handle = fetch(c_uint64, "cuModuleGetFunction", self._module, name.encode())
         self._words = (ctypes.c_uint64 * count)()
         first = ctypes.addressof(self._words)
         self._places = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
         self._lock = threading.Lock()
 
-    def launch(self, blocks: int, threads: int, words: list[int]) -> None:
+    def launch(self, blocks: int, threads: int, words: list[int], stream: int) -> None:
         shape, places = (blocks, 1, 1, threads, 1, 1), ctypes.addressof(self._places)
         with self._lock:
             self._words[:] = words  # type: ignore[assignment]
-            _call(driver.cuLaunchKernel, self._handle, *shape, 0, _DEFAULT_STREAM, places, 0)
+            call("cuLaunchKernel", self._handle, *shape, 0, stream, places, 0)
 
 
 class _Journal(threading.local):
@@ -84,20 +78,21 @@ class Gpu(Device):
 
     def __init__(self) -> None:
         super().__init__()
-        _call(driver.cuInit, 0)
-        self._device = _call(driver.cuDeviceGet, 0)
-        self._context = _call(driver.cuDevicePrimaryCtxRetain, self._device)
-        name = _call(driver.cuDeviceGetName, 256, self._device)
-        self.name = name.partition(b"\0")[0].decode()
-        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{end}") for end in ("MAJOR", "MINOR"))
-        self.capability = major, minor
-        self.l2_bytes = self._attribute("L2_CACHE_SIZE")
-        self.memory_bytes = int(_call(driver.cuDeviceTotalMem, self._device))
-        self.driver_version = int(_call(driver.cuDriverGetVersion))
+        call("cuInit", 0)
+        self._device = fetch(c_int, "cuDeviceGet", 0)
+        self._context = fetch(c_uint64, "cuDevicePrimaryCtxRetain", self._device)
+        name = ctypes.create_string_buffer(256)
+        call("cuDeviceGetName", name, len(name), self._device)
+        self.name = name.value.decode()
+        self.capability = self._attribute(_MAJOR), self._attribute(_MINOR)
+        self.l2_bytes = self._attribute(_L2_BYTES)
+        self.memory_bytes = int(fetch(c_uint64, "cuDeviceTotalMem_v2", self._device))
+        self.driver_version = int(fetch(c_int, "cuDriverGetVersion"))
         self._functions: dict[Hashable, _Function] = {}
         self._spare: defaultdict[int, list[int]] = defaultdict(list)
         self._spare_lock = threading.RLock()
         self._journal = _Journal()
+        self._stream = _DEFAULT_STREAM
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -108,6 +103,8 @@ class Gpu(Device):
         }
 
     def allocate(self, size: int) -> Allocation:
+        if self._stream != _DEFAULT_STREAM:  # Its replay would write to memory that is long freed.
+            raise DeviceFault("a call that allocates cannot be captured")
         with self._spare_lock:
             spare = self._spare.get(size)
             address = spare.pop() if spare else self._allocate_anew(size)
@@ -118,33 +115,35 @@ class Gpu(Device):
     def write(self, allocation: Allocation, start: int, data: Array) -> None:
         self._enter()
         self._journal.launches = None
-        _call(driver.cuMemcpyHtoD, allocation.address + start, data.ctypes.data, data.size)
+        call("cuMemcpyHtoD_v2", allocation.address + start, data.ctypes.data, data.size)
 
     def read(self, allocation: Allocation, start: int, data: Array) -> None:
         self._enter()
         self._journal.launches = None
-        _call(driver.cuMemcpyDtoH, data.ctypes.data, allocation.address + start, data.size)
+        call("cuMemcpyDtoH_v2", data.ctypes.data, allocation.address + start, data.size)
 
     def duplicate(self, into: Allocation, source: Allocation) -> None:
         """The driver's own copy, which is the measure of the memory's bandwidth."""
         self._enter()
         self._journal.launches = None
-        _call(driver.cuMemcpyDtoD, into.address, source.address, source.size)
+        call("cuMemcpyDtoD_v2", into.address, source.address, source.size)
 
     def launch(self, kernel: Kernel, tiles: int, *args: Any, work: int) -> None:
+        from nd4py.core.backends.cuda import arguments, compiling  # These alone need numba-cuda.
+
         words: list[int] = []
-        key = kernel, flatten(args, words)
+        key = kernel, arguments.flatten(args, words)
         self._enter()
         if key not in self._functions:
             name, cubin = compiling.cached_cubin(kernel, args, self.capability)
             self._functions[key] = _Function(name, cubin, len(words))
         function, blocks = self._functions[key], min(tiles, self.geometry.most_blocks)
-        function.launch(blocks, kernel.threads, words)
+        function.launch(blocks, kernel.threads, words, self._stream)
         if (kept := self._journal.launches) is not None:
             kept.append((function, blocks, kernel.threads, words, args))
             self._journal.launches = kept if len(kept) <= _MOST_KEPT_LAUNCHES else None
 
-    def prepared(self, call: Callable[[], Any]) -> Callable[[], Any]:
+    def prepared(self, plan: Callable[[], Any]) -> Callable[[], Any]:
         """Planning in Python outlasts most kernels. Without a transfer, no plan saw a value."""
         launches, results = None, None
 
@@ -153,11 +152,11 @@ class Gpu(Device):
             if launches is not None:
                 self._enter()
                 for function, blocks, threads, words, _ in launches:
-                    function.launch(blocks, threads, words)
+                    function.launch(blocks, threads, words, self._stream)
                 return results
             self._journal.launches = []
             try:
-                made = call()
+                made = plan()
                 launches, results = self._journal.launches, made
                 return made
             finally:
@@ -165,9 +164,40 @@ class Gpu(Device):
 
         return repeat
 
+    def captured(self, calls: Callable[[], Any]) -> Callable[[], None]:
+        """What launches the kernels of `calls` again as one graph. A transfer makes it raise."""
+        self._enter()
+        stream, graph = self._capture_stream, c_uint64()
+        call("cuStreamBeginCapture_v2", stream, 0)
+        self._stream = stream
+        try:
+            calls()
+        finally:
+            self._stream = _DEFAULT_STREAM
+            call("cuStreamEndCapture", stream, ctypes.byref(graph))
+        ready = fetch(c_uint64, "cuGraphInstantiateWithFlags", graph.value, 0)
+        call("cuGraphDestroy", graph.value)
+
+        def replay() -> None:
+            call("cuGraphLaunch", ready, _DEFAULT_STREAM)
+
+        weakref.finalize(replay, driver.function("cuGraphExecDestroy"), ready).atexit = False
+        return replay
+
+    def peak_gflops(self, dtype: str) -> float | None:
+        """Of float32 without tensor cores. The other types' units differ from model to model."""
+        lanes = 128 if self.capability >= (8, 6) else 64
+        return 2 * lanes * self._gigacycles if dtype == "float32" else None
+
+    def peak_gbps(self, size: int) -> float:
+        """Of the memory, or of the L2 cache for so few bytes that much of them stays there."""
+        if size <= 2 * self.l2_bytes:
+            return _L2_BYTES_A_CYCLE * self._gigacycles
+        return 2 * self._attribute(_MEMORY_KILOHERTZ) * self._attribute(_BUS_BITS) / 8 / 1e6
+
     def synchronize(self) -> None:
         self._enter()
-        _call(driver.cuCtxSynchronize)
+        call("cuCtxSynchronize")
 
     def event(self) -> Event:
         self._enter()
@@ -175,23 +205,37 @@ class Gpu(Device):
 
     def flush_l2(self) -> None:
         """Pushes everything out of the L2 cache, by writing twice its size."""
+        self.fill(self._flush_buffer.address, self._flush_buffer.size, 0)
+
+    def fill(self, address: int, size: int, byte: int) -> None:
         self._enter()
-        _call(driver.cuMemsetD8, self._flush_buffer.address, 0, self._flush_buffer.size)
+        call("cuMemsetD8_v2", address, byte, size)
+
+    @property
+    def _gigacycles(self) -> float:
+        """In a second, of all multiprocessors together."""
+        return self._attribute(_MULTIPROCESSORS) * self._attribute(_KILOHERTZ) / 1e6
+
+    @cached_property
+    def _capture_stream(self) -> int:
+        """The default stream cannot be captured."""
+        return int(fetch(c_uint64, "cuStreamCreate", 0))
 
     @cached_property
     def _flush_buffer(self) -> Allocation:
         return self.allocate(2 * self.l2_bytes)
 
     def _dialect(self, real: DType, unsigned: bool) -> Dialect:
+        from nd4py.core.backends.cuda import compiling
+
         return compiling.dialect(real, unsigned)
 
-    def _attribute(self, name: str) -> int:
-        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_call(driver.cuDeviceGetAttribute, attribute, self._device))
+    def _attribute(self, attribute: int) -> int:
+        return int(fetch(c_int, "cuDeviceGetAttribute", attribute, self._device))
 
     def _enter(self) -> None:
         """Each thread has a current context of its own."""
-        _call(driver.cuCtxSetCurrent, self._context)
+        call("cuCtxSetCurrent", self._context)
 
     def _allocate_anew(self, size: int) -> int:
         self._enter()
@@ -201,10 +245,10 @@ class Gpu(Device):
         if too_many or too_large:
             self._free_spare()
         try:
-            return int(_call(driver.cuMemAlloc, size))
+            return int(fetch(c_uint64, "cuMemAlloc_v2", size))
         except MemoryError:
             self._free_spare()
-            return int(_call(driver.cuMemAlloc, size))
+            return int(fetch(c_uint64, "cuMemAlloc_v2", size))
 
     def _keep_spare(self, address: int, size: int) -> None:
         with self._spare_lock:
@@ -214,4 +258,4 @@ class Gpu(Device):
         self.synchronize()
         while self._spare:
             for address in self._spare.popitem()[1]:
-                _call(driver.cuMemFree, address)
+                call("cuMemFree_v2", address)

@@ -82,9 +82,8 @@ def _specification(name: str, context: CaseContext) -> Contender:
 def clock_for(contender: Contender, context: CaseContext) -> HostClock:
     if not _is_on_gpu(contender, context):
         return HostClock()
-    from nd4py.core.backends.engine import load_engine
-
-    return DeviceClock(load_engine("cuda").device)
+    memory: Any = contender.memory
+    return DeviceClock(memory.device)
 
 
 def _is_on_gpu(contender: Contender, context: CaseContext) -> bool:

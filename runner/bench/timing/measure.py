@@ -184,10 +184,12 @@ def _workload(job: Job, trial: Trial, costs: Costs, yardstick: float) -> Workloa
     moved = call.byte_count() if call else read + sum(each.nbytes for each in trial.results)
     # The default count, one for each element, is too many for an op that touches only some.
     has_flops = call is not None and (call.op.flops is not None or call.op.traffic is None)
+    dtype = str(call.dtype if call and call.dtype else trial.oracle.float_dtype)
+    peak_gflops, peak_gbps = trial.contender.memory.limits(dtype, costs.least_bytes or moved)
     return Workload(
         contender=job.ours,
         call=trial.description,
-        dtype=str(call.dtype if call and call.dtype else trial.oracle.float_dtype),
+        dtype=dtype,
         flops=(float(call.flop_count()) or None) if call and has_flops else None,
         bytes=moved,
         read_bytes=min(read, moved),
@@ -195,6 +197,8 @@ def _workload(job: Job, trial: Trial, costs: Costs, yardstick: float) -> Workloa
         cold=bool(job.case.cold),
         on_device=not trial.contender.memory.is_host,
         peak_bytes=footprint(trial) + costs.peak_bytes,
+        peak_gflops=peak_gflops,
+        peak_gbps=peak_gbps,
         yardstick=yardstick,
         weight=job.case.weight,
     )

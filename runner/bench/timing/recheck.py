@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from nd4py.core.arrays.types import Array
 from nd4py.runner.bench.timing import caching
-from nd4py.runner.bench.timing.batches import Batches, Outcome
+from nd4py.runner.bench.timing.calls.batches import Batches, Outcome
+from nd4py.runner.bench.timing.calls.pokes import Pokes
 from nd4py.runner.bench.timing.clock import Reading, Thunk
 from nd4py.runner.bench.timing.fresh_inputs import Unseen
-from nd4py.runner.bench.timing.pokes import Pokes
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays, load
 from nd4py.runner.execute.trial import Trial
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count, cycle
 from statistics import median
@@ -12,12 +12,13 @@ from typing import NamedTuple
 from nd4py.core.errors import Unsupported
 from nd4py.core.system import collector_paused
 from nd4py.runner.bench.machine import caches
-from nd4py.runner.bench.timing.batches import Batches
-from nd4py.runner.bench.timing.clock import HostClock, Reading, now
+from nd4py.runner.bench.timing.calls.batches import Batches
+from nd4py.runner.bench.timing.calls.graphs import captured
+from nd4py.runner.bench.timing.calls.pokes import Pokes
+from nd4py.runner.bench.timing.clock import DeviceClock, HostClock, Reading, Thunk, now
 from nd4py.runner.bench.timing.fresh_inputs import Unseen, is_arbitrary
-from nd4py.runner.bench.timing.pokes import Pokes
 from nd4py.runner.bench.timing.recheck import Recheck
-from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint, restore
+from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint, load, restore
 from nd4py.runner.bench.timing.traffic import least_bytes
 from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.execute.sharp_inputs import require_evidence
@@ -33,6 +34,8 @@ _WARM_BATCHES = 2
 """With the first check that makes three calls, by which most libraries have made their plans."""
 _SETTLING_SECONDS = 0.001
 """Long enough for another library's threads to stop spinning."""
+_LAUNCH_BOUND = 0.5
+"""Where launching takes this share of the time, the GPU is likely to idle between calls."""
 _JUDGED_ONE_IN = 4
 """A judged call has inputs that a cache may know, so such samples must stay a minority."""
 _JUDGING_SHARE = 0.5
@@ -48,6 +51,7 @@ class Costs(NamedTuple):
     peak_bytes: int
     least_bytes: int
     launch_seconds: float | None
+    replayed: bool
 
 
 class TimedKernel:
@@ -65,6 +69,7 @@ class TimedKernel:
         self._passed: list[bytes] | None = None
         """The latest snapshot that passed on the case's own inputs."""
         self._samples, self._spare_seconds = 0, 0.0
+        self._replay: Thunk | None = None
         self._poisons = cycle((False, True))
 
     def qualify(self) -> None:
@@ -76,6 +81,8 @@ class TimedKernel:
             first = first_calls.latest_seconds
             require_evidence(self.trial)
             later = self._warm_up()
+            if isinstance(self._clock, DeviceClock) and not self._copies:
+                self._capture()
         finally:
             restore(self.trial)
         self._compile_seconds = watchdog.compile_seconds - compiled + spent_once(first, later)
@@ -86,6 +93,9 @@ class TimedKernel:
         if self._copies:
             with self._running():
                 reading = self._cold_sample()
+        elif self._replay:
+            with self._running():
+                reading = self._clock.time([self._replay])._replace(launch_seconds=None)
         else:
             self._settle()
             lead_in = 1 + self._calls // 4 if self._leads_in else 0
@@ -108,13 +118,16 @@ class TimedKernel:
             del batch, outcome
             if unseen := self._shared_arrays.unseen:
                 self._recheck(unseen)
+                if self._replay:
+                    self._judge_replay(self._replay, unseen)
             restore(self.trial)
             with self._running():
                 peak = caches.peak_growth(self._batches.whole(self.trial))
         finally:
             restore(self.trial)
         launch = median(self._launches) if self._launches else None
-        return Costs(self._calls, self._compile_seconds, self._warmup_seconds, peak, least, launch)
+        seconds = self._compile_seconds, self._warmup_seconds
+        return Costs(self._calls, *seconds, peak, least, launch, self._replay is not None)
 
     @cached_property
     def _batches(self) -> Batches:
@@ -169,6 +182,35 @@ class TimedKernel:
             self._spare_seconds -= now() - start if self._passed else 0
             self._passed = outcome.snapshot
         return reading
+
+    def _capture(self) -> None:
+        """Times a graph's replay from now on, where the GPU would wait for the host's launches."""
+        reading, unseen = self._batch(self._calls, may_judge=False), self._shared_arrays.unseen
+        launch, contender = reading.launch_seconds or 0, self.trial.contender
+        if launch < _LAUNCH_BOUND * reading.seconds:
+            return
+        if unseen and not (self._batches.is_stateful or self._batches.reads):
+            with self._running():
+                replay = captured(contender, self.trial.invoke, self._calls)
+            with suppress(Failed):
+                self._replay = replay and self._judge_replay(replay, unseen)
+        if self._replay:
+            self._launches.append(launch / self._calls)
+        else:
+            why = "could not be replayed as a CUDA graph, so its time includes the host's launches"
+            self.trial.context.warn(f"{contender.name} {why}")
+
+    def _judge_replay(self, replay: Thunk, unseen: Unseen) -> Thunk:
+        """On new inputs, as a graph may have left out a part of the work."""
+        judges = self._shared_arrays.unseen_trials(self.trial)
+        with self._running():
+            replay()
+            self.trial.contender.memory.synchronize()
+            load(self.trial, unseen.values)
+            outcome = self._batches.outcome(self._clock.time([replay]).returned)
+        with _explained("when its graph was replayed"):
+            self._batches.judge(outcome, judges)
+        return replay
 
     def _cold_sample(self) -> Reading:
         self._settle()

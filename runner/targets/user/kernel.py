@@ -3,14 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.tensors import as_numpy, as_tensor, is_tensor
+from nd4py.core.declare.call import Call
 from nd4py.core.installing import install_command
 from nd4py.runner.arrays.memory import Memory
 from nd4py.runner.errors import CaseError, failed
 from nd4py.runner.results import Failure
 from nd4py.runner.targets.contender import Contender, Request
 from nd4py.runner.targets.user.signature import Signature
+from nd4py.suites.model.case import Invocation
+from nd4py.suites.model.spec import Allow
+
+_TRITON_RTOL = 3 * 2.0**-23
+"""NVIDIA's PTX manual gives 2 ulps for `div.full.f32`, and 2^-23 for `sqrt.approx.f32`."""
 
 
 class UserKernel(Contender):
@@ -31,6 +39,18 @@ class UserKernel(Contender):
         self.name, self.signature, self.memory = name, signature, memory
         self.writes_outputs = signature.has_out
         self.function, self._pass_as = function, pass_as
+
+    def adapted(
+        self, invocation: Invocation, call: Call | None, inputs: Sequence[Any]
+    ) -> Invocation:
+        """On a GPU, admits what Triton's default division and square root lose in float32."""
+        floats = {one.dtype for one in inputs if one and dtypes.is_float(one.dtype)}
+        if self.memory.library != "torch" or not floats or dtypes.FLOAT64 in floats:
+            return invocation
+        own = invocation.allow or Allow()
+        # Only float32's subnormals are flushed, and a float16's are normal there.
+        ftz = own.ftz or floats <= {dtypes.FLOAT32, dtypes.BFLOAT16}
+        return replace(invocation, allow=replace(own, ftz=ftz, rtol=max(own.rtol, _TRITON_RTOL)))
 
     def prepare(self, request: Request) -> Callable[[], Any]:
         arrays = {id(array): array for array in (*request.inputs, *request.outputs)}

@@ -106,6 +106,26 @@ def test_a_cheating_peer_leaves_a_gap_and_does_us_no_harm(as_peers, name, kind):
     )
 
 
+def test_only_arithmetic_that_is_left_out_is_beyond_the_machines_limit(project):
+    project.write("views.py", "same = lambda x: x\ntransposed = lambda x: x.T")
+    positive = [{"shape": [2048, 1024], "random": {"low": 1, "high": 2}}]
+    cases = [
+        {"name": op, "op": op, "kernel": f"views.py:{kernel}", "inputs": positive}
+        for op, kernel in [("abs", "same"), ("identity", "same"), ("transpose", "transposed")]
+    ]
+    project.write("views.json", {"cases": cases})
+    done = project.bench("views.json")
+    assert done["abs"]["failure"]["kind"] == "impossible-time"
+    assert done["identity"]["status"] == done["transpose"]["status"] == "passed"
+
+
+@pytest.mark.skipif(not find_spec("jax"), reason="JAX is absent")
+def test_jax_is_waited_for(project):
+    project.write("kernels.py", "import jax\nmatmul = jax.jit(lambda a, b: a @ b)")
+    done = project.bench("kernels.py:matmul", "--op", "matmul", *["--input", "512,512"] * 2)
+    assert done.code == 0, done.text  # Its dispatch alone would be beyond the machine's limit.
+
+
 def test_every_call_gets_its_input_back_and_compiling_is_not_timed(project):
     project.write(
         "kernels.py",

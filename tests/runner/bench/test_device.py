@@ -70,4 +70,8 @@ def test_a_device_is_timed_by_events_with_its_launch_apart(project, monkeypatch)
     ours, host = done["add 100 100"]["timings"].values()
     assert ours["warmup_seconds"] >= DeviceClock.warmup_seconds
     assert ours["launch_seconds"] > 0 and "launch_seconds" not in host
+    assert not ours.get("replayed")
+    warm = project.bench("--target", "cuda", *ADD)["add 100 100"]
+    assert warm["timings"]["cuda"]["replayed"] and 0 < warm["timings"]["cuda"]["share"] < 1
+    assert warm["workload"]["peak_gflops"] == pytest.approx(66_900, rel=1e-3)  # an H100's
     assert "launch of cuda" in " ".join(done.text.split())

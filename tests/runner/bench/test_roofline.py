@@ -13,8 +13,12 @@ def machine(gflops=100.0):
     return Roofline(gflops, gflops / 2, rates)
 
 
-def rated(seconds, measure=lambda threads: machine(), size=64 * MB, dtype="float32", **work):
-    timing = Timing(median=seconds, low=seconds, high=seconds, samples=[seconds])
+def rated(*args, **keys):
+    return judged(*args, **keys).timings["ours"]
+
+
+def judged(seconds, measure=lambda _: machine(), size=64 * MB, dtype="float32", least=0, **work):
+    timing = Timing(median=seconds, low=seconds, high=seconds, samples=[seconds], least_bytes=least)
     workload = Workload(
         contender="ours", call="", dtype=dtype, bytes=size, read_bytes=size, threads=1, **work
     )
@@ -22,7 +26,7 @@ def rated(seconds, measure=lambda threads: machine(), size=64 * MB, dtype="float
     result = Result(id="s/c", suite="s", status="passed", workload=workload, **blank)
     result.timings = {"ours": timing}
     Limits(measure).rate(result)
-    return timing
+    return result
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +45,20 @@ def test_a_rate_is_suspect_only_where_no_cache_explains_it():
     assert not rated(MB / 100e9, size=MB).suspect
     assert rated(MB / 100e9, size=MB, cold=True).suspect
     assert rated(64 * MB / 100e9).suspect
+
+
+def test_a_time_that_all_cores_together_could_not_reach_fails(monkeypatch):
+    monkeypatch.setattr(roofline.os, "cpu_count", lambda: 4)
+    assert judged(64 * MB / 70e9, least=64 * MB).status == "passed"
+    assert judged(1e-6, least=0).status == "passed"  # as a view is
+    beyond = judged(64 * MB / 90e9, least=64 * MB)
+    assert (beyond.status, beyond.failure.kind, beyond.timings) == ("failed", "impossible-time", {})
+
+
+def test_a_gpu_is_held_to_its_own_limit():
+    gpu = {"on_device": True, "peak_gbps": 1000.0, "least": 64 * MB}
+    assert rated(64 * MB / 500e9, **gpu).share == pytest.approx(0.5)
+    assert judged(64 * MB / 3000e9, **gpu).failure.kind == "impossible-time"
 
 
 def test_a_gpu_is_not_held_to_the_host():

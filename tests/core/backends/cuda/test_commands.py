@@ -1,6 +1,7 @@
 """The two targets, users' GPU kernels and `doctor`, through the command line."""
 
 import json
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,6 +14,18 @@ from tests.support import ROOT, some
 
 _EITHER = pytest.mark.parametrize("target", points(name="device"))
 _KERNELS = Path(__file__).with_name("user_kernels.py")
+_BROKEN_LAUNCH = """
+import sys
+from nd4py.core.import_hooks import AfterImport
+
+def launch(*_, **__):
+    raise AttributeError("no row_stack")
+
+def spoil(module):
+    module.Simulator.launch = launch
+
+sys.meta_path.insert(0, AfterImport({"nd4py.core.backends.cuda.simulator": spoil}))
+"""
 
 
 @pytest.mark.slow
@@ -76,6 +89,40 @@ def test_the_triton_example_passes(target):
     assert {case["status"] for case in outcome.report["cases"]} == {"passed"}
 
 
+@pytest.mark.slow
+@needs("cuda-sim")
+@pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="Triton is absent")
+def test_no_kernel_is_blamed_for_tritons_interpreter(tmp_path):
+    def case(kernel, op, *shapes, dtype="bfloat16", **more):
+        inputs = [{"shape": shape, "dtype": dtype, "random": "normal"} for shape in shapes]
+        address = f"{_KERNELS.with_name('triton_kernels.py')}:{kernel}"
+        return {"name": f"{kernel} as {op}", "kernel": address, "op": op, "inputs": inputs, **more}
+
+    cases = [
+        (case("square", "square", [200], precision="strict"), "passed"),
+        (case("relu", "relu", [200]), "passed"),
+        (case("to_bfloat16", "cast", [200], dtype="float32", args={"dtype": "bfloat16"}), "passed"),
+        (case("matmul", "matmul", [16, 16], [16, 16]), "passed"),
+        (case("square", "cube", [200]), "failed"),
+        (case("tanh", "tanh", [200], dtype="float32"), "skipped"),
+        (case("identity_by_atomics", "identity", [16]), "skipped"),
+    ]
+    suite = {"defaults": {"pass_as": "torch"}, "cases": [one for one, _ in cases]}
+    (tmp_path / "mine.json").write_text(json.dumps(suite))
+    outcome = run(tmp_path, "mine.json", "--target", "cuda-sim", "-j", 1)
+    assert [one["status"] for one in outcome.report["cases"]] == [one for _, one in cases]
+    assert "has no libdevice.tanh" in outcome.report["cases"][5]["reason"]
+
+
+@needs("cuda-sim")
+def test_a_numba_cuda_that_cannot_launch_gets_no_tick(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(_BROKEN_LAUNCH)
+    variables = {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+    outcome = nd4py(tmp_path, "run", "--target", "cuda-sim", env=variables)
+    assert (outcome.code, outcome.out) == (2, "")
+    assert "cannot compile and launch a kernel (AttributeError: no row_stack)" in outcome.err
+
+
 @pytest.mark.skipif(not availability.why_unavailable("cuda"), reason="there is a GPU")
 def test_without_a_gpu_there_is_one_sentence(tmp_path):
     outcome = nd4py(tmp_path, "run", "--target", "cuda")
@@ -107,7 +154,7 @@ def test_the_sentence_says_what_is_missing(driver, words, monkeypatch):
 @pytest.mark.parametrize("target", ["cuda", "cuda-sim"])
 def test_without_the_extra_the_sentence_installs_it(target, monkeypatch):
     monkeypatch.setattr(availability, "find_spec", lambda name: None)
-    assert "numba-cuda[cu12]" in availability.why_unavailable(target).partition("pip install")[2]
+    assert "numba-cuda[cu1" in availability.why_unavailable(target).partition("pip install")[2]
 
 
 def test_doctor_describes_the_machine(tmp_path):

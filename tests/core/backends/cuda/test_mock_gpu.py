@@ -56,6 +56,57 @@ gpu_speed.WARM_UP_SECONDS, gpu_speed.ROUNDS = 0, 1
 for stage in ("threshold", "gemm"):
     print(*gpu_speed.STAGES[stage](2**14))
 """
+# As where only PyTorch is installed. Its allocator is played by one block of the mock's memory.
+_WITHOUT_NUMBA_CUDA = """
+import ctypes, sys, torch
+from tests.core.backends.cuda.mock_gpu import driver
+from nd4py.core.backends.cuda.arrays import empty
+from nd4py.runner.errors import Unavailable
+from nd4py.runner.execute.case import run_case
+from nd4py.runner.settings import Settings
+from nd4py.runner.targets.registry import find_target
+from nd4py.suites.model.arrays import ArraySpec
+from nd4py.suites.model.case import Case
+
+sys.modules["numba_cuda"] = sys.modules["cuda"] = None
+
+def as_tensor(array, device=None):
+    start = driver._host_address(array.__cuda_array_interface__["data"][0], array.size)
+    return torch.frombuffer((ctypes.c_char * array.size).from_address(start), dtype=torch.uint8)
+
+assert "needs the cuda" in find_target("cuda").probe()["no_kernels"]
+block = empty(find_target("cuda").memory.device, (256,), "uint8")
+pool = {"address": block.address, "segment_pool_id": (0, 0)}
+torch.cuda.memory_snapshot = lambda: [{**pool, "blocks": [{"size": 256, "state": "inactive"}]}]
+torch.as_tensor, torch.cuda.is_available, torch.cuda.init = as_tensor, lambda: True, lambda: None
+torch.empty = lambda *_, **__: as_tensor(block).view(torch.float32)
+
+def pooled(x):
+    return torch.neg(x, out=torch.empty())
+
+def stale(x):
+    return torch.empty()
+
+def off_by(ulps):
+    return lambda x, y: ((x / y).view(torch.int32) + ulps).view(torch.float32)
+
+approximate, wrong = off_by(2), off_by(12)
+sys.modules["kernels"] = sys.modules["__main__"]
+
+def verdict(kernel, op, count=1):
+    inputs = (ArraySpec(shape=(64,), random="normal"),) * count
+    named = {"kernel": f"kernels:{kernel}", "pass_as": "torch"} if kernel else {}
+    case = Case(name="a", op=op, inputs=inputs, **named)
+    result = run_case(case, Settings(target="cuda"))
+    return result.failure.kind if result.failure else result.status
+
+print(verdict("pooled", "neg"), verdict("stale", "neg"))
+print(verdict("approximate", "divide", 2), verdict("wrong", "divide", 2))
+try:
+    verdict(None, "neg")
+except Unavailable:
+    print("unavailable")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +128,13 @@ def test_the_gpu_tests_pass(python, pytestconfig):
     )
     assert done.returncode == 0, done.stdout[-5000:]
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 30
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is absent")
+def test_tensors_need_no_numba_cuda_and_meet_a_poisoned_pool_and_tritons_allowance(python):
+    done = python("-c", _WITHOUT_NUMBA_CUDA)
+    assert done.stdout.split() == ["passed", "unwritten", "passed", "mismatch", "unavailable"], done
 
 
 def test_the_mock_finds_a_race(python):

@@ -9,15 +9,17 @@ import os
 import re
 import sys
 import traceback
+from importlib.util import find_spec
 from pathlib import Path
 
+from nd4py.core.backends.cuda.driver import SIGNATURES
 from tests.core.backends.cuda.mock_gpu.building import load_library
 from tests.core.backends.cuda.mock_gpu.driver import Driver, DriverError
 
 _NOT_SUPPORTED = 801
 _MOST_ARGUMENTS = 11
 _Call = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * _MOST_ARGUMENTS)
-_EXPORTED = ("cuInit", "cuDeviceGetCount", "cuDriverGetVersion", "cuGetProcAddress_v2")
+_EXPORTED = ("cuDeviceGetCount", "cuGetProcAddress_v2", *SIGNATURES)
 
 driver = Driver()
 _entry_points = {}
@@ -53,7 +55,7 @@ def _entry_point(name):
             print(f"the mock GPU lacks {name}", file=sys.stderr)
             return _NOT_SUPPORTED
         try:
-            if name == "cuDevicePrimaryCtxRetain":
+            if name == "cuDevicePrimaryCtxRetain" and find_spec("numba_cuda"):
                 _hand_over_ptx()
             method(*args[: method.__code__.co_argcount - (method is not _look_up)])
         except DriverError as error:

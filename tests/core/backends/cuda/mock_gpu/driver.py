@@ -28,6 +28,8 @@ _ERROR_NAMES = {
 }
 _MEMORY = 32 << 30
 _ATTRIBUTES = {1: 1024, 10: 32, 16: 132, 38: 50 << 20, 39: 2048, 75: 9, 76: 0}
+_ATTRIBUTES |= {13: 1_980_000, 36: 2_619_000, 37: 5120}
+_CAPTURE_IMPLICIT = 906
 _CONTEXT = 0xC0
 _REGION_SHIFT, _FIRST_REGION, _MOST_REGIONS = 36, 1 << 12, 1 << 18
 _POISONED_BYTES = 64 << 20
@@ -52,7 +54,7 @@ class Driver:
         self._mappings, self._allocated = {}, _FIRST_REGION
         self._handles, self._moments = [None], {}
         self._thread = threading.local()
-        self._fault = 0
+        self._fault, self._captured = 0, None
         self.copies = {"to device": 0, "to host": 0}
         """Bytes."""
 
@@ -65,6 +67,8 @@ class Driver:
 
     def _host_address(self, address, size):
         self._require_health()
+        if self._captured is not None:
+            raise DriverError(_CAPTURE_IMPLICIT)
         number, offset = divmod(address, 1 << _REGION_SHIFT)
         if number not in self._mappings or offset + size > self._regions[number][1]:
             raise DriverError(INVALID_VALUE)
@@ -161,17 +165,40 @@ class Driver:
         if f".entry {ctypes.string_at(name).decode()}(" not in ptx:
             raise DriverError(NOT_FOUND)
         limit = re.search(r"\.maxntid (\d+)", ptx)
-        self._hand_out(function, (load_kernel(ptx), int(limit[1]) if limit else 1024))
+        count = ptx.partition(".entry")[2].partition(")")[0].count(".param")
+        self._hand_out(function, (load_kernel(ptx), int(limit[1]) if limit else 1024, count))
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters):
-        self._launch(function, [gx, gy, gz, bx, by, bz], parameters)
+        shape = [gx, gy, gz, bx, by, bz]
+        if self._captured is None:
+            return self._launch(function, shape, parameters)
+        if not stream:
+            raise DriverError(_CAPTURE_IMPLICIT)
+        places = (c_uint64 * self._handles[function][2]).from_address(parameters)
+        words = [c_uint64(c_uint64.from_address(place).value) for place in places]
+        return self._captured.append((function, shape, words))
+
+    def cuStreamBeginCapture(self):
+        self._captured = []
+
+    def cuStreamEndCapture(self, stream, graph):
+        launches, self._captured = self._captured, None
+        self._hand_out(graph, launches)
+
+    def cuGraphInstantiateWithFlags(self, ready, graph):
+        self._hand_out(ready, self._handles[graph])
+
+    def cuGraphLaunch(self, ready):
+        for function, shape, words in self._handles[ready]:
+            places = (c_uint64 * len(words))(*map(ctypes.addressof, words))
+            self._launch(function, shape, ctypes.addressof(places))
 
     def cuLaunchKernelEx(self, config, function, parameters):
         self._launch(function, (c_uint32 * 6).from_address(config), parameters)
 
     def _launch(self, function, shape, parameters):
         self._require_health()
-        (run, most_threads), shape = self._handles[function], (c_uint32 * 6)(*map(_low, shape))
+        (run, most_threads, _), shape = self._handles[function], (c_uint32 * 6)(*map(_low, shape))
         if 0 in shape or shape[3] * shape[4] * shape[5] > most_threads or max(shape[1:3]) > 65535:
             raise DriverError(INVALID_VALUE)
         if status := run(shape, c_uint64(parameters), self._regions, c_uint64(_MOST_REGIONS)):
@@ -193,7 +220,7 @@ class Driver:
         pass
 
     cuInit = cuEventDestroy = cuStreamDestroy = cuLibraryUnload = _succeed
-    cuDevicePrimaryCtxRelease = _succeed
+    cuDevicePrimaryCtxRelease = cuGraphDestroy = cuGraphExecDestroy = _succeed
     cuEventSynchronize = cuStreamSynchronize = cuCtxSynchronize
     cuGetErrorString = cuGetErrorName
     cuMemcpyHtoDAsync, cuMemcpyDtoHAsync = cuMemcpyHtoD, cuMemcpyDtoH

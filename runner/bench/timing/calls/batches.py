@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nd4py.runner.bench.timing.calls.deferred import is_complete
+from nd4py.runner.bench.timing.calls.pokes import Pokes
 from nd4py.runner.bench.timing.clock import HostClock, Reading, Thunk
-from nd4py.runner.bench.timing.deferred import is_complete
-from nd4py.runner.bench.timing.pokes import Pokes
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.execute.trial import Trial
 
@@ -39,7 +39,7 @@ class Batches:
         self.is_stateful = any(not entry.was_blank for entry in trial.writable)
         homes = [id(entry.buffer.array) for entry in trial.writable]
         self._has_own_results = any(id(result) not in homes for result in trial.results)
-        self._reads = False
+        self.reads = False
         """Whether each call's result is read on the clock, as one has been seen to need."""
         self.call_seconds = math.inf
 
@@ -65,19 +65,19 @@ class Batches:
     def whole(self, trial: Trial) -> Thunk:
         """The call, with whatever its result needs before it can be read."""
         invoke, collect = trial.invoke, trial.contender.collect
-        return (lambda: ((returned := invoke()), collect(returned))) if self._reads else invoke
+        return (lambda: ((returned := invoke()), collect(returned))) if self.reads else invoke
 
     def time(self, steps: Sequence[Thunk], lead_in: Sequence[Thunk] = ()) -> Reading:
         """Times steps, the last of which is a `whole` call. A deferred result is then read too."""
         reading = self._clock.time(steps, lead_in)
         contender, returned = self._trial.contender, reading.returned
-        if self._reads:
+        if self.reads:
             return reading._replace(returned=Read(*returned))
         if contender.is_library or not self._has_own_results:
             return reading
         if is_complete(returned, contender.memory.is_host):
             return reading
-        self._reads = True
+        self.reads = True
         late = self._clock.time([lambda: contender.collect(returned)])
         return Reading(reading.seconds + late.seconds, Read(returned, late.returned))
 
