@@ -33,8 +33,7 @@ class Cuda(Target):
         except OpError as error:
             raise Unavailable(str(error)) from None
         except Exception as error:
-            reason = why_no_kernels(self.name) or f"the {self.name} target could not start: {error}"
-            raise Unavailable(reason) from None
+            raise Unavailable(f"the {self.name} target could not start: {error}") from None
         if reason := why_no_kernels(self.name):
             return {**facts, NO_KERNELS: reason}
         return {**facts, "numba-cuda": metadata.version("numba-cuda")}

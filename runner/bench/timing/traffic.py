@@ -32,12 +32,12 @@ def least_bytes(trial: Trial) -> int:
             if not any(np.may_share_memory(result, entry.buffer.cells) for entry in inputs)
         ]
     written = sum(
-        min(distinct_bytes(result), np.count_nonzero(bits_of(result)) * result.itemsize)
+        min(distinct_bytes(result), int(np.count_nonzero(bits_of(result))) * result.itemsize)
         for result in results
     )
     if not _reads_everything(trial) or not all(map(is_arbitrary, inputs)):
-        return int(written)
-    return int(written) + sum(distinct_bytes(entry.before) for entry in inputs)
+        return written
+    return written + sum(distinct_bytes(entry.before) for entry in inputs)
 
 
 def _reads_everything(trial: Trial) -> bool:

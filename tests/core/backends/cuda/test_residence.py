@@ -11,6 +11,7 @@ from nd4py.core.errors import Unsupported
 from nd4py.core.network import Network
 from nd4py.runner.execute.case import run_case
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.registry import find_target
 from nd4py.suites.load.loading import load_suites
 from tests.core.backends.cuda.devices import needs, points
 
@@ -39,6 +40,7 @@ def spy_on(device, method, monkeypatch):
 def test_each_array_of_a_case_is_uploaded_once(target, tmp_path, monkeypatch):
     (tmp_path / "steps.yaml").write_text(_STEPS)
     [case] = load_suites([str(tmp_path / "steps.yaml")])
+    find_target(target).probe()  # It uploads an array of its own.
     uploads = spy_on(load_engine(target).device, "write", monkeypatch)
     assert run_case(case, Settings(target=target)).status == "passed"
     assert len(uploads) == len("xyz")
