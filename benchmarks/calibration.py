@@ -2,12 +2,15 @@
 
 \b
     python benchmarks/calibration.py                        the whole table
+    python benchmarks/calibration.py --tool against-torch --load idle --runs 20
     python benchmarks/calibration.py --keep runs.jsonl --seconds 75     in pieces: repeat until done
 
-Every run has fresh processes and each tool's default settings, and allows 5% more time. In one run
-the kernel is unchanged, and in the next it does a tenth more of the same work. The load is a
-process on one core that computes and copies memory in random bursts of 5 to 300 ms.
-The exit code is 3 while runs are left to do.
+Every run has fresh processes and each tool's default settings, and allows 5% more time. It times a
+kernel that is unchanged, and one that does a tenth more of the same work. A run of `--against` is
+one suite with two cases of each, at sizes that change from run to run. The load is a process on one
+core that computes and copies memory in random bursts of 5 to 300 ms.
+
+The rows take turns, and each tally is printed as it grows. The exit code is 3 while runs are left.
 """
 
 import json
@@ -21,12 +24,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import click
 import numpy as np
+from msgspec import to_builtins
 from support import bench
 
 ALLOWED_PERCENT = 5
@@ -49,6 +54,49 @@ def test(benchmark, kernel):
     benchmark(kernel.softmax, x, np.empty_like(x))
 """
 CASE = ("kernel.py:softmax", "--op", "softmax", "--input", "16,1024")
+# In each, `unchanged` makes 10 passes, and `slower` as many as the revision says.
+SUITE_KERNELS = {
+    "numpy": """
+import numpy as np
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+""",
+    "torch": """
+import torch
+
+def rms_norm(x, weight):
+    variance = x.pow(2).mean(-1, keepdim=True)
+    normal = x * torch.rsqrt(variance + 1e-5)
+    return normal * weight
+""",
+    "c": """
+#include <stdint.h>
+
+__attribute__((noinline)) static void add(const float *x, const float *y, float *out, int64_t n) {
+    for (int64_t i = 0; i < n; i++) out[i] = x[i] + y[i];
+}
+""",
+}
+PYTHON_PASSES = """
+def {name}({inputs}):
+    for _ in range({passes} - 1):
+        {op}({inputs})
+    return {op}({inputs})
+"""
+C_PASSES = """
+void {name}(const float *x, const float *y, float *out, int64_t n) {{
+    for (int pass = 0; pass < {passes}; pass++) add(x, y, out, n);
+}}
+"""
+SUITE_KEYS = {
+    "numpy": {"op": "softmax"},
+    "torch": {"op": "rms_norm", "pass_as": "torch"},
+    "c": {"op": "add", "call": "x, y, out, x.size", "cflags": "-O3"},
+}
+ROWS = (16, 64, 128, 256)
+"""Of 1,024 floats. With their temporaries, the arrays lie on both sides of the L2 cache's size."""
 LOADS = ("idle", "bursty")
 
 
@@ -57,6 +105,8 @@ class Run(NamedTuple):
     kernel: str
     failed: bool
     seconds: float
+    ratio: dict | None = None
+    """For `--keep`, to see afterwards why a verdict was wrong."""
 
 
 def gated(kernel: str, *flags: str) -> Run:
@@ -76,8 +126,47 @@ def with_vs() -> list[Run]:
     return [gated(kernel, "--vs", "unchanged.py:softmax") for kernel in PASSES]
 
 
-def with_against() -> list[Run]:
-    return [gated(kernel, "--against", "HEAD") for kernel in PASSES]
+def with_against(library: str) -> list[Run]:
+    file = Path("suite_kernels.c" if library == "c" else "suite_kernels.py")
+    if not file.exists():
+        file.write_text(source_of(library, dict.fromkeys(PASSES, PASSES["unchanged"])))
+        git("add", file.name)
+        git("commit", "-qm", "Add the kernels")
+        file.write_text(source_of(library, PASSES))
+    cases = [
+        {"name": f"{name} {rows}", "kernel": f"{file}:{name}", "inputs": inputs_of(library, rows)}
+        for name in PASSES
+        for rows in random.sample(ROWS, 2)
+    ]
+    Path("suite.json").write_text(json.dumps({"defaults": SUITE_KEYS[library], "cases": cases}))
+    flags = ("--against", "HEAD", "--fail-slower", ALLOWED_PERCENT)
+    started = time.perf_counter()
+    report = bench("suite.json", *flags, "--seed", random.getrandbits(31))
+    assert all(case.ratios for case in report.cases), report.cases
+    rest = time.perf_counter() - started - sum(case.seconds for case in report.cases)
+    gate = f"nd4py --against, {library}"
+    return [
+        Run(
+            gate,
+            case.name.split()[0],
+            case.is_bad,
+            case.seconds + rest / len(cases),
+            {"case": case.name, **to_builtins(case.ratios["HEAD"])},
+        )
+        for case in report.cases
+    ]
+
+
+def source_of(library: str, passes: dict[str, int]) -> str:
+    keys = {"op": SUITE_KEYS[library]["op"], "inputs": "x, weight" if library == "torch" else "x"}
+    template = C_PASSES if library == "c" else PYTHON_PASSES
+    functions = (template.format(name=name, passes=n, **keys) for name, n in passes.items())
+    return SUITE_KERNELS[library] + "".join(functions)
+
+
+def inputs_of(library: str, rows: int) -> list[dict]:
+    others = {"numpy": [], "torch": [[1024]], "c": [[rows, 1024]]}[library]
+    return [{"shape": shape, "random": "normal"} for shape in ([rows, 1024], *others)]
 
 
 def with_baseline() -> list[Run]:
@@ -125,22 +214,23 @@ def run_pytest(*flags: str) -> str:
 
 TOOLS: dict[str, Callable[[], list[Run]]] = {
     "vs": with_vs,
-    "against": with_against,
+    **{f"against-{library}": partial(with_against, library) for library in SUITE_KERNELS},
     "baseline": with_baseline,
     "pytest": with_pytest,
 }
 
 
-@contextmanager
-def project() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for name, passes in {**PASSES, "kernel": PASSES["unchanged"]}.items():
-            Path(f"{name}.py").write_text(KERNEL.format(passes=passes))
-        Path("test_kernels.py").write_text(PYTEST_FILE)
-        git = ["git", "-c", "user.name=calibration", "-c", "user.email=calibration@example.org"]
-        for words in (["init", "-q"], ["add", "kernel.py"], ["commit", "-qm", "Add the kernel"]):
-            subprocess.run([*git, *words], check=True)
-        yield
+def git(*words: str) -> None:
+    author = ["-c", "user.name=calibration", "-c", "user.email=calibration@example.org"]
+    subprocess.run(["git", *author, *words], check=True)
+
+
+def make_project(folder: Path) -> None:
+    folder.mkdir()
+    for name, passes in PASSES.items():
+        (folder / f"{name}.py").write_text(KERNEL.format(passes=passes))
+    (folder / "test_kernels.py").write_text(PYTEST_FILE)
+    git("init", "-q", str(folder))
 
 
 @contextmanager
@@ -165,45 +255,55 @@ def load_one_core() -> None:
         time.sleep(random.uniform(0.005, 0.3))
 
 
-def print_table(trials: list[dict]) -> None:
-    groups: dict[tuple[str, str], list[Run]] = {}
+def table_rows(trials: list[dict]) -> Iterator[str]:
+    groups: dict[tuple[str, str], list[list[Run]]] = {}
     for trial in trials:
-        for run in map(Run._make, trial["runs"]):
-            groups.setdefault((run.gate, trial["load"]), []).append(run)
-    print("| Gate | Machine | False alarms | Caught | Seconds a case, median | Longest |")
-    print("| --- " * 6 + "|")
-    for (gate, load), runs in groups.items():
+        runs = list(map(Run._make, trial["runs"]))
+        for gate in dict.fromkeys(run.gate for run in runs):
+            groups.setdefault((gate, trial["load"]), []).append([r for r in runs if r.gate == gate])
+    for (gate, load), commands in sorted(groups.items()):
+        runs = [run for command in commands for run in command]
         counts = [[run.failed for run in runs if run.kernel == kernel] for kernel in PASSES]
         tallies = " | ".join(f"{sum(failed)} of {len(failed)}" for failed in counts)
         seconds = [run.seconds for run in runs]
-        print(f"| `{gate}` | {load} | {tallies} | {median(seconds):.1f} | {max(seconds):.1f} |")
+        times = f"{median(seconds):.1f} | {max(seconds):.1f}"
+        yield f"| `{gate}` | {load} | {len(commands)} | {tallies} | {times} |"
 
 
 @click.command(help=__doc__)
-@click.option("--runs", default=100, help="Of each kernel, for each tool and load.")
+@click.option("--runs", default=100, help="For each tool and load.")
 @click.option("--tool", "tools", multiple=True, default=list(TOOLS), type=click.Choice(list(TOOLS)))
 @click.option("--load", "loads", multiple=True, default=LOADS, type=click.Choice(LOADS))
 @click.option("--keep", type=Path, help="Add the runs to this file, and count those in it.")
-@click.option("--seconds", default=float("inf"), help="With --keep: start no run after this long.")
+@click.option("--seconds", default=float("inf"), help="Start no run after this long.")
 def main(
     runs: int, tools: tuple[str, ...], loads: tuple[str, ...], keep: Path | None, seconds: float
 ) -> None:
     keep = keep and keep.resolve()
     trials = list(map(json.loads, keep.read_text().splitlines())) if keep and keep.exists() else []
-    deadline, is_whole = time.monotonic() + seconds, True
-    for tool in tools:
-        for load in loads:
-            left = runs - sum((each["tool"], each["load"]) == (tool, load) for each in trials)
-            with project(), bursty_load() if load == "bursty" else nullcontext():
-                while left > 0 and time.monotonic() < deadline:
-                    trials.append({"tool": tool, "load": load, "runs": TOOLS[tool]()})
-                    left -= 1
-                    if keep:
-                        with keep.open("a") as file:
-                            print(json.dumps(trials[-1]), file=file)
-            is_whole &= left <= 0
-    print_table(trials)
-    raise SystemExit(0 if is_whole else 3)
+    deadline = time.monotonic() + seconds
+
+    def done(tool: str, load: str) -> list[dict]:
+        return [each for each in trials if (each["tool"], each["load"]) == (tool, load)]
+
+    rows = [(tool, load) for load in loads for tool in tools]
+    with tempfile.TemporaryDirectory() as scratch:
+        for tool, load in rows:
+            make_project(Path(scratch, f"{tool}-{load}"))
+        while time.monotonic() < deadline:
+            tool, load = min(rows, key=lambda row: len(done(*row)))
+            if len(done(tool, load)) >= runs:
+                break
+            machine = bursty_load() if load == "bursty" else nullcontext()
+            with chdir(Path(scratch, f"{tool}-{load}")), machine:
+                trials.append({"tool": tool, "load": load, "runs": TOOLS[tool]()})
+            if keep:
+                with keep.open("a") as file:
+                    print(json.dumps(trials[-1]), file=file)
+            print(*table_rows(done(tool, load)), sep="\n", file=sys.stderr, flush=True)
+    print("| Gate | Machine | Runs | False alarms | Caught | Seconds a case, median | Longest |")
+    print("| --- " * 7 + "|", *table_rows(trials), sep="\n")
+    raise SystemExit(0 if all(len(done(*row)) >= runs for row in rows) else 3)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,10 @@ class CaseError(Exception):
         self.trace = trace
 
 
+class Missing(CaseError):
+    """A file or a module was loaded, and has no function of that name."""
+
+
 class NoSpecification(CaseError):
     """The user's reference does what none may, so its other calls are not to be trusted either."""
 

@@ -167,6 +167,8 @@ class Ratio(Struct, kw_only=True, omit_defaults=True):
     """Under `--fail-slower`: whether we are shown to be within it, or beyond it."""
     resolution: float | None = None
     """Under `--fail-slower`: the least slowdown, in percent, that this interval would fail."""
+    pairs: list[float] = []
+    """Against a revision: the ratio in each pair of processes, which the interval is across."""
 
 
 class Workload(Struct, kw_only=True, omit_defaults=True):

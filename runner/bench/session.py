@@ -1,5 +1,6 @@
 """Times a list of cases, one at a time, from the parent process."""
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,6 +11,8 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from nd4py.core.system import core_count
+from nd4py.runner.bench.against import pairs
+from nd4py.runner.bench.against.revision import Revision, repository_of
 from nd4py.runner.bench.machine import roofline
 from nd4py.runner.bench.options import Options
 from nd4py.runner.bench.statistics import baseline, gate
@@ -18,13 +21,13 @@ from nd4py.runner.bench.statistics.rounds import Rule
 from nd4py.runner.bench.timing.clock import tampering
 from nd4py.runner.bench.timing.contenders import COMPILE, EAGER, SIMULATOR, is_kernel, probe
 from nd4py.runner.bench.timing.measure import Job, time_case
-from nd4py.runner.bench.timing.revision import Revision, repository_of
 from nd4py.runner.errors import Unavailable, UsageError
 from nd4py.runner.execute.isolated import functions_of, lost_result
 from nd4py.runner.execute.verdicts import settle
 from nd4py.runner.results import Report, Result
 from nd4py.runner.scheduling.session import fill_report, with_dump_folder
 from nd4py.runner.settings import Settings
+from nd4py.runner.targets.native.builds import builds_of
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.worker import Cancelled, Worker, WorkerLost
 from nd4py.suites.model.address import Address
@@ -76,7 +79,7 @@ class Session:
         others = (options.against is not None) + (self._baseline is not None)
         self._risk = statistics.shared_risk(sum(len(case.vs) + others for case in cases))
         self._cleanup = ExitStack()
-        self._workers: dict[int, Worker] = {}
+        self._workers: dict[tuple[int, str], Worker] = {}
         self._is_cancelled = False
         self._functions_run: dict[Worker, set[str]] = {}
         self._revisions: dict[str | None, Revision] = {}
@@ -141,6 +144,8 @@ class Session:
             gate.confirm(first, result, job.rule)
             result.seconds += first.seconds
             result.compile_seconds += first.compile_seconds
+        if self._options.against is not None and result.own_timing:
+            result = self._against(self._options.against, job, result)
         if result.workload and result.workload.threads > core_count():
             result.warnings = [*result.warnings, f"more threads than the {core_count()} cores"]
         self._limits.rate(result)
@@ -150,6 +155,19 @@ class Session:
         elif case.fail_slower is not None:
             result.warnings = [*result.warnings, "not gated: nothing was given to compare it with"]
         return settle(result, case) if result.own_timing or result.status == "failed" else result
+
+    def _against(self, ref: str, job: Job, result: Result) -> Result:
+        case = job.case
+        name = f"git:{ref}" if ref in (job.ours, *job.peers, gate.BASELINE) else ref
+        if (revision := self._revisions.get(case.kernel)) is None:
+            result.gaps = {**result.gaps, name: "its kernel is in no git repository"}
+            return result
+        # It runs no kernel itself, so that every process that it forks is fresh.
+        parent = self._worker(case.threads, "torch" if pairs.uses_torch(job, result) else "numpy")
+        try:
+            return parent.call(pairs.compare, job, revision, name, result, timeout=math.inf)
+        except WorkerLost as lost:
+            return lost_result(case, self._settings, lost, result.seconds)
 
     def _measure(self, job: Job) -> Result:
         result = self._race(job)
@@ -176,22 +194,14 @@ class Session:
         return result
 
     def _job(self, case: Case) -> Job:
-        peers: dict[str, str | Revision] = {name: self._source(name, case) for name in case.vs}
-        gaps = {}
-        if (ref := self._options.against) is not None:
-            name = f"git:{ref}" if ref in (*peers, gate.BASELINE) else ref
-            if case.kernel in self._revisions:
-                peers[name] = self._revisions[case.kernel]
-            else:
-                gaps[name] = "its kernel is in no git repository"
+        peers = {name: self._source(name, case) for name in case.vs}
         ours = os.path.basename(case.kernel) if case.kernel else self._settings.target
         return Job(
             case=replace(case, xfail=None),  # which is settled after the gate
             settings=self._settings,
             rule=Rule(self._options.budget, self._risk, case.fail_slower),
-            ours="ours" if ours in {*peers, *gaps} else ours,
+            ours="ours" if ours in peers else ours,
             peers=peers,
-            gaps=gaps,
         )
 
     def _source(self, name: str, case: Case) -> str:
@@ -212,7 +222,8 @@ class Session:
                     scratch = self._cleanup.enter_context(
                         tempfile.TemporaryDirectory(prefix="nd4py-")
                     )
-                    exported[root] = Revision.export(ref, root, Path(scratch).resolve())
+                    revision = Revision.export(ref, root, Path(scratch).resolve())
+                    exported[root] = revision.built(builds_of(self._cases))
                 self._revisions[kernel] = exported[root]
         if self._cases and not exported:
             raise UsageError(f"--against {ref}: no case has a kernel that lies in a git repository")
@@ -231,13 +242,16 @@ class Session:
             except WorkerLost as lost:
                 raise Unavailable(f"{source} cannot be loaded: it {lost.failure.message}") from None
 
-    def _worker(self, threads: int | None) -> Worker:
-        """The worker for a thread count. Libraries size their pools once, as they load."""
+    def _worker(self, threads: int | None, forks_for: str = "") -> Worker:
+        """A worker for a thread count. Libraries size their pools once, as they load."""
         count = threads or 1
-        if count not in self._workers:
+        if (key := (count, forks_for)) not in self._workers:
             spinning = {key: os.environ.get(key, value) for key, value in _BRIEF_SPINNING.items()}
             environment = {**spinning, **find_target(self._settings.target).environment}
-            self._workers[count] = self._cleanup.enter_context(Worker(count, environment))
+            if forks_for:
+                tunables = filter(None, (pairs.ALLOCATOR, os.environ.get("GLIBC_TUNABLES")))
+                environment["GLIBC_TUNABLES"] = ":".join(tunables)
+            self._workers[key] = self._cleanup.enter_context(Worker(count, environment))
         if self._is_cancelled:  # perhaps while this worker was being made
             raise Cancelled
-        return self._workers[count]
+        return self._workers[key]

@@ -13,6 +13,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from nd4py.runner.workers.fork import Fork
 from nd4py.runner.workers.scratch import scratch_file, take_printed
 from nd4py.runner.workers.watchdog import SLATE_BYTES, Slate
 
@@ -36,7 +37,11 @@ class Process:
     """The parent's handle on one worker process, its connection and its output."""
 
     def __init__(
-        self, environment: Mapping[str, str], preload: Sequence[str], folder: str | None
+        self,
+        environment: Mapping[str, str],
+        preload: Sequence[str],
+        folder: str | None,
+        forks: bool,
     ) -> None:
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):
@@ -62,15 +67,19 @@ class Process:
         # An editable install puts a marker there that is no path, and must stay as it is.
         path = [os.path.abspath(one) if os.path.exists(one or ".") else one for one in sys.path]
         main = _MAIN.format(path=path, args=(*descriptors, *preload))
-        self._child = subprocess.Popen(
-            [sys.executable, "-u", "-c", main],
-            stdin=subprocess.DEVNULL,
-            stdout=self._printed,
-            stderr=self._printed,
-            pass_fds=descriptors,
-            process_group=self._keeper.pid,
-            cwd=folder,
-            env={**os.environ, **environment, _MARK: self._mark},
+        self._child = (
+            Fork(descriptors, self._keeper.pid)
+            if forks
+            else subprocess.Popen(
+                [sys.executable, "-u", "-c", main],
+                stdin=subprocess.DEVNULL,
+                stdout=self._printed,
+                stderr=self._printed,
+                pass_fds=descriptors,
+                process_group=self._keeper.pid,
+                cwd=folder,
+                env={**os.environ, **environment, _MARK: self._mark},
+            )
         )
         self.pid = self._child.pid
         theirs.close()

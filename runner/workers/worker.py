@@ -66,11 +66,15 @@ class Worker:
         environment: Mapping[str, str] | None = None,
         preload: Sequence[str] = (),
         folder: str | None = None,
+        forks: bool = False,
     ) -> None:
-        """`preload` names modules to import while the process waits for its first call."""
+        """`preload` names modules to import while the process waits for its first call.
+
+        With `forks` it is a copy of this process, which must be a worker that has run no kernel.
+        """
         limits = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
         self._environment = {**limits, **(environment or {})}
-        self._preload, self._folder = preload, folder
+        self._preload, self._folder, self._forks = preload, folder, forks
         self._process: Process | None = None
         self._busy = self._cancelled = False
         self.printed = ""
@@ -92,7 +96,7 @@ class Worker:
         if self._busy or (self._process and self._process.exit_status() is not None):
             self.close()
         if self._process is None:
-            self._process = Process(self._environment, self._preload, self._folder)
+            self._process = Process(self._environment, self._preload, self._folder, self._forks)
         return self._process
 
     def close(self) -> None:

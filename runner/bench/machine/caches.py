@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import random
 import tracemalloc
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,8 +19,12 @@ _CACHE_LINE = 64
 _HUGE_PAGES = 4 << 20
 """How far the resident size may overstate an allocation."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for `mallopt`.
+# Blocks of 16 bytes to 1 MB move allocations within a cache line, a page and the L2 cache.
+_BLOCKS, _BLOCK_BITS = 16, (4, 20)
 
 _libc = ctypes.CDLL(None)
+_libc.malloc.restype = ctypes.c_void_p
+_libc.free.argtypes = [ctypes.c_void_p]
 
 
 @cache
@@ -50,6 +55,26 @@ def steady_allocator() -> None:
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+class HeapShuffler:
+    """Moves a kernel's next allocations, by holding blocks of random sizes.
+
+    Where its temporaries lie can change a kernel's time by a tenth, and in a process that is left
+    alone they lie in the same places for every call.
+    """
+
+    def __init__(self) -> None:
+        self._held: list[int] = []
+
+    def shuffle(self, seed: int) -> None:
+        draws = random.Random(seed)
+        for block in self._held:
+            _libc.free(block)
+        blocks = [_libc.malloc(int(2 ** draws.uniform(*_BLOCK_BITS))) for _ in range(2 * _BLOCKS)]
+        self._held = blocks[::2]
+        for block in blocks[1::2]:
+            _libc.free(block)
 
 
 def current_core() -> int | None:

@@ -1,15 +1,15 @@
 """From samples to intervals and verdicts. Nothing here reads a clock.
 
-Within a run, every interval is a confidence sequence for a median: it holds at every sample count
-at once, so sampling may stop as soon as the answer is clear. It uses ranks alone, so an outlier
+Within a run, every interval is a confidence sequence: it holds at every sample count at once, so
+sampling may stop as soon as the answer is clear. That of a median uses ranks alone, so an outlier
 counts as one sample whatever its size.
 """
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import count
-from math import lgamma, log
-from statistics import median
+from math import exp, lgamma, log, sqrt
+from statistics import fmean, median, pstdev
 from typing import Literal, NamedTuple
 
 Verdict = Literal["faster", "slower", "same", "unsure"]
@@ -26,6 +26,11 @@ BETWEEN_RUNS = 0.03
 """What two processes differ by beyond anything that the samples of either can show."""
 DISTURBED = 2.0
 """A busy neighbour may double the time of every sample of a short run, but hardly more."""
+_PRIOR = 0.1
+"""Tunes `across_pairs` to a handful of pairs, whose mean is some three spreads from the limit."""
+_TRIMMED = 0.15  # From each end: one of seven pairs, which is when a few can be spared.
+_LEAST_SPREAD = 0.003  # A few pairs that agree better than this do so by luck.
+_LONGEST_REACH = 100.0  # In logarithms. It only keeps the ends finite.
 _FEWEST_QUIET = 16  # Enough samples to give an interval.
 
 
@@ -63,6 +68,24 @@ def median_interval(samples: Sequence[float], risk: float = RISK) -> Interval:
 def paired_ratio(theirs: Sequence[float], ours: Sequence[float], risk: float = RISK) -> Interval:
     """Their time over ours, round by round. Drift slows both sides of a pair, and so cancels."""
     return median_interval([a / b for a, b in zip(theirs, ours, strict=True)], risk)
+
+
+def across_pairs(ratios: Sequence[float], risk: float = RISK) -> Interval:
+    """The trimmed geometric mean of the ratios of several pairs of processes.
+
+    Pairs are too dear for ranks, so this is Lai's confidence sequence for a mean of unknown spread.
+    It is trimmed as in Yuen's t-test, so that one disturbed pair does not hide what the rest show.
+    """
+    logs, cut = sorted(map(log, ratios)), int(len(ratios) * _TRIMMED)
+    kept = logs[cut : len(logs) - cut]
+    centre, weight = fmean(kept), len(kept) + _PRIOR
+    share = (risk**2 * _PRIOR / weight) ** (1 / len(kept))
+    if share * weight <= _PRIOR:
+        return Interval(exp(centre), min(ratios), max(ratios), bounded=False)
+    winsorized = kept + [kept[0], kept[-1]] * cut
+    spread = max(pstdev(winsorized) * sqrt(len(logs) / len(kept)), _LEAST_SPREAD)
+    reach = min(spread * sqrt(weight * (1 - share) / (share * weight - _PRIOR)), _LONGEST_REACH)
+    return Interval(exp(centre), exp(centre - reach), exp(centre + reach))
 
 
 def quietest(samples: Sequence[float]) -> list[int]:

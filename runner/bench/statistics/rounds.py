@@ -21,6 +21,15 @@ LEAST_SECONDS_ALONE = 0.3
 """With no partner, samples can only be compared with another run's, and need a quiet moment."""
 MOST_ROUNDS = 2000
 """Keeps a report's size in proportion."""
+PAIR_BUDGETS = 4
+"""Pairs of processes may take this many budgets, since most of their time goes on starting them."""
+PAIR_SHARE = 0.05
+"""Of the budget, for each pair's samples."""
+PAIR_ROUNDS, PAIR_OVERTIME = 30, 3
+"""A median of so many rounds is good to about 1%, and a pair may take so many shares for them."""
+FEWEST_PAIRS = 4
+SUSPECT_PAIRS = 16
+"""A likely regression gets this many pairs however long they take, lest it pass as `unsure`."""
 
 Samples = dict[str, list[float]]
 
@@ -49,10 +58,36 @@ class Rule:
         is_narrow = seconds >= least and all(each.width <= NARROW for each in judged)
         return is_narrow or seconds >= REFINING * self.budget
 
+    def has_enough_pairs(self, ratios: list[float], seconds: float) -> bool:
+        """Whether to stop starting pairs of processes, each of which has given one ratio."""
+        ratio = intervals.across_pairs(ratios, self.risk) if len(ratios) >= FEWEST_PAIRS else None
+        if ratio is None or not ratio.bounded:
+            return False
+        if intervals.is_decided(ratio, self.allowed_percent):
+            return True
+        is_suspect = ratio.value < 1 / intervals.DISTURBED or intervals.leans_slower(
+            ratio.value, self.allowed_percent
+        )
+        least = SUSPECT_PAIRS if is_suspect else 0
+        return seconds >= PAIR_BUDGETS * self.budget and len(ratios) >= least
+
     def _is_telling(self, theirs: list[float], ours: list[float]) -> bool:
         """Whether every round so far shows a regression, which must not end as `unsure`."""
         best = intervals.paired_ratio(theirs, ours).high
         return best < 1 / intervals.DISTURBED or intervals.leans_slower(best, self.allowed_percent)
+
+
+class PairRule(Rule):
+    """The rule for one pair of processes, which gets a fixed time."""
+
+    @classmethod
+    def after(cls, rule: Rule, start_up_seconds: float) -> "PairRule":
+        """A pair that was dear to start is sampled for longer, as there will be few."""
+        return cls(max(rule.budget * PAIR_SHARE, start_up_seconds / PAIR_OVERTIME))
+
+    def is_met(self, samples: Samples, seconds: float) -> bool:
+        is_few = len(next(iter(samples.values()))) < PAIR_ROUNDS
+        return seconds >= self.budget * (PAIR_OVERTIME if is_few else 1)
 
 
 def interleave(

@@ -12,8 +12,6 @@ from nd4py.runner.bench.statistics import intervals as statistics
 from nd4py.runner.bench.statistics.rounds import Rule, Samples, interleave
 from nd4py.runner.bench.timing import contenders
 from nd4py.runner.bench.timing.clock import now, yardstick
-from nd4py.runner.bench.timing.remote import RemoteKernel
-from nd4py.runner.bench.timing.revision import Revision
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint
 from nd4py.runner.bench.timing.timed_kernel import Costs, TimedKernel
 from nd4py.runner.bench.timing.traffic import distinct_bytes
@@ -41,8 +39,8 @@ class Job:
     settings: Settings
     rule: Rule
     ours: str
-    peers: Mapping[str, str | Revision]
-    """By the name to report: a target's name, a kernel, or a revision of our own kernel."""
+    peers: Mapping[str, str]
+    """By the name to report: a target's name, or a kernel."""
     gaps: Mapping[str, str] = field(default_factory=dict)
     """Peers that are known to get no figure."""
 
@@ -64,12 +62,12 @@ def _work(job: Job, context: CaseContext, result: Result) -> None:
     if case.repeat > 1 or case.agree or case.optimize_data:
         verify(CaseContext(case, job.settings))
     if case.backward and not case.upstream_count:
-        job = replace(job, case=_with_gradients(case, context))
+        job = replace(job, case=with_gradients(case, context))
         context.case = job.case
     _Measurement(job, context, result).run()
 
 
-def _with_gradients(case: Case, context: CaseContext) -> Case:
+def with_gradients(case: Case, context: CaseContext) -> Case:
     """Judges the forward call. What is timed is that call and then its backward pass."""
     forward = Trial(case, context)
     if case.kernel is not None:
@@ -86,9 +84,9 @@ class _Measurement:
         self._accuracy = context.accuracy = Accuracy()
         self._gaps = dict(job.gaps)
         self._own = self._local(job.case.kernel or job.settings.target)
-        self._timed_kernels: dict[str, TimedKernel | RemoteKernel] = {job.ours: self._own}
+        self._timed_kernels: dict[str, TimedKernel] = {job.ours: self._own}
         for name, peer in job.peers.items():
-            if timed_kernel := self._guarded(name, partial(self._timed_kernel, peer)):
+            if timed_kernel := self._guarded(name, partial(self._local, peer)):
                 self._timed_kernels[name] = timed_kernel
 
     def run(self) -> None:
@@ -119,11 +117,6 @@ class _Measurement:
         else:
             raise failed("mutated-input", "passed at first, but an input changed during the timing")
 
-    def _timed_kernel(self, source: str | Revision) -> TimedKernel | RemoteKernel:
-        if isinstance(source, Revision):
-            return RemoteKernel(self._context, source)
-        return self._local(source)
-
     def _local(self, source: str) -> TimedKernel:
         contender = contenders.find(source, self._context)
         return TimedKernel(
@@ -153,7 +146,9 @@ class _Measurement:
     def _report(self, samples: Samples, costs: dict[str, Costs], yardstick: float) -> None:
         result, rule, ours = self._result, self._job.rule, self._job.ours
         result.gaps = self._gaps
-        result.timings = {name: _timing(samples[name], cost, rule) for name, cost in costs.items()}
+        result.timings = {
+            name: timing_of(samples[name], cost, rule) for name, cost in costs.items()
+        }
         for name, timing in result.timings.items():
             timing.error = self._accuracy.errors.get(None if name == ours else name)
             timing.outside_bound = self._accuracy.outside_bound.get(name)
@@ -170,7 +165,7 @@ class _Measurement:
             self._context.warn(_ONLY_SEEN)
 
 
-def _timing(samples: list[float], costs: Costs, rule: Rule) -> Timing:
+def timing_of(samples: list[float], costs: Costs, rule: Rule) -> Timing:
     value, low, high, bounded = statistics.median_interval(samples, rule.risk)
     brief = [float(f"{sample:.6g}") for sample in samples]
     return Timing(

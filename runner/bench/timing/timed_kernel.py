@@ -32,6 +32,8 @@ _LEAD_IN_SECONDS = 0.005
 """A shorter call is repeated before each sample, to undo what the last contender left behind."""
 _WARM_BATCHES = 2
 """With the first check that makes three calls, by which most libraries have made their plans."""
+_STEADY_BATCHES = 7
+"""Their median sets a batch's length. One that was held up would make it short, and so colder."""
 _SETTLING_SECONDS = 0.001
 """Long enough for another library's threads to stop spinning."""
 _LAUNCH_BOUND = 0.5
@@ -143,15 +145,19 @@ class TimedKernel:
     def _warm_up(self) -> float:
         """Doubles the batch until it fills a sample and the clocks are up. Gives a call's time."""
         calls, is_stateful, start = 1, self._batches.is_stateful, now()
+        paces: list[float] = []
         for batches in count(1):
             before = now()
             took = self._batch(calls, may_judge=calls > 1 and not is_stateful).seconds
             if is_stateful:  # Restoring the inputs takes time as well.
                 took = now() - before
+            paces.append(took / calls)
+            least = _STEADY_BATCHES if min(paces) < _LEAD_IN_SECONDS else _WARM_BATCHES
             if took < self._clock.sample_seconds / 2:
                 calls *= 2
-            elif batches >= _WARM_BATCHES and now() - start >= self._clock.warmup_seconds:
+            elif batches >= least and now() - start >= self._clock.warmup_seconds:
                 break
+        took = calls * median(paces[-_STEADY_BATCHES:])
         self._calls = math.ceil(self._clock.sample_seconds * calls / took)
         self._batches.call_seconds = took / calls
         self._leads_in = took / calls < _LEAD_IN_SECONDS

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from nd4py.core.errors import suggestion
-from nd4py.runner.errors import CaseError
+from nd4py.runner.errors import CaseError, Missing
 from nd4py.runner.targets.native import prototypes
 from nd4py.runner.targets.native.compiling import POINTER, compiled
 from nd4py.runner.targets.native.prototypes import Prototype, tool_output
@@ -73,7 +73,7 @@ def find_functions(address: Address, cflags: str | None) -> tuple[str, list[CFun
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     listed = f"; it has {', '.join(names[:_MOST_LISTED])}{more}" if names else ""
     fix = suggestion(name, names) or listed
-    raise CaseError(f"{address.short.source} has no function {name!r}{fix}")
+    raise Missing(f"{address.short.source} has no function {name!r}{fix}")
 
 
 def _open(address: Address, cflags: str | None, exposing: str | None = None) -> ctypes.CDLL:

@@ -18,7 +18,7 @@ from nd4py.core.errors import suggestion
 from nd4py.core.float_mode import FloatMode
 from nd4py.core.state.isolation import OwnState
 from nd4py.core.state.settings import FLOAT_MODE
-from nd4py.runner.errors import CaseError, summary_of, trace_of
+from nd4py.runner.errors import CaseError, Missing, summary_of, trace_of
 from nd4py.runner.targets.native.functions import find_functions
 from nd4py.runner.targets.user.paths import import_root
 from nd4py.runner.workers.worker import Worker, WorkerLost
@@ -108,7 +108,7 @@ def _load(text: str, beside: str, cflags: str | None) -> Loaded:
             function: Any = reduce(getattr, name.split("."), module)
     except AttributeError:
         known = [key for key, value in vars(module).items() if callable(value)]
-        raise CaseError(f"{shown} has no {name!r}{suggestion(name, known)}") from None
+        raise Missing(f"{shown} has no {name!r}{suggestion(name, known)}") from None
     if not callable(function):
         raise CaseError(f"{shown}:{name} is a {type(function).__name__}, which cannot be called")
     return Loaded(function, module, _import_states[module], own)

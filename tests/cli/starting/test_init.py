@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import subprocess
 
@@ -14,7 +15,7 @@ WORKFLOW = ".github/workflows/nd4py.yml"
 def test_the_starter_passes_as_written_and_fails_once_broken(tmp_path):
     assert nd4py(tmp_path, "init").code == 0
     passing = run(tmp_path, ".")
-    assert passing.code == 0 and passing.report["summary"]["passed"] == 9
+    assert passing.code == 0 and passing.report["summary"]["passed"] == 10
     assert not any(case.get("warnings") for case in passing.report["cases"])
     kernel = tmp_path / "starter_kernel.py"
     kernel.write_text(kernel.read_text().replace(" - largest", ""))
@@ -49,6 +50,28 @@ def test_the_gitlab_job_is_in_a_stage_that_exists_and_runs(tmp_path, stages):
 def test_the_github_job_passes_actionlint(tmp_path, source):
     assert nd4py(tmp_path, "init", "--github", *source).code == 0
     subprocess.run(["actionlint", WORKFLOW], cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+def test_the_github_speed_gate_runs_in_a_checkout_without_branches(tmp_path):
+    assert nd4py(tmp_path, "init", "--github").code == 0
+    steps = yaml.safe_load((tmp_path / WORKFLOW).read_text())["jobs"]["kernels"]["steps"]
+    assert steps[0]["with"]["fetch-depth"] == 0
+    (command,) = [step["run"] for step in steps if "nd4py bench" in step.get("run", "")]
+    # Numba's kernel would be compiled in every process.
+    kernel = tmp_path / "starter_kernel.py"
+    kernel.write_text(
+        "import time, numpy\ndef softmax(x):\n    weights = numpy.exp(x)\n"
+        "    return weights / weights.sum(-1, keepdims=True)\n"
+    )
+    git = "git -c user.name=t -c user.email=t@example.org"
+    checkout = f"git init -q && git add . && {git} commit -qm Start"
+    checkout += " && git update-ref refs/remotes/origin/trunk HEAD"
+    subprocess.run(checkout, shell=True, cwd=tmp_path, check=True)
+    kernel.write_text(kernel.read_text().replace("    return", "    time.sleep(0.02)\n    return"))
+    outcome = nd4py(tmp_path, *shlex.split(command.replace("$GITHUB_BASE_REF", "trunk"))[1:])
+    (case,) = json.loads((tmp_path / "nd4py-speed.json").read_text())["cases"]
+    assert (outcome.code, case["failure"]["kind"]) == (1, "slower")
 
 
 @pytest.fixture

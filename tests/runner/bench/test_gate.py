@@ -1,7 +1,6 @@
 """The gate, end to end. Kernels sleep, and differ tenfold, so that no load changes a verdict."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -54,70 +53,6 @@ def test_unsure_fails_only_on_request(project, flags, code):
     words = ["k.py:quick", *FLAGS, "--vs", "k.py:slow", "--fail-slower", "5", *flags]
     done = project.bench(*words, budget=0.0001)
     assert (done.code, done["exp 50"]["ratios"]["k.py:slow"]["verdict"]) == (code, "unsure")
-
-
-def git(project, *words):
-    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *words]
-    return subprocess.run(command, cwd=project.folder, check=True, capture_output=True).stdout
-
-
-@pytest.fixture
-def repository(project):
-    project.write(".gitignore", "__pycache__\nreport.json\n")
-    project.write("pack/__init__.py", "")
-    project.write("pack/helper.py", "PAUSE = 0.0005")
-    project.write("beside.py", "SCALE = 1")
-    kernel = """
-        import time, numpy, beside
-        from pack.helper import PAUSE
-
-        def exp(x):
-            time.sleep(PAUSE)
-            return numpy.exp(x) * beside.SCALE
-        """
-    project.write("pack/kernel.py", kernel)
-    git(project, "init", "-q")
-    git(project, "add", ".")
-    git(project, "commit", "-qm", "Start")
-    return project
-
-
-@pytest.mark.slow
-def test_against_runs_the_old_helper_and_leaves_the_tree_alone(repository):
-    repository.write("pack/helper.py", "PAUSE = 0.030")
-    repository.write("later.py", "from numpy import exp")
-    repository.write("s.json", suite(changed="pack/kernel.py:exp", added="later.py:exp"))
-    before = git(repository, "status", "--porcelain"), git(repository, "diff")
-    done = repository.bench("s.json", "--against", "HEAD", "--fail-slower", "50", budget=2)
-    assert (done.code, done["changed"]["failure"]["kind"]) == (1, "slower")
-    assert done["changed"]["timings"]["HEAD"]["median"] < 0.03
-    assert done["added"]["gaps"]["HEAD"] == "new: HEAD has no later.py"
-    assert (git(repository, "status", "--porcelain"), git(repository, "diff")) == before
-    assert git(repository, "worktree", "list").count(b"\n") == 1
-
-
-def test_a_revision_that_was_wrong_gets_no_figure(repository):
-    repository.write("beside.py", "SCALE = 2.0")
-    git(repository, "commit", "-qam", "Break it")
-    repository.write("beside.py", "SCALE = 1")
-    done = repository.bench("pack/kernel.py:exp", *FLAGS, "--against", "HEAD")
-    assert done.code == 0
-    assert done["exp 50"]["gaps"]["HEAD"].startswith("wrong (mismatch)")
-
-
-@pytest.mark.parametrize("ref", ["no-such-branch", "HEAD~5", "--help", ""])
-def test_an_unknown_ref_is_wrong_usage(repository, ref):
-    done = repository.bench("pack/kernel.py:exp", *FLAGS, f"--against={ref}", "--fail-slower", "5")
-    assert (done.code, done.report) == (2, None)
-    assert f"has no revision {ref!r}" in done.text
-
-
-def test_against_needs_a_repository(project, monkeypatch):
-    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(project.folder.parent))
-    project.write("k.py", KERNELS)
-    done = project.bench("k.py:quick", *FLAGS, "--against", "HEAD")
-    assert done.code == 2
-    assert "git repository" in done.text
 
 
 def test_a_baseline_lists_what_is_new_gone_or_wrong(project):

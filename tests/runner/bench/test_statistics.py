@@ -139,6 +139,27 @@ def test_verdicts(low, high, verdict, gate):
     assert (statistics.verdict(ratio), statistics.gate(ratio, 5)) == (verdict, gate)
 
 
+def pairs_until_enough(seed, true_ratio, spread, outliers=0.0):
+    """Each pair of processes has a bias of its own, and takes a third of a second."""
+    draws, rule, ratios = random.Random(seed), rounds.Rule(1.5, allowed_percent=5), []
+    while not rule.has_enough_pairs(ratios, len(ratios) / 3):
+        wild = draws.choice([0.5, 2]) if draws.random() < outliers else 1
+        ratios.append(true_ratio * wild * draws.lognormvariate(0, spread))
+    return statistics.across_pairs(ratios)
+
+
+@pytest.mark.parametrize("spread", [0.005, 0.03, 0.15])
+def test_an_interval_across_pairs_holds_however_much_processes_differ(spread):
+    ratios = [pairs_until_enough(seed, 1, spread) for seed in range(200)]
+    assert sum(not ratio.low <= 1 <= ratio.high for ratio in ratios) <= 200 * statistics.RISK
+    assert sum(statistics.gate(ratio, 5) == "slower" for ratio in ratios) <= 2
+
+
+def test_a_few_wild_pairs_do_not_hide_a_regression():
+    ratios = [pairs_until_enough(seed, 1 / 1.1, 0.02, outliers=0.05) for seed in range(100)]
+    assert sum(statistics.gate(ratio, 5) == "slower" for ratio in ratios) >= 95
+
+
 def test_a_machine_that_slowed_down_between_runs_is_no_regression():
     before, after = Interval(1.0, 0.99, 1.01), Interval(1.3, 1.29, 1.31)
     assert statistics.gate(statistics.unpaired_ratio(before, after), 5) == "slower"

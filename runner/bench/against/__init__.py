@@ -1,0 +1,1 @@
+"""`--against`: times a kernel beside that of a git revision."""

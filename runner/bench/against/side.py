@@ -1,0 +1,115 @@
+"""One side of a pair: a process that times the working tree's kernel, or the revision's."""
+
+import os
+import resource
+import shutil
+import time
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nd4py.core.arrays import dtypes
+from nd4py.runner.bench.against import origins
+from nd4py.runner.bench.against.revision import OWN_ALIAS, Revision
+from nd4py.runner.bench.machine.caches import HeapShuffler
+from nd4py.runner.bench.timing import contenders
+from nd4py.runner.bench.timing.clock import now
+from nd4py.runner.bench.timing.measure import with_gradients
+from nd4py.runner.bench.timing.public import PublicFunction
+from nd4py.runner.bench.timing.shared_arrays import SharedArrays
+from nd4py.runner.bench.timing.timed_kernel import Costs, TimedKernel
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.judge.accuracy import Accuracy
+from nd4py.runner.settings import Settings
+from nd4py.runner.targets.contender import Contender
+from nd4py.suites.model.address import Address
+from nd4py.suites.model.case import Backward, Case
+from nd4py.suites.model.cflags import moved_flags
+
+_TRIES = 4  # On a core that is shared evenly, one of so many nearly always runs through.
+_HELD_UP = 0.05  # Of a sample's time. Less is the processes of the benchmark waking one another.
+_LONG = 0.02  # Seconds. A sample of many time slices is held up evenly, and is dear to repeat.
+
+
+class Verdict(NamedTuple):
+    """The fields of a `Timing` that the first check gives."""
+
+    error: float | None
+    outside_bound: str | None
+
+
+_current: list[tuple[TimedKernel, HeapShuffler]] = []
+
+
+def qualify(case: Case, settings: Settings, revision: Revision | None, is_judged: bool) -> Verdict:
+    """Loads, checks and warms up the kernel. Without a revision it is the working tree's."""
+    contenders.prepare_process(case)
+    dtypes.set_default_dtype(case.default_dtype or "float32", None if case.default_dtype else "f32")
+    accuracy = Accuracy()
+    if revision is not None:
+        accuracy.peer = revision.ref
+        case = _entered(revision, case)
+    context = CaseContext(case, settings)
+    if case.backward and not case.upstream_count:
+        context.case = case = with_gradients(case, context)
+    context.accuracy = accuracy
+    if not is_judged:
+        context.case = case = replace(case, expect=())
+    contender: Contender
+    if case.kernel is None and revision is not None:
+        contender = PublicFunction(settings.target, case, OWN_ALIAS)
+    else:
+        contender = contenders.find(case.kernel or settings.target, context)
+    kernel = TimedKernel(SharedArrays(context), contender, contenders.clock_for(contender, context))
+    kernel.qualify()
+    _current[:] = [(kernel, HeapShuffler())]
+    return Verdict(accuracy.errors.get(accuracy.peer), accuracy.outside_bound.get(accuracy.peer))
+
+
+def sample(core: int | None, seed: int) -> float:
+    """The seconds of one call. A sample is taken again if another program held it up."""
+    kernel, heap = _current[0]
+    if core is not None:
+        os.sched_setaffinity(0, {core})
+    heap.shuffle(seed)
+    tries = []
+    for _ in range(_TRIES):
+        switches, cpu, wall = _preemptions(), time.process_time(), now()
+        tries.append(kernel.sample())
+        wall, cpu = now() - wall, time.process_time() - cpu
+        if _preemptions() == switches or wall - cpu < _HELD_UP * wall or cpu > _LONG:
+            return tries[-1]
+    return min(tries)
+
+
+def _preemptions() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+
+
+def finish() -> Costs:
+    return _current[0][0].finish()
+
+
+def _entered(revision: Revision, case: Case) -> Case:
+    """Moves this process into the revision, and gives the case as it reads there."""
+    revision.take_over_imports()
+    backward = case.backward
+    kernels = [case.kernel, backward.kernel if isinstance(backward, Backward) else None]
+    folder = os.path.dirname(revision.counterpart(case.file) or case.file) if case.file else ""
+    cflags = case.cflags and moved_flags(
+        case.cflags, lambda path: revision.counterpart(path) or path
+    )
+    for kernel in filter(None, kernels):
+        origins.require_kernel(revision, kernel, folder, cflags)
+    if isinstance(backward, Backward) and backward.kernel:
+        backward = replace(backward, kernel=revision.function(backward.kernel))
+    for address in map(Address.parse, filter(None, (case.reference, case.like))):
+        # A specification that is newer than the kernel judges that kernel too.
+        old = revision.counterpart(address.source) if address.is_file else None
+        if old and not os.path.exists(old):
+            os.makedirs(os.path.dirname(old), exist_ok=True)
+            shutil.copy(address.source, old)
+    functions = {key: getattr(case, key) for key in ("kernel", "reference", "like")}
+    moved = {key: text and revision.function(text) for key, text in functions.items()}
+    file = case.file and (revision.counterpart(case.file) or case.file)
+    return replace(case, file=file, backward=backward, cflags=cflags, **moved)
