@@ -18,9 +18,9 @@ from nd4py.runner.workers.watchdog import clock
 
 _PAGE = mmap.PAGESIZE
 _FENCE_BYTES = 1 << 20  # A stray row of a large tile still lands in it.
-_NONE, _READ, _WRITE = 0, mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE
+_NONE, _READ, READ_WRITE = 0, mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE
 _MAP_NORESERVE = 0x4000
-_WRAP = 2**31  # Elements. An offset that overflows 32 bits lands up to this far before the start.
+WRAP = 2**31  # Elements. An offset that overflows 32 bits lands up to this far before the start.
 # Under a cap on address space, so much is kept for the signal handler's library and the kernel.
 _HEADROOM = 1 << 30
 NO_PAGES = "no protected pages: "
@@ -36,8 +36,8 @@ class Pages:
     """Address space for one buffer. Only the pages that are opened and touched take memory."""
 
     def __init__(self, before: int, length: int, phase: int, slack: int = 0) -> None:
-        """The buffer takes `length` bytes, from `phase` within a page that is `before` bytes in."""
-        self.start = before + phase % _PAGE
+        """The buffer takes `length` bytes, from `phase` in a page. `before` widens its fence."""
+        self.start = _FENCE_BYTES + before + phase % _PAGE
         self.end = self.start + length
         size = _rounded_up(self.end + slack) + _FENCE_BYTES
         cap = resource.getrlimit(resource.RLIMIT_AS)[0]
@@ -47,10 +47,10 @@ class Pages:
             if reason := clock.slate.log.catch_faults():
                 raise Unsupported(NO_PAGES + reason)
         try:
-            self._map = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+            self.mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
         except OSError as error:
             raise _refused(size, error.errno) from None
-        self._bytes = np.frombuffer(self._map, np.uint8)
+        self._bytes = np.frombuffer(self.mapping, np.uint8)
         self._base = self._bytes.ctypes.data
         self.protect(0, size, _NONE)
 
@@ -67,7 +67,7 @@ class Pages:
 
     def region(self, label: str) -> Region:
         base = self._base
-        return Region(base, base + len(self._map), base + self.start, base + self.end, label)
+        return Region(base, base + len(self.mapping), base + self.start, base + self.end, label)
 
 
 class Paged:
@@ -96,8 +96,8 @@ class Fenced(Paged):
         It starts at `phase` within a page, and `slack` bytes after its end are not protected.
         """
         size, length = bits.itemsize, len(bits) - 2 * guard
-        self.pages = pages = Pages(_FENCE_BYTES, length * size, phase, slack)
-        pages.protect(pages.start, pages.end + slack, _WRITE)
+        self.pages = pages = Pages(0, length * size, phase, slack)
+        pages.protect(pages.start, pages.end + slack, READ_WRITE)
         before = pages.start % _PAGE // size
         after = (_rounded_up(pages.end + slack) - pages.end) // size
         pages.array(bits.dtype, (before + length + after,), (1,), -before).fill(bits[0])
@@ -115,13 +115,13 @@ class Far(Paged):
         size, axis = bits.itemsize, placement.far_axis
         assert axis is not None
         count, stride = placement.shape[axis], placement.strides[axis]
-        self.pages = pages = Pages(_WRAP * size + _FENCE_BYTES, placement.length * size, phase)
+        self.pages = pages = Pages(WRAP * size, placement.length * size, phase)
         self.here = bits[guard - FAR_GUARD : len(bits) - guard + FAR_GUARD].reshape(count, -1)
         self.there = pages.array(bits.dtype, self.here.shape, (stride, 1), -FAR_GUARD)
         pages.protect(pages.start, pages.end, _READ)
         for number in range(count):
             start = pages.start + (number * stride - FAR_GUARD) * size
-            pages.protect(start, start + self.here.shape[1] * size, _WRITE)
+            pages.protect(start, start + self.here.shape[1] * size, READ_WRITE)
         self.push()
 
 

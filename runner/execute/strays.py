@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from nd4py.core.errors import Unsupported
 from nd4py.runner.arrays.buffer import Buffer
-from nd4py.runner.arrays.pages import Paged
+from nd4py.runner.arrays.pages import Fenced, Paged
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.judge.guards import Watched
 from nd4py.runner.workers.faults import Region, Stray
@@ -62,7 +62,8 @@ def _farthest(
     stray: Stray, buffer: Buffer, watched: Sequence[Watched], call_again: Callable[[], object]
 ) -> Stray:
     """A fault tells only the first byte. The last is where the page must move to for none."""
-    if stray.offset < stray.length or stray.distance > _FARTHEST or buffer.is_far:
+    is_near = stray.offset >= stray.length and stray.distance <= _FARTHEST
+    if not (is_near and isinstance(buffer.paged, Fenced)):
         return stray
     step = buffer.dtype.itemsize
     sharing = [entry.buffer for entry in watched if entry.buffer.cells is buffer.cells]
@@ -70,7 +71,8 @@ def _farthest(
     def faults_at(slack: int) -> bool:
         for entry in watched:
             entry.restore()
-            entry.buffer.paged = entry.buffer.paged if entry.buffer.is_far else None
+            if isinstance(entry.buffer.paged, Fenced):  # Their faults would hide this one's.
+                entry.buffer.paged = None
         fenced = buffer.fenced("end", slack)
         for one in sharing:
             one.paged = fenced

@@ -114,9 +114,7 @@ class Trial:
             [live[id(entry.before)] if entry else None for entry in entries]
             for entries in (self.inputs, self.outputs)
         )
-        call = self.call and replace(
-            self.call, inputs=self.call.map_inputs(lambda array, _: live.get(id(array), array))
-        )
+        call = self._live_call(live)
         with self.context.code.in_state_of(self.contender):
             return self.contender.prepare(Request(call, inputs, outputs, self.args))
 
@@ -196,6 +194,12 @@ class Trial:
         if self._declared and self.call:
             for gap in self._declared.gaps(self.call, _before(self.outputs)):
                 raise Unsupported(f"{self.contender.name} declares no {self.call.op.name} {gap}")
+
+    def _live_call(self, live: dict[int, Any]) -> Call | None:
+        """The call, with each copy of an input replaced by the array that the kernel gets."""
+        return self.call and replace(
+            self.call, inputs=self.call.map_inputs(lambda array, _: live.get(id(array), array))
+        )
 
     def _call(self) -> Any:
         with self._clocked():

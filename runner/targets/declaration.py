@@ -36,6 +36,7 @@ class Declaration(Spec, kw_only=True):
     finite: bool = False
     align: Count | None = None
     alias: bool = False
+    huge: bool = False
     precision: Precision | None = None
     allow: Allow | None = None
 
@@ -81,6 +82,7 @@ class Declaration(Spec, kw_only=True):
             max_size=_joined(min, self.max_size, domain.max_size),
             finite=self.finite or domain.finite,
             alias=self.alias or domain.alias,
+            huge=self.huge or domain.huge,
         )
 
     def gaps(self, call: Call, outputs: Sequence[Array | None]) -> Iterator[str]:

@@ -72,6 +72,12 @@ def resident_bytes(pid: int) -> int:
         return 0
 
 
+def free_bytes() -> int:
+    import psutil
+
+    return min(psutil.virtual_memory().available, _machine_bytes())
+
+
 @cache
 def _machine_bytes() -> int:
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]

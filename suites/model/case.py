@@ -186,6 +186,8 @@ class Domain(Spec, kw_only=True):
     """The largest size to try."""
     alias: bool = False
     """`out` may be an input of the same shape. Without it that is tried too, but cannot fail."""
+    huge: bool = False
+    """Also dense arrays beyond 2^31 elements, where memory allows."""
     grad: Function | None = None
     """A backward kernel, to check against the op's true gradient."""
     budget: Seconds | None = None
@@ -207,6 +209,19 @@ class Domain(Spec, kw_only=True):
                 ("multiple_of", f"multiple_of {step} leaves no size with max_size {most}{lower}")
             ]
         return []
+
+
+class Stretch(Spec, kw_only=True):
+    """Repeats one slice of an axis, so that the kernel gets huge arrays in C order."""
+
+    axes: tuple[Size | None, ...]
+    """For each input, that axis, or `null` if it has none."""
+    at: Size
+    """The slice. If it holds zeros, its copies take no memory."""
+    by: Annotated[int, Meta(ge=1, le=2**40)]
+    """How many copies follow it."""
+    indices: tuple[Size, ...] = ()
+    """The inputs that hold positions along that axis, which move with their slices."""
 
 
 class Agreement(Spec, kw_only=True):
@@ -248,6 +263,8 @@ class Case(Invocation, kw_only=True):
     """This end of every array lies against a protected page, so that a stray read shows."""
     poison: Annotated[int, Meta(ge=0, le=255)] | None = None
     """The byte that surrounds inputs of integers or bools, in place of the usual one."""
+    stretch: Stretch | None = None
+    """Makes the call on huge arrays, and judges it as the small one that is written."""
     optimize_data: bool = False
     """Lets the target reorder the first input to a layout of its choice and bind the others as
     constants before the call. The expected values stay the same."""

@@ -78,6 +78,7 @@ def problems(case: Case, unread: set[str], is_whole: bool, refuse_unused_expect:
         yield from ((path + at, text) for at, text in _call_problems(call, case.domain is not None))
         is_built = case.build is None and case.skip is None
         yield from (((*path, key), text) for key, text in native_problems(call, case.vs, is_built))
+    yield from ((("stretch",), text) for text in _stretch_problems(case))
     yield from _name_problems(case)
     if not (case.domain or case.agree or any(map(_asserts, case.steps or [case]))):
         fix = (
@@ -163,6 +164,21 @@ def _call_problems(call: Invocation, is_hunt: bool) -> Problems:
         misfits = [_misfit(call, input_arities(op, is_named)) for is_named in sorted(conventions)]
         if all(misfits):
             yield ("inputs",), f"{call.op} {misfits[0]}"
+
+
+def _stretch_problems(case: Case) -> Iterator[str]:
+    if (stretch := case.stretch) is None:
+        return
+    axes = dict(enumerate(stretch.axes))
+    if len(axes) != len(case.inputs) or all(axis is None for axis in stretch.axes):
+        yield f"needs an entry of `axes` for each of the {len(case.inputs)} inputs, not all null"
+    if any(axes.get(position, 0) is not None for position in stretch.indices):
+        yield "`indices` must count inputs that are not stretched themselves"
+    if case.expect != "reference" or case.raises or case.backward or case.optimize_data:
+        yield "is for one forward call that is held to its reference"
+    stored = ("order", "layout", "padding", "strides", "offset", "shares")
+    if any(isinstance(one, str) or one.given(*stored) for one in (*case.inputs, *case.outputs)):
+        yield "needs arrays that are written in place, each in C order and by itself"
 
 
 def _sharing_problems(call: Invocation) -> Problems:

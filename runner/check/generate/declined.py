@@ -50,7 +50,9 @@ class Declined:
         if reason and reason.startswith(NO_PAGES):
             return next((one for one, key in names.items() if key in (None, memory.FENCE)), None)
         for name, key in names.items():
-            if key != memory.POISON and (reason or (failure and _is_refusal(failure, key))):
+            if key not in (memory.POISON, memory.STRETCH) and (
+                reason or (failure and is_refusal(failure, key))
+            ):
                 return name
         return None
 
@@ -85,7 +87,7 @@ def without(example: Example, name: str) -> Example:
     return example.lacking(hazards_in(example).get(name) or "") or example
 
 
-def _is_refusal(failure: Failure, key: str | None) -> bool:
+def is_refusal(failure: Failure, key: str | None) -> bool:
     """Libraries refuse with any class of exception, so only what plainly went astray is a fault."""
     if key in (memory.FENCE, memory.ALIAS):
         return False

@@ -19,6 +19,8 @@ ALIAS = "alias"
 """The input that is `out` too."""
 WIDTH = "width"
 """The dtype of the indices."""
+STRETCH = "stretch"
+"""How the arrays are made huge."""
 
 # Every bit and none, which are NaN and zero as a scale, and the ends of a signed byte.
 POISONS = (0xFF, 0x00, 0x7F, 0x80)
@@ -46,6 +48,8 @@ def name_of(key: str, value: Any) -> str:
         return f"a protected page at the {value}"
     if key == POISON:
         return f"poison {value:#04x}"
+    if key == STRETCH:
+        return "dense arrays beyond 2^31 elements"
     if key == WIDTH:
         return f"{value} indices"
     return "inputs that share memory" if key == SHARING else "out as an input"

@@ -14,6 +14,7 @@ from nd4py.runner.check.generate.strategies import Plan, in_turn
 from nd4py.runner.check.search.aliasing import alias_in_words
 from nd4py.runner.check.search.caller import Caller, Ended
 from nd4py.runner.check.search.groundwork import Groundwork
+from nd4py.runner.check.search.huge import try_huge
 from nd4py.runner.check.search.stated import try_stated_sizes
 from nd4py.runner.check.shrink.faults import FLAKY_REPEATS
 from nd4py.runner.errors import UsageError
@@ -113,6 +114,8 @@ class Search:
             if self._is_passing:
                 with suppress(Ended):
                     try_stated_sizes(self._caller, plan.home)
+            if self._is_passing and plan.subject.limits.huge:
+                try_huge(self._caller, plan)
         if self._caller.is_blocked and not self.faults:
             warning = "the search could not steer clear of a known finding, and ended there"
             self.executor.warnings[warning] = None

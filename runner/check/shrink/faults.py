@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from nd4py.runner.check.cost_model import Allowance
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Example
+from nd4py.runner.check.hazards.memory import STRETCH
 from nd4py.runner.check.readings.verifying import Verified
 from nd4py.runner.check.shrink.causes import Cause, MemoryCause, StorageCause, ValueCause
 from nd4py.runner.check.shrink.explain import Explainer
+from nd4py.runner.check.shrink.memory_words import memory_in_words
 from nd4py.runner.check.shrink.probing import Prober
 from nd4py.runner.check.shrink.rereading import Rereader
 from nd4py.runner.check.shrink.shrinker import Shrinker
@@ -101,6 +103,9 @@ def isolate(executor: Executor, found: Outcome, budget: float) -> Fault | None:
     earlier = list(executor.history)[:-1]
     if found.kind == "timeout" and _is_only_slow(executor, found.example):
         return None
+    if STRETCH in found.example.memory:  # It is small in all else, and each call takes seconds.
+        sentence = memory_in_words(found.example, STRETCH)
+        return Fault([found], [MemoryCause(key=STRETCH, sentence=sentence, hazard=STRETCH)], [])
     steady = _steadied(executor, found)
     if steady is None:
         return Fault([found], [], earlier)

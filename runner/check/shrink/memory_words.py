@@ -15,6 +15,8 @@ def memory_in_words(example: Example, key: str) -> str:
         return f"Shows only where the array's {way} lies against a protected page, as any may."
     if key == memory.POISON:
         return f"Depends on bytes outside the inputs: it fails where they are {way:#04x}."
+    if key == memory.STRETCH:
+        return "Fails on dense arrays beyond 2^31 elements; the rest of the search passed."
     if key == memory.WIDTH:
         return f"Fails with {way} indices; the same data passes with int64."
     when = f"out is {way}" if key == memory.ALIAS else _sharing_in_words(example, way)

@@ -138,7 +138,7 @@ def _shortened(executor: Executor, outcome: Outcome, case: Case | None = None) -
 
         forms = (
             form
-            for form in lookalikes(spec)
+            for form in (() if case.stretch else lookalikes(spec))
             if outcome.passed
             or executor.run_case(having(form), outcome.example).fails_like(outcome)
         )

@@ -7,6 +7,7 @@ from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.dump import dumping
 from nd4py.runner.execute.gradients import gradient_call
 from nd4py.runner.execute.sharp_inputs import require_evidence
+from nd4py.runner.execute.stretching import StretchedTrial
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.written import require_dtype, require_shape
 from nd4py.runner.targets.user.autograd import AutogradKernel
@@ -55,7 +56,10 @@ def _step(step: Step, context: CaseContext) -> None:
 
 def _call(invocation: Invocation, context: CaseContext) -> Trial:
     inputs = _optimized(invocation, context) if context.case.optimize_data else None
-    trial = Trial(invocation, context, inputs=inputs)
+    if stretch := context.case.stretch:
+        trial: Trial = StretchedTrial(invocation, context, stretch)
+    else:
+        trial = Trial(invocation, context, inputs=inputs)
     if invocation.kernel is not None or invocation.op is not None:
         _judged(trial)
     if invocation.backward and not invocation.upstream_count:
