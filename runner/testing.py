@@ -10,7 +10,6 @@ assert_close(got, wanted, ulps=2)
 import inspect
 import json
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
@@ -38,6 +37,7 @@ from nd4py.runner.results import Result
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.native.builds import run_builds
 from nd4py.runner.targets.user.keeping import keep
+from nd4py.runner.workers.watchdog import clock
 from nd4py.suites.errors import SuiteError
 from nd4py.suites.model.address import FUNCTION_KEYS, Address
 from nd4py.suites.model.case import Case, Domain, Invocation
@@ -81,7 +81,7 @@ def check_kernel(
     from nd4py.runner.scheduling.session import Session
 
     __tracebackhide__ = True
-    if "nd4py.runner.workers.serve" in sys.modules:
+    if clock.slate.is_shared:
         raise RuntimeError("call check_kernel from a test, or under `if __name__ == '__main__'`")
     results: list[Result] = []
     try:

@@ -43,6 +43,8 @@ class Slate:
 
     def __init__(self, descriptor: int = -1) -> None:
         self._memory = mmap.mmap(descriptor, SLATE_BYTES if descriptor < 0 else 0)
+        self.is_shared = descriptor >= 0
+        """Whether this process is a worker."""
         fits = len(self._memory) >= _NOTE_AT  # A limit on the size of files may have cut it short.
         self.log = Log.from_buffer(self._memory, _LOG_AT) if fits else Log()
 

@@ -38,6 +38,11 @@ class Declined:
                 names.setdefault(reason, []).append(name)
         return [f"{', '.join(same)}: {reason}" for reason, same in names.items()]
 
+    @property
+    def notes(self) -> list[str]:
+        """For what the machine had no room for, which the kernel's author would not guess."""
+        return [f"left out {entry}" for entry in self.left_out if ": refused (" not in entry]
+
     def cleared(self, example: Example) -> Example:
         """The example without the hazards that were given up."""
         for name in filter(self._is_given_up, hazards_in(example)):

@@ -45,7 +45,7 @@ def by_chance(seed: int) -> dict[str, Any]:
 def name_of(key: str, value: Any) -> str:
     """A hazard as a report lists it."""
     if key == FENCE:
-        return f"a protected page at the {value}"
+        return f"{value}s against protected pages"
     if key == POISON:
         return f"poison {value:#04x}"
     if key == STRETCH:
