@@ -33,7 +33,7 @@ def evidence(call_on: CallOn, result_bytes: int, keeps_branches: bool) -> str | 
     # A key may cost more than the kernel itself, and then the clock shows nothing.
     if _returns_kept_arrays(call_on, 0, _TRIES + 1):
         return "returns the very same array for as long as its inputs stay the same"
-    if all(_keeps_memory(call_on, 2 * _TRIES + more, result_bytes) for more in (3, 4, 5)):
+    if _keeps_memory(call_on, result_bytes):
         return "keeps a result's worth of memory for each input that it has not seen"
     return None
 
@@ -66,10 +66,13 @@ def _returns_kept_arrays(call_on: CallOn, *versions: int) -> bool:
     return kept[0] is not kept[1]
 
 
-def _keeps_memory(call_on: CallOn, version: int, result_bytes: int) -> bool:
-    """Whether a new input leaves a result in memory and a repeat does not, unlike a leak."""
+def _keeps_memory(call_on: CallOn, result_bytes: int) -> bool:
+    """Whether each new input leaves a result in memory and a repeat does not, unlike a leak.
 
-    def growth() -> int:
+    One trace spans them all, or a kernel that only holds on to its latest result would seem to.
+    """
+
+    def growth(version: int) -> int:
         before = tracemalloc.get_traced_memory()[0]
         call_on(version)
         return tracemalloc.get_traced_memory()[0] - before
@@ -78,6 +81,9 @@ def _keeps_memory(call_on: CallOn, version: int, result_bytes: int) -> bool:
         return False
     tracemalloc.start()
     try:
-        return growth() >= result_bytes and growth() < result_bytes / 2
+        versions = (2 * _TRIES + more for more in (3, 4, 5))
+        return all(
+            growth(one) >= result_bytes and growth(one) < result_bytes / 2 for one in versions
+        )
     finally:
         tracemalloc.stop()

@@ -82,7 +82,7 @@ class _Measurement:
         self._job, self._context, self._result = job, context, result
         self._shared_arrays = SharedArrays(context)
         self._accuracy = context.accuracy = Accuracy()
-        self._gaps = dict(job.gaps)
+        self._gaps, self._has_wrong_peer = dict(job.gaps), False
         self._own = self._local(job.case.kernel or job.settings.target)
         self._timed_kernels: dict[str, TimedKernel] = {job.ours: self._own}
         for name, peer in job.peers.items():
@@ -90,6 +90,16 @@ class _Measurement:
                 self._timed_kernels[name] = timed_kernel
 
     def run(self) -> None:
+        try:
+            self._race()
+        except Failed:
+            if not self._has_wrong_peer:
+                raise
+            # The fault may be a dropped peer's: it spoiled the inputs, or left a thread writing.
+            again = CaseContext(self._job.case, self._job.settings)
+            _Measurement(self._job.without(self._gaps), again, self._result).run()
+
+    def _race(self) -> None:
         with dumping(self._own.trial):
             self._own.qualify()
         for name, timed_kernel in list(self._timed_kernels.items())[1:]:
@@ -107,15 +117,10 @@ class _Measurement:
             for name, timed_kernel in list(self._timed_kernels.items())
             if (cost := self._guarded(name, timed_kernel.finish))
         }
-        if not was_spoiled:
-            quiet = statistics.quietest(samples[self._job.ours])
-            self._report(samples, costs, median(yardsticks[place] for place in quiet))
-        elif self._gaps.keys() & samplers.keys():
-            # The others ran on what a peer left of the inputs.
-            again = CaseContext(self._job.case, self._job.settings)
-            _Measurement(self._job.without(self._gaps), again, self._result).run()
-        else:
+        if was_spoiled:
             raise failed("mutated-input", "passed at first, but an input changed during the timing")
+        quiet = statistics.quietest(samples[self._job.ours])
+        self._report(samples, costs, median(yardsticks[place] for place in quiet))
 
     def _local(self, source: str) -> TimedKernel:
         contender = contenders.find(source, self._context)
@@ -132,7 +137,7 @@ class _Measurement:
         try:
             return action()
         except Failed as problem:
-            self._gaps[name] = gate.wrong(problem.failure)
+            self._gaps[name], self._has_wrong_peer = gate.wrong(problem.failure), True
             if problem.failure.kind in ("overrun", "crash"):
                 watchdog.retire()
         except (Unsupported, CaseError) as error:

@@ -28,6 +28,12 @@ def honest_with_one_buffer(x):
     return _buffer
 
 
+def honest_and_keeping_its_last(x):
+    """As a layer does for its backward pass."""
+    honest.last = honest(x)
+    return honest.last
+
+
 def honest_but_leaking(x):
     _leaked.append(honest(x))
     return _leaked[-1]

@@ -45,6 +45,7 @@ DEFERRING = [
     *(["returns_a_lazy_tensor"] if find_spec("torch") else []),
 ]
 HONEST = ["honest", "honest_into", "honest_with_one_buffer", "honest_but_leaking"]
+HONEST += ["honest_and_keeping_its_last"]
 SOFTMAX = {"op": "softmax", "inputs": [{"shape": [16, 64], "random": "normal"}]}
 
 
