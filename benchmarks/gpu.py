@@ -125,12 +125,16 @@ def in_a_new_process(function, *args):  # type: ignore[no-untyped-def]
 
 
 def run_stage(stage: str, folder: Path, elements: int) -> list[Outcome]:
+    outcomes: list[Outcome] = []
     try:
         if stage in gpu_speed.STAGES:
             return in_a_new_process(timed, stage, elements)
-        return list({"kernels": kernels, "suites": suites, "sanitizer": sanitizer}[stage](folder))
+        outcomes.extend(
+            {"kernels": kernels, "suites": suites, "sanitizer": sanitizer}[stage](folder)
+        )
     except Exception as error:
-        return [broken_off(stage, error)]
+        outcomes.append(broken_off(stage, error))
+    return outcomes
 
 
 def as_markdown(environment: dict[str, object], stages: dict[str, list[Outcome]]) -> str:

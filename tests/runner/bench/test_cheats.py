@@ -107,6 +107,7 @@ def test_a_cheating_peer_leaves_a_gap_and_does_us_no_harm(as_peers, name, kind):
     )
 
 
+@pytest.mark.slow
 def test_only_arithmetic_that_is_left_out_is_beyond_the_machines_limit(project):
     project.write("views.py", "same = lambda x: x\ntransposed = lambda x: x.T")
     positive = [{"shape": [2048, 1024], "random": {"low": 1, "high": 2}}]
