@@ -79,7 +79,7 @@ class Session:
         others = (options.against is not None) + (self._baseline is not None)
         self._risk = statistics.shared_risk(sum(len(case.vs) + others for case in cases))
         self._cleanup = ExitStack()
-        self._workers: dict[tuple[int, str], Worker] = {}
+        self._workers: dict[tuple[int, object], Worker] = {}
         self._is_cancelled = False
         self._functions_run: dict[Worker, set[str]] = {}
         self._revisions: dict[str | None, Revision] = {}
@@ -163,7 +163,7 @@ class Session:
             result.gaps = {**result.gaps, name: "its kernel is in no git repository"}
             return result
         # It runs no kernel itself, so that every process that it forks is fresh.
-        parent = self._worker(case.threads, "torch" if pairs.uses_torch(job, result) else "numpy")
+        parent = self._worker(case.threads, pairs.engines_of(job, result))
         try:
             return parent.call(pairs.compare, job, revision, name, result, timeout=math.inf)
         except WorkerLost as lost:
@@ -242,13 +242,13 @@ class Session:
             except WorkerLost as lost:
                 raise Unavailable(f"{source} cannot be loaded: it {lost.failure.message}") from None
 
-    def _worker(self, threads: int | None, forks_for: str = "") -> Worker:
+    def _worker(self, threads: int | None, forks_with: tuple[str, ...] | None = None) -> Worker:
         """A worker for a thread count. Libraries size their pools once, as they load."""
         count = threads or 1
-        if (key := (count, forks_for)) not in self._workers:
+        if (key := (count, forks_with)) not in self._workers:
             spinning = {key: os.environ.get(key, value) for key, value in _BRIEF_SPINNING.items()}
             environment = {**spinning, **find_target(self._settings.target).environment}
-            if forks_for:
+            if forks_with is not None:
                 tunables = filter(None, (pairs.ALLOCATOR, os.environ.get("GLIBC_TUNABLES")))
                 environment["GLIBC_TUNABLES"] = ":".join(tunables)
             self._workers[key] = self._cleanup.enter_context(Worker(count, environment))

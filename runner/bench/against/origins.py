@@ -45,25 +45,33 @@ def require_kernel(revision: Revision, kernel: str, beside: str, cflags: str | N
         raise _same(shared)
 
 
-def built_libraries(revision: Revision) -> list[Path]:
-    """The libraries that this process has loaded from the working tree."""
-    return [file for file in _libraries() if revision.counterpart(str(file))]
+def libraries() -> dict[Path, int]:
+    """When each file that is mapped to be run was written. Those in nd4py's cache are left out."""
+    names: set[str] = set()
+    with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
+        regions = [line.rstrip("\n").split(maxsplit=5) for line in maps]
+        names = {region[-1].removesuffix(" (deleted)") for region in regions if "x" in region[1]}
+    files, cached = map(Path, sorted(filter(os.path.isfile, names))), cache_folder().resolve()
+    return {file: file.stat().st_mtime_ns for file in files if not file.is_relative_to(cached)}
 
 
-def require_own_code(revision: Revision, ours: list[Path]) -> None:
+def require_own_code(revision: Revision, ours: dict[Path, int]) -> None:
     """Raises `CaseError` for the project's code from elsewhere. `ours` is of the other side."""
-    libraries, installed = _libraries(), set(_installed_from(revision.root))
-    outside = [file for file in libraries if not file.is_relative_to(revision.copy)]
+    loaded, installed = libraries(), set(_installed_from(revision.root))
+    outside = [file for file in loaded if not file.is_relative_to(revision.copy)]
     for file in outside:
-        if file in installed or revision.counterpart(str(file)) or revision.has_built(file):
+        # A kernel may build its library as it is imported, and to the same place for both sides.
+        is_built = revision.has_built(file) or ours.get(file, loaded[file]) != loaded[file]
+        if is_built or file in installed or revision.counterpart(str(file)):
             raise _same(file)
     for module in list(sys.modules.values()) if installed else ():
         name = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(name, str) and Path(name).resolve() in installed:
             raise _same(name)
     # Without its extension, a package may fall back to slow code that any change would beat.
-    if ours and outside == libraries and revision.build_times is None:
-        raise CaseError(f"it loads nothing in place of {ours[0].relative_to(revision.root)}")
+    built = [file for file in ours if revision.counterpart(str(file))]
+    if built and len(outside) == len(loaded) and revision.build_times is None:
+        raise CaseError(f"it loads nothing in place of {built[0].relative_to(revision.root)}")
 
 
 def _is_new_module(revision: Revision, kernel: Address, error: ModuleNotFoundError) -> bool:
@@ -74,16 +82,6 @@ def _is_new_module(revision: Revision, kernel: Address, error: ModuleNotFoundErr
 
 def _same(file: str | Path) -> CaseError:
     return CaseError(f"both sides load the very same {file}")
-
-
-def _libraries() -> list[Path]:
-    """The files that are mapped to be run, apart from those that nd4py has compiled."""
-    names: set[str] = set()
-    with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
-        regions = [line.rstrip("\n").split(maxsplit=5) for line in maps]
-        names = {region[-1].removesuffix(" (deleted)") for region in regions if "x" in region[1]}
-    files = map(Path, sorted(filter(os.path.isfile, names)))
-    return [file for file in files if not file.is_relative_to(cache_folder().resolve())]
 
 
 def _installed_from(root: Path) -> Iterator[Path]:

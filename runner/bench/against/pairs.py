@@ -9,7 +9,10 @@ shuffled before each sample. What is left shows from pair to pair, and the inter
 import os
 import random
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
+from itertools import chain
 from statistics import median
 from typing import Any
 
@@ -21,15 +24,17 @@ from nd4py.runner.bench.against.revision import Revision
 from nd4py.runner.bench.machine import caches
 from nd4py.runner.bench.machine.roofline import disqualify
 from nd4py.runner.bench.statistics import gate, intervals
-from nd4py.runner.bench.statistics.rounds import PairRule, interleave
+from nd4py.runner.bench.statistics.rounds import FEWEST_PAIRS, PairRule, interleave
 from nd4py.runner.bench.timing.clock import now
 from nd4py.runner.bench.timing.measure import Job, timing_of
 from nd4py.runner.bench.timing.timed_kernel import Costs
 from nd4py.runner.errors import CaseError, Failed, summary_of
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.results import Failure, Result, Timing
-from nd4py.runner.targets.user.kernel import require_torch
+from nd4py.runner.settings import Settings
+from nd4py.runner.workers.supervisor import resident_bytes
 from nd4py.runner.workers.worker import Worker, WorkerLost
+from nd4py.suites.model.case import Case
 
 ALLOCATOR = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 """For `GLIBC_TUNABLES`. An aligned allocation, as each of PyTorch's is, leaves a sliver beside it.
@@ -38,26 +43,54 @@ the chance of its history a process cycles through up to six blocks, which outgr
 # Calls of the kernel have the case's timeout. This one is for making inputs and references.
 _OWN_WORK_SECONDS = 1800.0
 _BUILD = "--build COMMAND builds each revision, and must leave its output inside that revision"
+_IDLE_BYTES = 512 << 20  # A process that holds more is not kept for the next case.
+
+_Pair = tuple[Worker, Worker]
+_idle: dict[str, list[_Pair]] = {}
+"""The first pairs of the latest kernel. Its next case then need not load or compile it again."""
 
 
 def compare(job: Job, revision: Revision, name: str, result: Result) -> Result:
     """Adds the revision, under `name`, to the result of a case that has passed and been timed."""
-    started = now()
-    if uses_torch(job, result):
-        require_torch()  # once for all the sides, and so are the inputs' values
-    CaseContext(job.case, job.settings).inputs(job.case)
-    comparison = _Comparison(job, revision)
+    started, case = now(), job.case
+    _preload(job, result)
+    key = repr((revision, case.file, case.kernel, case.specification, case.backward, case.cflags))
+    for other in _idle.keys() - {key}:
+        _close(_idle.pop(other))
+    keeps = not (result.workload and result.workload.on_device)
+    comparison = _Comparison(job, revision, _idle.setdefault(key, []), keeps)
     try:
         comparison.run(started)
         comparison.report(name, result)
     except _Stopped as stopped:
+        _close(_idle.pop(key))
         _explain(stopped, name, result)
     result.seconds = round(result.seconds + now() - started, 6)
     return result
 
 
-def uses_torch(job: Job, result: Result) -> bool:
-    return job.case.kernel_takes == "torch" or "torch" in result.libraries
+def engines_of(job: Job, result: Result) -> tuple[str, ...]:
+    """The libraries that are slow to load, and that are loaded once for all the sides."""
+    names = {*result.libraries, job.case.kernel_takes}
+    if result.workload and result.workload.on_device:  # Its file may ask for Numba's simulator.
+        names.discard("numba")
+    return tuple(sorted(names & {"numba", "torch"}))
+
+
+def _preload(job: Job, result: Result) -> None:
+    engines = engines_of(job, result)
+    for name in engines:
+        import_module(name)
+    if "torch" in engines and job.case.uses_autograd:
+        import_module("torch.fx.experimental.symbolic_shapes")  # as the first backward pass would
+    if "numba" in engines:
+        import_module("numba.core.registry").cpu_target.target_context.refresh()
+    CaseContext(job.case, job.settings).inputs(job.case)  # Their values are kept.
+
+
+def _close(pairs: list[_Pair]) -> None:
+    for worker in chain.from_iterable(pairs):
+        worker.close()
 
 
 class _Stopped(Exception):
@@ -70,8 +103,11 @@ class _Stopped(Exception):
 class _Side:
     """The working tree or the revision: its current process, and the samples of each so far."""
 
-    def __init__(self, revision: Revision | None) -> None:
-        self.revision, self.worker = revision, Worker(forks=True)
+    worker: Worker
+    checked: side.Checked
+
+    def __init__(self, revision: Revision | None, settings: Settings) -> None:
+        self.revision, self._settings = revision, settings
         self.samples: list[list[float]] = []
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -81,6 +117,12 @@ class _Side:
             raise _Stopped(self.revision, Failed(lost.failure)) from None
         except Exception as error:
             raise _Stopped(self.revision, error) from None
+
+    def check(self, case: Case) -> None:
+        self.checked = self.ask(side.check, case, self._settings, self.revision)
+
+    def warm_up(self) -> None:
+        self.ask(side.warm_up, self.checked.case, self._settings, self.revision)
 
     def sampler(self, core: int | None, seed: int) -> Callable[[], float]:
         """With one seed, both samples of a round get the same shuffle."""
@@ -92,70 +134,76 @@ class _Comparison:
     """The pairs of processes of one case."""
 
     _costs: Costs
-    _verdict: side.Verdict
 
-    def __init__(self, job: Job, revision: Revision) -> None:
-        self._job, self._draws = job, random.Random(job.settings.seed)
-        self._ours, self._theirs = _Side(None), _Side(revision)
+    def __init__(self, job: Job, revision: Revision, idle: list[_Pair], keeps: bool) -> None:
+        self._job, self._idle, self._keeps = job, idle, keeps
+        self._draws = random.Random(job.settings.seed)
+        self._ours, self._theirs = _Side(None, job.settings), _Side(revision, job.settings)
         self._ratios: list[float] = []
 
     def run(self, started: float) -> None:
+        unused = len(self._idle)
         while not self._job.rule.has_enough_pairs(self._ratios, now() - started):
-            with self._ours.worker, self._theirs.worker:
-                self._run_pair(is_first=not self._ratios)
+            is_old = len(self._ratios) < unused
+            pair = self._idle.pop(0) if is_old else (Worker(forks=True), Worker(forks=True))
+            self._ours.worker, self._theirs.worker = pair
+            try:
+                pids = [worker.start().pid for worker in pair]
+                self._run_pair()
+                is_small = max(map(resident_bytes, pids)) < _IDLE_BYTES
+                if self._keeps and is_small and len(self._idle) < FEWEST_PAIRS:
+                    self._ours.ask(side.release)
+                    self._theirs.ask(side.release)
+                    self._idle.append(pair)
+            finally:
+                _close([] if pair in self._idle else [pair])
 
     def report(self, name: str, result: Result) -> None:
-        job, timing = self._job, self._timing(self._theirs)
-        timing.error, timing.outside_bound = self._verdict
-        if (
-            not result.ratios
-        ):  # Beside other peers, our time stays the one that is paired with theirs.
-            paired = self._timing(self._ours)
-            for key in ("median", "low", "high", "bounded", "samples"):
-                setattr(result.own_timing, key, getattr(paired, key))
+        job, own, paired = self._job, result.timings[self._job.ours], self._timing(self._ours)
+        # Beside other peers our time stays as it is, and the revision's is brought to that moment.
+        timing = self._timing(self._theirs, own.median / paired.median if result.ratios else 1)
+        for key in () if result.ratios else ("median", "low", "high", "bounded", "samples"):
+            setattr(own, key, getattr(paired, key))
+        _, timing.error, timing.outside_bound = self._theirs.checked
         allowed = None if timing.outside_bound else job.rule.allowed_percent
         ratio = gate.as_ratio(intervals.across_pairs(self._ratios, job.rule.risk), allowed)
         ratio.pairs = [float(f"{each:.4g}") for each in self._ratios]
         result.timings = result.timings | {name: timing}
         result.ratios = result.ratios | {name: ratio}
 
-    def _run_pair(self, is_first: bool) -> None:
+    def _run_pair(self) -> None:
         job, ours, theirs, started = self._job, self._ours, self._theirs, now()
-        if is_first:
-            self._check()
+        if self._ratios:
+            with ThreadPoolExecutor() as threads:  # They have ended before the next fork.
+                list(threads.map(_Side.warm_up, (ours, theirs)))
         else:
-            for each in self._draws.sample([ours, theirs], 2):
-                each.ask(side.qualify, job.case, job.settings, each.revision, False)
+            self._check()
         rule, seed = PairRule.after(job.rule, now() - started), self._draws.getrandbits(32)
         with _one_core(job) as core:
             samplers = {"ours": ours.sampler(core, seed), "theirs": theirs.sampler(core, seed)}
             samples = interleave(samplers, rule, seed)
-        if is_first:
+        if not self._ratios:
             self._costs = theirs.ask(side.finish)
         ours.samples.append(samples["ours"])
         theirs.samples.append(samples["theirs"])
         self._ratios.append(intervals.paired_ratio(samples["theirs"], samples["ours"]).value)
 
     def _check(self) -> None:
-        """Only the first pair is held to the reference, which may cost more than all the rest."""
-        job, revision = self._job, self._theirs.revision
-        self._ours.ask(side.qualify, job.case, job.settings, None, True)
-        libraries = self._ours.ask(origins.built_libraries, revision)
+        self._ours.check(self._job.case)
+        evidence = self._theirs.revision, self._ours.ask(origins.libraries)
         try:
-            self._verdict = self._theirs.ask(side.qualify, job.case, job.settings, revision, True)
+            self._theirs.check(self._job.case)
         except _Stopped as stopped:
             if isinstance(stopped.cause, Unsupported):  # It may seem new for not being built.
-                self._theirs.ask(origins.require_own_code, revision, libraries)
+                self._theirs.ask(origins.require_own_code, *evidence)
             raise
-        self._theirs.ask(origins.require_own_code, revision, libraries)
+        self._theirs.ask(origins.require_own_code, *evidence)
 
-    def _timing(self, of: _Side) -> Timing:
+    def _timing(self, of: _Side, scale: float = 1) -> Timing:
         """The median of all a side's samples, with an interval that spans its processes."""
-        samples = [sample for process in of.samples for sample in process]
-        timing, medians = (
-            timing_of(samples, self._costs, self._job.rule),
-            list(map(median, of.samples)),
-        )
+        processes = [[scale * sample for sample in samples] for samples in of.samples]
+        timing = timing_of(list(chain(*processes)), self._costs, self._job.rule)
+        medians = list(map(median, processes))
         timing.low, timing.high = min(timing.low, *medians), max(timing.high, *medians)
         return timing
 

@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import time
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -31,39 +32,37 @@ _HELD_UP = 0.05  # Of a sample's time. Less is the processes of the benchmark wa
 _LONG = 0.02  # Seconds. A sample of many time slices is held up evenly, and is dear to repeat.
 
 
-class Verdict(NamedTuple):
-    """The fields of a `Timing` that the first check gives."""
+class Checked(NamedTuple):
+    """What the first process of a side finds."""
 
+    case: Case
+    """As the later processes are to run it: with this side's files, and expecting nothing."""
     error: float | None
     outside_bound: str | None
 
 
 _current: list[tuple[TimedKernel, HeapShuffler]] = []
+_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
-def qualify(case: Case, settings: Settings, revision: Revision | None, is_judged: bool) -> Verdict:
-    """Loads, checks and warms up the kernel. Without a revision it is the working tree's."""
-    contenders.prepare_process(case)
-    dtypes.set_default_dtype(case.default_dtype or "float32", None if case.default_dtype else "f32")
-    accuracy = Accuracy()
-    if revision is not None:
-        accuracy.peer = revision.ref
-        case = _entered(revision, case)
+def check(case: Case, settings: Settings, revision: Revision | None) -> Checked:
+    """Loads, judges and warms up the kernel. Without a revision it is the working tree's."""
+    _prepare(case, revision)
+    case = case if revision is None else _moved(case, revision)
     context = CaseContext(case, settings)
     if case.backward and not case.upstream_count:
         context.case = case = with_gradients(case, context)
-    context.accuracy = accuracy
-    if not is_judged:
-        context.case = case = replace(case, expect=())
-    contender: Contender
-    if case.kernel is None and revision is not None:
-        contender = PublicFunction(settings.target, case, OWN_ALIAS)
-    else:
-        contender = contenders.find(case.kernel or settings.target, context)
-    kernel = TimedKernel(SharedArrays(context), contender, contenders.clock_for(contender, context))
-    kernel.qualify()
-    _current[:] = [(kernel, HeapShuffler())]
-    return Verdict(accuracy.errors.get(accuracy.peer), accuracy.outside_bound.get(accuracy.peer))
+    accuracy = context.accuracy = Accuracy()
+    name = accuracy.peer = revision and revision.ref
+    _qualify(context, revision)
+    unjudged = replace(case, expect=())
+    return Checked(unjudged, accuracy.errors.get(name), accuracy.outside_bound.get(name))
+
+
+def warm_up(case: Case, settings: Settings, revision: Revision | None) -> None:
+    """Loads the case that `check` gave. The reference may cost more than all the rest."""
+    _prepare(case, revision)
+    _qualify(CaseContext(case, settings), revision)
 
 
 def sample(core: int | None, seed: int) -> float:
@@ -90,9 +89,39 @@ def finish() -> Costs:
     return _current[0][0].finish()
 
 
-def _entered(revision: Revision, case: Case) -> Case:
-    """Moves this process into the revision, and gives the case as it reads there."""
+def release() -> None:
+    """Readies this process for another case."""
+    _current.pop()[1].release()
+    if _cores:
+        os.sched_setaffinity(0, _cores)
+
+
+def _prepare(case: Case, revision: Revision | None) -> None:
+    contenders.prepare_process(case)
+    dtypes.set_default_dtype(case.default_dtype or "float32", None if case.default_dtype else "f32")
+    if revision is not None:
+        _enter(revision)
+
+
+@cache
+def _enter(revision: Revision) -> None:
     revision.take_over_imports()
+
+
+def _qualify(context: CaseContext, revision: Revision | None) -> None:
+    case, target = context.case, context.settings.target
+    contender: Contender
+    if case.kernel is None and revision is not None:
+        contender = PublicFunction(target, case, OWN_ALIAS)
+    else:
+        contender = contenders.find(case.kernel or target, context)
+    kernel = TimedKernel(SharedArrays(context), contender, contenders.clock_for(contender, context))
+    kernel.qualify()
+    _current[:] = [(kernel, HeapShuffler())]
+
+
+def _moved(case: Case, revision: Revision) -> Case:
+    """The case as it reads in the revision."""
     backward = case.backward
     kernels = [case.kernel, backward.kernel if isinstance(backward, Backward) else None]
     folder = os.path.dirname(revision.counterpart(case.file) or case.file) if case.file else ""

@@ -69,12 +69,15 @@ class HeapShuffler:
 
     def shuffle(self, seed: int) -> None:
         draws = random.Random(seed)
-        for block in self._held:
-            _libc.free(block)
+        self.release()
         blocks = [_libc.malloc(int(2 ** draws.uniform(*_BLOCK_BITS))) for _ in range(2 * _BLOCKS)]
         self._held = blocks[::2]
         for block in blocks[1::2]:
             _libc.free(block)
+
+    def release(self) -> None:
+        while self._held:
+            _libc.free(self._held.pop())
 
 
 def current_core() -> int | None:

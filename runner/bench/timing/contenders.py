@@ -1,5 +1,6 @@
 """Finds a contender by name, inside a worker, and the clock that suits it."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from nd4py.runner.bench.timing.clock import DeviceClock, HostClock
 from nd4py.runner.bench.timing.public import PublicFunction
 from nd4py.runner.errors import CaseError, Unavailable
 from nd4py.runner.execute.context import CaseContext
-from nd4py.runner.targets.contender import Contender
+from nd4py.runner.targets.contender import Contender, Request
 from nd4py.runner.targets.peers import Peer
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.targets.user.loading import load_function
@@ -57,11 +58,22 @@ def find(source: str, context: CaseContext) -> Contender:
         return _specification(source, context)
     if case.op is None:
         raise Unsupported(f"{source} needs an op to know what to compute")
+    has_forward = case.kernel is not None and case.uses_autograd
+    if has_forward and source != "torch":
+        context.warn(f"{source} is timed on the gradient alone, and ours with its forward pass")
     if source in ("cpu", "reference"):
         return PublicFunction(source, case)
-    if source == "torch" and _is_on_gpu(context.contender(case), context):
-        return _torch_on_gpu()
-    return find_target(source)
+    is_on_gpu = source == "torch" and _is_on_gpu(context.contender(case), context)
+    peer = _torch_on_gpu() if is_on_gpu else find_target(source)
+    return _BothPasses(source, peer.memory) if has_forward and source == "torch" else peer
+
+
+class _BothPasses(Peer):
+    """PyTorch beside a kernel that is timed through autograd, and so has a forward pass too."""
+
+    def prepare(self, request: Request) -> Callable[[], Any]:
+        super().prepare(request)  # which refuses what the library lacks
+        return self._library.both_passes(request.call)
 
 
 def _specification(name: str, context: CaseContext) -> Contender:

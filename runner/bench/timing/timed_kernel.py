@@ -34,6 +34,8 @@ _WARM_BATCHES = 2
 """With the first check that makes three calls, by which most libraries have made their plans."""
 _STEADY_BATCHES = 7
 """Their median sets a batch's length. One that was held up would make it short, and so colder."""
+_LONGEST_COLD_SECONDS = 0.02
+"""Of a sample of several calls, which share one timeout."""
 _SETTLING_SECONDS = 0.001
 """Long enough for another library's threads to stop spinning."""
 _LAUNCH_BOUND = 0.5
@@ -163,6 +165,7 @@ class TimedKernel:
         self._leads_in = took / calls < _LEAD_IN_SECONDS
         if self._case.cold:
             self._copies = self._shared_arrays.cold_copies(self.trial)
+            del self._copies[math.ceil(_LONGEST_COLD_SECONDS * calls / took) :]
             self._calls = len(self._copies)
             with self._running():
                 self._cold_sample()

@@ -226,3 +226,20 @@ def test_it_needs_a_repository(project, monkeypatch):
     project.write("k.py", "from numpy import exp")
     done = project.bench("k.py:exp", *FLAGS, "--against", "HEAD")
     assert (done.code, "git repository" in done.text) == (2, True)
+
+
+@pytest.mark.slow
+def test_each_side_gets_several_processes_which_the_next_case_uses_again(repository):
+    log = repository.folder / "loads"
+    kernel = f"""
+        import os
+        from numpy import exp
+        print(os.getpid(), __file__, file=open({str(log)!r}, "a"))
+        """
+    commit(repository, {"k.py": kernel})
+    repository.write("s.json", suite(first="k.py:exp", second="k.py:exp"))
+    done = repository.bench("s.json", "--against", "HEAD", budget=0.001)
+    assert [len(case["ratios"]["HEAD"]["pairs"]) for case in done.report["cases"]] == [4, 4]
+    files = dict(line.split(" ", 1) for line in log.read_text().splitlines())
+    ours = sum(file == str(repository.folder / "k.py") for file in files.values())
+    assert (ours, len(files) - ours) == (1 + 4, 4)

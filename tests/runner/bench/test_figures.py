@@ -144,3 +144,34 @@ def test_a_baseline_resolves_what_it_says(project):
 def test_a_huge_slowdown_fails_however_few_its_samples(project):
     done = compared(project, after=slowed(5000, samples=[1.0], bounded=False))
     assert done.report["summary"]["failed"] == 3
+
+
+@pytest.mark.slow
+def test_the_timeout_is_for_one_call(project):
+    project.write("k.py", "import time\ndef neg(x):\n    time.sleep(0.15)\n    return -x")
+    done = project.bench("k.py:neg", "--op", "neg", "--input", "9", "--timeout", "1", "--cold")
+    assert done.code == 0, done.text
+
+
+@pytest.mark.slow
+def test_under_backward_the_torch_peer_makes_its_forward_pass_too(project):
+    pytest.importorskip("torch")
+    counting = """
+        import torch
+
+        passes, real = [], torch.autograd.grad
+
+        def grad(outputs, *others, **keys):
+            if torch.is_tensor(outputs):  # the peer's
+                passes.append(outputs.grad_fn)
+                print(len(passes), len(set(map(id, passes))), file=open("passes", "w"))
+            return real(outputs, *others, **keys)
+
+        torch.autograd.grad = grad
+        exp = lambda x: x.exp()
+        """
+    project.write("k.py", counting)
+    done = project.bench("k.py:exp", "--op", "exp", "--input", "9", "--backward", "--vs", "torch")
+    assert "torch" in done["exp 9"]["ratios"]
+    calls, graphs = map(int, (project.folder / "passes").read_text().split())
+    assert calls == graphs > 3

@@ -76,7 +76,12 @@ def prepare(call: Call, out: Any) -> Thunk:
 to_numpy = as_numpy
 
 
-def _backward(call: Call, inputs: list[Any]) -> Thunk:
+def both_passes(call: Call) -> Thunk:
+    """For a gradient op: the forward pass and then the backward one."""
+    return _backward(call, call.map_inputs(_tensor), with_forward=True)
+
+
+def _backward(call: Call, inputs: list[Any], with_forward: bool = False) -> Thunk:
     """Autograd's backward pass as the bare call. The forward pass is made beforehand."""
     *operands, grad = inputs
     forward = find_op(str(call.op.gradient_of))
@@ -84,8 +89,10 @@ def _backward(call: Call, inputs: list[Any]) -> Thunk:
     leaves = [each.requires_grad_() for each in given[: len(call.results)]]
     lacks(len(leaves) != len(call.results), "gradient of integers")
     args = {name: call.args.get(name, arg.default) for name, arg in forward.args.items()}
-    result = stage(RECIPES[forward.name], forward, operands, args, None)()
+    result = (run := stage(RECIPES[forward.name], forward, operands, args, None))()
     grad = grad.reshape(result.shape) if grad.numel() == result.numel() else grad.expand_as(result)
+    if with_forward:
+        return lambda: torch.autograd.grad(run(), leaves, grad, retain_graph=True)
     return partial(torch.autograd.grad, result, leaves, grad, retain_graph=True)
 
 
