@@ -184,7 +184,8 @@ def main():
     parser.add_argument("--sample", type=int, help="only this many faulty and sound kernels")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    entries = [entry for entry in collected() if "like" not in entry.options]  # see like_cost.py
+    # like_cost.py has the first kind. The other methods cannot call a C kernel.
+    entries = [entry for entry in collected() if not {"like", "call"} & entry.options.keys()]
     entries = random.Random(options.seed).sample(entries, len(entries))
     faulty = [entry for entry in entries if entry.kinds][: options.sample]
     sound = [entry for entry in entries if not entry.kinds][: options.sample]

@@ -4,16 +4,17 @@ It sees only the numbers that its `call` passes, so it knows of one rank and one
 Of all the forms of call that the op has, it gets the plainest whose sizes those numbers settle.
 """
 
+import operator
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from nd4py.core.arrays.types import Shape
+from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import OpError
 from nd4py.runner.check.generate.example import Recipe, Sketch, sketch
@@ -27,6 +28,8 @@ from nd4py.suites.validate.c_call import CCall, output_name
 _MOST_FORMS = 150
 _ROUNDING = 1e-9  # Of a sum of logarithms.
 
+_Changes: TypeAlias = dict[str, Array]
+
 
 def as_told(subject: Subject) -> Subject:
     """The subject, with each choice that the kernel would not learn of held at one answer."""
@@ -38,19 +41,49 @@ def as_told(subject: Subject) -> Subject:
     home = sketch(subject, Recipe(dtype)) or find_home(subject, dtype, 0)
     if home is None:
         return subject
-    rated = []
-    for departures, form in islice(_forms(home), _MOST_FORMS):
-        if (changes := _changes(call, form)) is not None:
-            told = _rank(changes.values())
-            rated.append(((not told, len(changes) - told, departures, -told), form, changes))
+    rated = [
+        (_rating(call, form, changes, departures), form, changes)
+        for departures, form in islice(_forms(home), _MOST_FORMS)
+        if (changes := _changes(call, form)) is not None
+    ]
     if not rated:
         words = ", ".join(dict.fromkeys(str(one) for one in call.words if one.at is not None))
         raise UsageError(f"found no call of {subject.op.name} that has {words}: give --input")
     _, form, changes = min(rated, key=lambda entry: entry[0])
     free = {*subject.op.args, *subject.varied}
-    free |= {choice.name for choice in form.choices if _is_harmless(form, choice)}
-    held = {one.name: form.recipe.answers[one.name] for one in form.choices}
-    return replace(subject, usual=held, free=frozenset(free), untold=tuple(_untold(changes)))
+    free |= {choice.name for choice in form.choices if _is_told_of(call, form, choice)}
+    usual = {one.name: form.recipe.answers[one.name] for one in form.choices}
+    taken: dict[str, Sequence[int]] = {}
+    # The kernel may get only the product of two sizes, as of key heads and the heads for each.
+    while subject.limits.rank is None and (merged := _merged(form, changes)):
+        taken[merged] = (1,)
+        del changes[merged]
+    untold = tuple(_untold(changes))
+    return replace(subject, usual=usual, free=frozenset(free), taken=taken, untold=untold)
+
+
+def _rating(call: CCall, form: Sketch, changes: _Changes, departures: int) -> tuple[int, ...]:
+    """The lowest is the form that the call is most likely written for."""
+    told, shapes = _rank(changes.values()), _shapes(form)
+    passed = {word for word in call.words if word.attribute in ("size", "shape")}
+    # As in `a.shape[0], b.shape[0], b.shape[1]`, where each size is passed once, from anywhere.
+    is_evident = not departures and told == len(passed)
+    indexed = (name for name in shapes if call.least_rank(name) and not call.indices(name, "size"))
+    extra_axes = sum(len(shapes[name]) - call.least_rank(name) for name in indexed)
+    first_rank = len(next(iter(shapes.values()), ()))
+    return not told, len(changes) - told, not is_evident, extra_axes, departures, -told, -first_rank
+
+
+def _merged(form: Sketch, changes: _Changes) -> str | None:
+    """Of the sizes that the kernel cannot tell apart, the one whose loss leaves the most alike."""
+
+    def variety(name: str) -> int:
+        draft = sketch(form.subject, form.recipe.answering({name: 1})) or form
+        return len({size for drawn in draft.inputs.values() for size in drawn.shape})
+
+    may_be_1 = {size.name for size in form.sizes if size.nearest(1) == 1}
+    merged = (name for name in _untold(changes) if name in may_be_1 and changes[name].any())
+    return min(merged, key=variety, default=None)
 
 
 def _forms(home: Sketch) -> Iterator[tuple[int, Sketch]]:
@@ -72,7 +105,7 @@ def _forms(home: Sketch) -> Iterator[tuple[int, Sketch]]:
                     waiting.append((departures + 1, form))
 
 
-def _changes(call: CCall, form: Sketch) -> dict[str, Any] | None:
+def _changes(call: CCall, form: Sketch) -> _Changes | None:
     """For each size, how the numbers that the kernel gets grow with it."""
     shapes = _shapes(form)
     if (numbers := _numbers(call, shapes)) is None:
@@ -111,7 +144,7 @@ def _numbers(call: CCall, shapes: dict[str, Shape]) -> list[float] | None:
     return [np.log(max(size, 1)) for size in sizes]
 
 
-def _untold(changes: dict[str, Any]) -> Iterator[str]:
+def _untold(changes: _Changes) -> Iterator[str]:
     """The sizes whose change the others could mimic, or that changes nothing."""
     for name in changes:
         if _rank(one for key, one in changes.items() if key != name) == _rank(changes.values()):
@@ -123,13 +156,21 @@ def _rank(rows: Iterable[Any]) -> int:
     return int(np.linalg.matrix_rank(matrix, _ROUNDING)) if matrix.size else 0
 
 
-def _is_harmless(form: Sketch, choice: Question) -> bool:
-    """Whether each option changes the arguments, which the kernel gets, or only the values."""
+def _is_told_of(call: CCall, form: Sketch, choice: Question) -> bool:
+    """Whether its options change only values or arguments, or one adds a size that is passed."""
 
-    def arrays(draft: Sketch) -> object:
-        return [(name, one.shape, one.dtype) for name, one in draft.inputs.items()]
+    def is_harmless(other: Sketch) -> bool:
+        arrays = ([(one.shape, one.dtype) for one in f.inputs.values()] for f in (form, other))
+        return operator.eq(*arrays) or repr(other.args) != repr(form.args)
 
-    drafts = (sketch(form.subject, form.recipe.answering({choice.name: o})) for o in choice.options)
-    return not choice.is_rank and all(
-        repr(one.args) != repr(form.args) or arrays(one) == arrays(form) for one in drafts if one
+    def adds_a_told_size(other: Sketch) -> bool:
+        ranks = ([len(one.shape) for one in f.inputs.values()] for f in (form, other))
+        before, after = _changes(call, form) or {}, _changes(call, other) or {}
+        gain = _rank(after.values()) - _rank(before.values())
+        return operator.eq(*ranks) and 0 < gain == len(after) - len(before)
+
+    recipes = (form.recipe.answering({choice.name: option}) for option in choice.options)
+    others = [other for one in recipes if (other := sketch(form.subject, one))]
+    return not choice.is_rank and (
+        all(map(is_harmless, others)) or any(map(adds_a_told_size, others))
     )

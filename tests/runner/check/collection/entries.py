@@ -8,6 +8,7 @@ package names it in `needs`, and both import it inside their bodies.
 import importlib
 import importlib.util
 import inspect
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,8 @@ class Entry:
 
     @property
     def can_run(self):
+        if "call" in self.options:
+            return bool(shutil.which("cc"))
         package = "torch" if self.options.get("pass_as") == "torch" else self.needs
         return package is None or bool(importlib.util.find_spec(package))
 
@@ -71,6 +74,15 @@ def sound(op, **options):
     return _marking(op, (), **options)
 
 
+def in_c(file, name, op, kinds="", **options):
+    """An entry for the `ENTRIES` of a module: a function of a C file in this folder."""
+    if callable(op):
+        op, options = None, {"reference": _address(op), **options}
+    return Entry(
+        name, f"{Path(__file__).with_name(file)}:{name}", op, tuple(kinds.split()), options
+    )
+
+
 def collected():
     """Every entry of this folder that can run here."""
     folder = Path(__file__).parent
@@ -79,6 +91,7 @@ def collected():
         files = [file for file in files if "_fused" not in file.stem]
     modules = [importlib.import_module(f"{__package__}.{file.stem}") for file in files]
     found = [getattr(one, "entry", None) for module in modules for one in vars(module).values()]
+    found += [entry for module in modules for entry in getattr(module, "ENTRIES", ())]
     return list({entry.kernel: entry for entry in found if entry and entry.can_run}.values())
 
 

@@ -96,3 +96,15 @@ def moving_average(x):
 
 def bell(x):
     return np.array([math.exp(-0.5 * value * value) / math.sqrt(math.tau) for value in x.tolist()])
+
+
+def scaled(x, scale=1.0):
+    return x * scale
+
+
+def scaled_sum(x, exponents):
+    return (x * 2.0 ** (exponents.astype(int) - 127)).sum()
+
+
+def quotient_sum(x, exponents):
+    return (x / exponents).sum()
