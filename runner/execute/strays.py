@@ -8,6 +8,7 @@ from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.arrays.pages import Fenced, Paged
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.judge.guards import Watched
+from nd4py.runner.workers.binutils import whereabouts
 from nd4py.runner.workers.faults import Region, Stray
 from nd4py.runner.workers.watchdog import clock
 
@@ -39,11 +40,12 @@ def catching_strays(watched: Sequence[Watched], call_again: Callable[[], object]
     buffer = next(one.buffer for one in paged if _lies_in(one.buffer, place))
     with suppress(Unsupported):
         stray = _farthest(stray, buffer, watched, call_again)
+    line, trace = whereabouts(stray.frames)
     if isinstance(problem, Failed) and problem.mask is not None and not stray.is_write:
-        problem.failure.message += f"; it {stray}"
+        problem.failure.message += f"; it {stray}{line}"
         raise problem
     index = stray.offset // buffer.dtype.itemsize
-    raise failed("overrun", str(stray), array=stray.label, buffer_index=index)
+    raise failed("overrun", f"{stray}{line}", array=stray.label, buffer_index=index, trace=trace)
 
 
 def _regions(paged: Sequence[Watched]) -> list[Region]:

@@ -21,6 +21,7 @@ from typing import Any, Self, TypeVar
 from nd4py.core.system import core_count
 from nd4py.runner.results import Failure
 from nd4py.runner.settings import DEFAULT_TIMEOUT
+from nd4py.runner.workers.binutils import whereabouts
 from nd4py.runner.workers.process import Process
 from nd4py.runner.workers.supervisor import TICK, Watch
 
@@ -179,8 +180,12 @@ class Worker:
         process.exit_status(patience=10.0)
         printed, *stack = _STACK_HEADING.split(process.take_printed())
         failure.trace = _outside_frames(stack[-1]) if stack else None
+        place, trace = whereabouts(process.slate.log.frames)
+        failure.trace = "\n".join(filter(None, (failure.trace, trace))) or None
         if stray := process.slate.log.stray:
-            failure.message = f"{stray}, and then {failure.message}"
+            failure.message = f"{stray}{place}, and then {failure.message}"
+        else:
+            failure.message += place
         state = process.slate.state()
         culprit = state.culprit.rstrip(bytes(1)).decode()
         lost = WorkerLost(failure, process.slate.note(), printed, state.blame, culprit)

@@ -164,11 +164,14 @@ class Example:
     def indices(self) -> list[str]:
         """The inputs that hold indices, in a width that neither the user nor a C type states."""
         subject = self.sketch.subject
-        if self.call is None or subject.maker or subject.signature.native:
+        if self.call is None or subject.maker:
             return []
         stated = [
             name for name, one in zip(self.data, subject.templates, strict=False) if one.dtype
         ]
+        if native := subject.signature.native:
+            stated += [name for name in self.data if not native.call.indices(name, "itemsize")]
+            stated += native.elements
         return [
             name
             for name, array in self.data.items()

@@ -112,7 +112,9 @@ class MemoryPlan:
 
     @cached_property
     def _widths(self) -> list[Change]:
-        changes = [Change({WIDTH: dtype.name}) for dtype in memory.WIDTHS]
+        # A C kernel cannot refuse a width, so it gets only the usual one.
+        widths = memory.WIDTHS[: 1 if self._subject.signature.native else None]
+        changes = [Change({WIDTH: dtype.name}) for dtype in widths]
         return changes if self._has_effect(changes[0]) else []
 
     @cached_property

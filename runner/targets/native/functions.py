@@ -10,7 +10,8 @@ from nd4py.core.errors import suggestion
 from nd4py.runner.errors import CaseError, Missing
 from nd4py.runner.targets.native import prototypes
 from nd4py.runner.targets.native.compiling import POINTER, compiled
-from nd4py.runner.targets.native.prototypes import Prototype, tool_output
+from nd4py.runner.targets.native.prototypes import Prototype
+from nd4py.runner.workers.binutils import tool_output
 from nd4py.runner.workers.watchdog import clock
 from nd4py.suites.model.address import Address
 
@@ -26,7 +27,7 @@ class CFunction(NamedTuple):
     prototype: Prototype | None
 
 
-class Place(ctypes.Structure):
+class _Place(ctypes.Structure):
     """What `dladdr` says of an address."""
 
     _fields_ = (
@@ -37,7 +38,7 @@ class Place(ctypes.Structure):
     )
 
     @classmethod
-    def of(cls, address: int) -> "Place":
+    def of(cls, address: int) -> "_Place":
         _libc.dladdr(ctypes.c_void_p(address), ctypes.byref(place := cls()))
         return place
 
@@ -48,10 +49,11 @@ class Place(ctypes.Structure):
 
 def find_functions(address: Address, cflags: str | None) -> tuple[str, list[CFunction]]:
     """The library's path, and the function, or each of its overloads. Raises `CaseError`."""
+    clock.slate.log.catch_faults()  # So that a crash can be traced to its line.
     library, name = _open(address, cflags), address.name
     path, found = _path_of(library), _symbol(library, name)
     # A name such as `tanh` is also found in the libraries that this one needs.
-    if found and Place.of(found).path == path:
+    if found and _Place.of(found).path == path:
         return path, [_function(found, name)]
     exported = _exported(path)
     matches = {symbol: text for symbol, text in exported.items() if _is_called(text, name)}
@@ -104,7 +106,7 @@ def _symbol(library: ctypes.CDLL, name: str) -> int:
 
 
 def _function(address: int, symbol: str, cpp_name: str = "") -> CFunction:
-    path = Place.of(address).path
+    path = _Place.of(address).path
     with clock.compiling():
         described = os.path.isfile(path) and prototypes.from_debug_information(path, symbol)
     return CFunction(address, described or prototypes.from_cpp_name(cpp_name))

@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +9,7 @@ import msgspec
 
 from nd4py.core.system import atomic_write
 from nd4py.runner.targets.native.compiling import digest, file_digest, native_cache
+from nd4py.runner.workers.binutils import tool_output
 
 VOID = "void"
 # A larger library's debug information would take minutes to read.
@@ -51,22 +50,6 @@ class Prototype(msgspec.Struct, frozen=True):
     def shown(self, name: str) -> str:
         listed = ", ".join(one.text for one in self.parameters)
         return f"{self.returns.text if self.returns else ''} {name}({listed})".strip()
-
-
-def tool_output(*command: str) -> Iterator[str]:
-    """The lines that one of binutils prints, or none where it is not installed."""
-    environment = {**os.environ, "LC_ALL": "C", "DEBUGINFOD_URLS": ""}
-    with (
-        suppress(FileNotFoundError),
-        subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=environment,
-            errors="replace",
-        ) as process,
-    ):
-        yield from (line.rstrip("\n") for line in process.stdout or ())
 
 
 def from_debug_information(library: str, symbol: str) -> Prototype | None:
