@@ -1,7 +1,7 @@
 """The worker that runs the cases of one pytest process."""
 
 import os
-from functools import cache, cached_property
+from functools import cached_property
 
 import pytest
 
@@ -18,7 +18,7 @@ from nd4py.runner.settings import Settings
 from nd4py.runner.targets.native.builds import run_build
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.worker import threads_for
-from nd4py.suites.model.case import Case
+from nd4py.suites.model.case import Build, Case
 
 _FLAGS = ("target", "seed", "timeout")
 
@@ -27,7 +27,7 @@ class Executor:
     def __init__(self, config: pytest.Config) -> None:
         self.settings = _settings(config)
         self._config = config
-        self._build = cache(run_build)
+        self._latest_build: Build | None = None
 
     @cached_property
     def unavailable(self) -> str | None:
@@ -39,8 +39,10 @@ class Executor:
         return None
 
     def run(self, case: Case) -> Result:
-        if case.build:
-            self._build(case.build)
+        if case.build and case.build != self._latest_build:
+            self._lane.worker.close()  # It may hold a library of the last build.
+            run_build(case.build)
+            self._latest_build = case.build
         (result,) = self._lane.run([case])
         result.repro = result.repro or repeat_command(case, self.settings)
         add_readings(self._lane.worker, [(case, result)], self.settings)

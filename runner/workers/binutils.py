@@ -67,7 +67,7 @@ def _places(frame: Frame, version: int) -> list[Place]:
     places = [
         Place(function.partition("(")[0], found[0], name)
         for function, line in pairs
-        if (found := re.match(r"[^?].*:[1-9]\d*", line))
+        if (found := re.match(r"[^?<]+:[1-9]\d*", line))
     ]
     return places or [Place(_symbol_around(library, offset), "", name)]
 

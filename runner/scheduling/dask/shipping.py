@@ -4,7 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,13 +32,19 @@ def pack(cases: Iterable[Case]) -> dict[str, bytes]:
     """
     data: set[Path] = set()
     functions: set[tuple[Address, str]] = set()
+    native: set[tuple[Address, str | None]] = set()
     for case in cases:
         for key, text in _places(case):
             if key != "file" and not is_native(text):
                 functions.add((Address.parse(text), os.path.dirname(case.file)))
             elif key == "file" and text != case.file:
                 data.add(Path(text))
-        data.update(_native_files(case))
+        for _, call in calls_of(case) if case.skip is None else ():
+            if call.call and call.kernel:
+                native.add(
+                    (Address.parse(call.kernel).within(os.path.dirname(case.file)), call.cflags)
+                )
+    data.update(*starmap(_native_files, native))
     code = {entry for address, beside in functions for entry in _sources(address, Path(beside))}
     files = sorted(filter(os.path.isfile, data | _with_what_they_use(code)))
     if sum(map(os.path.getsize, files)) > _MOST_BYTES:
@@ -108,22 +114,14 @@ def _sources(address: Address, beside: Path) -> list[tuple[Path, Path]]:
     return [(file, root) for file in (path, *package)]
 
 
-def _native_files(case: Case) -> Iterator[Path]:
+def _native_files(address: Address, cflags: str | None) -> set[Path]:
     """Source is compiled on each machine, for its own processor. A library is sent as it is."""
-    for _, call in calls_of(case):
-        address = Address.parse(call.kernel or "").within(os.path.dirname(case.file))
-        if address.is_native and address.is_file and os.path.isfile(address.source):
-            is_source = address.is_compiled and case.skip is None
-            for file in _inputs_of(address.source, call.cflags) if is_source else [address.source]:
-                yield from _with_libraries_beside(Path(file))
+    if not (address.is_native and address.is_file and os.path.isfile(address.source)):
+        return set()
+    files = inputs_of(address.source, cflags, False) if address.is_compiled else [address.source]
+    return {one for file in files for one in _with_libraries_beside(Path(os.path.abspath(file)))}
 
 
-@cache
-def _inputs_of(source: str, cflags: str | None) -> list[str]:
-    return [os.path.abspath(file) for file in inputs_of(source, cflags, with_system=False)]
-
-
-@cache
 def _with_libraries_beside(file: Path) -> set[Path]:
     """The file and, if it is a library, those in its folder that it names, at any remove."""
     waiting, found = [file] if Address(file.name, "").is_library else [], {file}

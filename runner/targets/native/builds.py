@@ -38,6 +38,7 @@ def builds_of(cases: Iterable[Case]) -> list[Build]:
 def run_builds(cases: Iterable[Case], done: Build | None = None) -> None:
     """Runs their builds and compiles their sources, so that no case starts if one fails."""
     cases = [case for case in cases if case.skip is None]
+    _refuse_rival_builds(cases)
     for build in builds_of(cases):
         if build != done:
             run_build(build)
@@ -48,3 +49,18 @@ def run_builds(cases: Iterable[Case], done: Build | None = None) -> None:
                 compiled(source.source, cflags)
         except CaseError as error:
             raise UsageError(str(error)) from None
+
+
+def _refuse_rival_builds(cases: Iterable[Case]) -> None:
+    """All builds run first, so of two that make one library only the last would be tested."""
+    builds: dict[str, Build] = {}
+    for case in cases:
+        for _, call in calls_of(case):
+            address = Address.parse(call.kernel or "")
+            if case.build and address.is_library:
+                path = os.path.abspath(os.path.join(os.path.dirname(case.file), address.source))
+                if (other := builds.setdefault(path, case.build)).command != case.build.command:
+                    raise UsageError(
+                        f"{address.short.source} is built by both `{other.command}` and "
+                        f"`{case.build.command}`: give each build a library of its own"
+                    )

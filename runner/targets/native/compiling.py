@@ -121,7 +121,7 @@ def _surroundings(compiler: str, source: str, cflags: str | None) -> Iterator[ob
     if "=native" in (cflags or ""):
         yield np.show_config(mode="dicts").get("SIMD Extensions")
     # A new header or library may hide one that was found further along the path.
-    for folder in (os.path.dirname(source), *(path for flag, path in parts_of(cflags) if flag)):
+    for folder in (os.path.dirname(source), *(path for _, path in parts_of(cflags) if path)):
         patterns = ("*.h", "*.h??", "*.hh", "*.inc", "*.a")
         yield sorted(file.name for pattern in patterns for file in Path(folder).glob(pattern))
 

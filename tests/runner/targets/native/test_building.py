@@ -82,6 +82,13 @@ def test_a_failed_build_shows_what_it_printed(command):
     assert "failed with status 3: no rule" in ran.text
 
 
+def test_two_builds_of_one_library_are_refused(command):
+    write(".", {**PROJECT, **RIGHT, "k.yaml": SUITE.replace("-fPIC", "-fPIC -O3", 1)})
+    ran = command("run k.yaml")
+    assert ran.code == 2
+    assert "libk.so is built by both" in ran.text
+
+
 @each_way
 def test_a_saved_case_follows_its_project_to_another_place(tmp_path, words):
     write(tmp_path / "old", {**PROJECT, **WRONG, "cases/empty": ""})

@@ -147,3 +147,24 @@ def test_pytorch_code_names_the_arguments(command):
     words += ["--arg", "factor~0.5..2", "--calls", "30", "--budget", "600", "-x", "--call"]
     assert command([*words, "x, x.size, factor"], source).code == 0
     assert command([*words, "x, x.size, 0.5 + 0 * factor"], source).code == 1
+
+
+def test_a_crash_and_a_stray_read_name_their_function_and_line(command):
+    Path("k.c").write_text(
+        "#include <string.h>\n"
+        "static float load(const float *from) { return *from; }\n"
+        "void stray(const float *x, float *out, long n) { *out = *x, load(x + n); }\n"
+        "void wild(const float *x, float *out, long n) { memcpy(out, 0, 4 * n); *out += 1; }\n"
+    )
+    Path("k.yaml").write_text(
+        "defaults: {op: relu, call: 'x, out, x.size', inputs: [[1]], fence: end}\n"
+        "cases:\n"
+        "- {name: stray, kernel: 'k.c:stray', cflags: -O0}\n"
+        "- {name: wild, kernel: 'k.c:wild', cflags: -O0}\n"
+        "- {name: stripped, kernel: 'k.so:wild', build: cc -s -shared -fPIC k.c -o k.so}\n"
+    )
+    stray, wild, stripped = (case["failure"] for case in command("run k.yaml -j 1").cases)
+    assert stray["message"] == "read 4 bytes past the end of input 0, in load at k.c:2"
+    assert stray["trace"] == "in stray at k.c:3\nin load at k.c:2"
+    assert wild["message"].endswith("(Segmentation fault), in wild at k.c:4")
+    assert stripped["message"].endswith("in wild of k.so")
