@@ -107,7 +107,7 @@ class Hunt:
             name: one for executor in executors for name, one in executor.libraries.items()
         }
         result.coverage = _joined([search.coverage() for search in self._searches])
-        for subject in (executor.subject for executor in executors):
+        for subject in (one.subject for one in executors if one.subject.declared):
             if subject.declared and subject.declared.words:
                 result.coverage.hazards["declared"] = subject.declared.words
             asked = (dtypes.as_dtype(name) for name in self._limits.dtype)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.layouts import laid_out
 from nd4py.core.arrays.types import Array, DType, Shape
+from nd4py.core.declare import find_op
 from nd4py.runner.arrays import values as written
 from nd4py.runner.arrays.buffer import Buffer, Surroundings, placement_of
 from nd4py.runner.errors import CaseError, Failed
@@ -22,6 +23,7 @@ from nd4py.runner.memo import Memo
 from nd4py.runner.results import Evidence
 from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
 from nd4py.runner.targets.contender import Contender
+from nd4py.runner.targets.declaration import Declaration
 from nd4py.runner.targets.registry import find_target
 from nd4py.runner.workers.first_calls import first_calls, usual_grace
 from nd4py.runner.workers.watchdog import clock
@@ -57,9 +59,7 @@ class CaseContext:
         self.code = UserCode(case, self.target, self.timeout, self.warn)
         self._named: dict[str, Buffer] = {}
         self._marks = count()
-        calls = (one for one in (case, *case.steps) if isinstance(one, Invocation))
-        overread = max((one.allow.overread for one in calls if one.allow), default=0)
-        self._around = Surroundings(case.fence, overread, case.align, case.poison)
+        self._around = _surroundings(case, self.target)
         self._stream = written.case_stream(settings.seed, case.name, case.seed)
 
     def warn(self, *messages: str) -> None:
@@ -214,6 +214,17 @@ class CaseContext:
 
             return read_array(spec.file, spec.name)
         return None
+
+
+def _surroundings(case: Case, target: Contender) -> Surroundings:
+    """What the case says of the memory around its arrays, and the target of its own kernels."""
+    calls = [one for one in (case, *case.steps) if isinstance(one, Invocation)]
+    own = (target.declaration(find_op(one.op)) for one in calls if one.op and not one.kernel)
+    declared = [one for one in own if isinstance(one, Declaration)]
+    allowed = [one.allow for one in calls] + [one.allow for one in declared]
+    overread = max((one.overread for one in allowed if one), default=0)
+    align = max([case.align or 0, *(one.align or 0 for one in declared)])
+    return Surroundings(case.fence, overread, align or None, case.poison)
 
 
 def _or(shape: Shape | None, otherwise: Shape) -> Shape:

@@ -81,10 +81,12 @@ def conv2d(graph, x, w, bias, stride, padding, dilation, **args):
 
 
 def concat(graph, arrays, axis):
-    require(len(arrays) == 2, "two arrays")
-    first, second = arrays
-    require(first.ndim == second.ndim > 0 and first.dtype == second.dtype, "one rank and dtype")
-    return graph.concat(first, second, first.ndim - 1 - axis % first.ndim)
+    result, *others = arrays
+    rank = result.ndim
+    require(rank and len({(one.ndim, one.dtype) for one in arrays}) == 1, "one rank and dtype")
+    for array in others:
+        result = graph.concat(result, array, rank - 1 - axis % rank)
+    return result if others else graph.cont(result)
 
 
 def embedding(graph, table, indices):

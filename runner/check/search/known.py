@@ -23,7 +23,7 @@ _SMALLEST_PLAIN, _LARGEST_PLAIN = 2.0**-10, 8
 class Traits:
     """What sets a call apart from a plain one. A shrunk call has only what its fault needs."""
 
-    dtype: str
+    dtypes: frozenset[str]
     elements: int
     oddities: frozenset[str]
 
@@ -45,7 +45,7 @@ class KnownFindings:
         fixed = {f"{name}=" for name in executor.subject.case.args or ()}
         for case in cases:
             known = self._traits(case)
-            if known and known.dtype == found.dtype and known.oddities ^ found.oddities <= fixed:
+            if known and known.dtypes == found.dtypes and known.oddities ^ found.oddities <= fixed:
                 again = executor.run_case(replace(case, xfail=None), outcome.example)
                 if again.failure and (
                     known.oddities - fixed or _is_alike(again, known, outcome, found)
@@ -75,6 +75,7 @@ def traits_of(case: Case, settings: Settings) -> Traits | None:
     inputs, outputs = (
         [one.before for one in some if one] for some in (trial.inputs, trial.outputs)
     )
+    specs = [one for one in (*case.inputs, *case.outputs) if not isinstance(one, str)]
     declared = trial.call.op.args if trial.call else {}
     elements = sum(array.size for array in inputs)
     floats = [
@@ -87,10 +88,12 @@ def traits_of(case: Case, settings: Settings) -> Traits | None:
     has = {
         "a strided input": not all(array.flags.c_contiguous for array in inputs),
         "a strided output": not all(array.flags.c_contiguous for array in outputs),
+        "far strides": any(one.buffer.is_far for one in trial.watched),
+        "shared memory": any(one.shares is not None for one in specs),
         "an empty input": not all(array.size for array in inputs),
         "NaN": np.isnan(values).any(),
         "extreme values": is_extreme.any() and not np.isnan(values).any(),
         **{f"{name}=": trial.args[name] != arg.default for name, arg in declared.items()},
     }
-    dtype = inputs[0].dtype.name if inputs else ""
-    return Traits(dtype, elements, frozenset(name for name, holds in has.items() if holds))
+    oddities = frozenset(name for name, holds in has.items() if holds)
+    return Traits(frozenset(array.dtype.name for array in inputs), elements, oddities)

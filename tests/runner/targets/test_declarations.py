@@ -40,7 +40,7 @@ def test_all_checks_just_what_is_declared_and_ends_with_a_table(tiny):
         f"{op}[dtype={dtype}]": "passed"
         for op, dtype in [
             ("neg", "float64"),
-            *((op, "float32") for op in ["abs", "exp", "neg", "softmax"]),
+            *((op, "float32") for op in ["abs", "exp", "floor", "neg", "softmax"]),
         ]
     }
     rows = [line.split() for line in done.out.splitlines()]
@@ -53,7 +53,7 @@ def test_all_checks_just_what_is_declared_and_ends_with_a_table(tiny):
 
 def test_ops_lists_the_declarations(tiny):
     listed = {line.split()[0]: line for line in tiny("ops")[0].out.splitlines() if line[:2] == "  "}
-    assert listed.keys() == {"abs", "exp", "neg", "softmax"}
+    assert listed.keys() == {"abs", "exp", "floor", "neg", "softmax"}
     assert "float32, float64; layouts=[rows]" in listed["neg"] and "rtol:0.002" in listed["exp"]
     assert "exp" not in tiny("ops --dtype float64")[0].out
 
@@ -67,6 +67,7 @@ def test_a_suite_gets_the_allowances_and_skips_what_is_not_declared(tiny, tmp_pa
         "{op: softmax, args: {axis: 0}, inputs: [[[1, 2]]]}": "axis other than -1",
         "{op: softmax, inputs: [[1, 2]]}": "rank other than 2",
         "{op: softmax, inputs: [[[1, .inf]]]}": "an infinity",
+        "{op: floor, fence: end, inputs: [{shape: [64], offset: 1, random: normal}]}": None,
         "{op: erf, inputs: [[1]]}": "tiny has no erf",
         "{op: sin, inputs: [[1]]}": "sin is not mapped for tiny",
     }

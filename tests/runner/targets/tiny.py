@@ -1,5 +1,6 @@
 """A small library with faults of its own, for the tests of what a target declares."""
 
+import ctypes
 import os
 
 import numpy as np
@@ -13,6 +14,7 @@ DECLARED = {
     "exp": FLOAT32 | {"allow": {"rtol": 2e-3}},
     "softmax": FLOAT32 | {"args": {"axis": -1}, "rank": 2, "min_size": 1, "finite": True},
     "abs": FLOAT32,
+    "floor": FLOAT32 | {"layouts": ["c"], "align": 256, "allow": {"overread": 4}},
 }
 
 
@@ -30,6 +32,13 @@ def softmax(x, out):
     assert np.isfinite(x).all()
     weights = np.exp(x.astype(float) - x.max(1)[:, None])
     out[...] = weights / weights.sum(1)[:, None]
+
+
+def floor(x, out):
+    assert not x.size or x.ctypes.data % 256 == 0
+    if x.size:
+        ctypes.string_at(x.ctypes.data + x.nbytes, 4)
+    np.floor(x, out=out)
 
 
 def faulty_abs(x, out):
@@ -53,7 +62,7 @@ class Tiny(Target):
         return DECLARED.get(op.name)
 
     def prepare(self, request):
-        kernel = {"neg": neg, "exp": exp, "softmax": softmax, "abs": faulty_abs}
+        kernel = {"neg": neg, "exp": exp, "softmax": softmax, "abs": faulty_abs, "floor": floor}
         return lambda: kernel[request.call.op.name](*request.inputs, *request.outputs)
 
 
