@@ -33,6 +33,8 @@ def show_failures(results: Sequence[Result], console: Console) -> None:
             rest = (finding.failure.message for finding in first.findings[1:])
             show_row(console, "also", "\n".join(rest))
         show_row(console, "printed", _last_lines(first.printed))
+        for saved in filter(None, (finding.saved for finding in first.findings)):
+            console.print(_label("saved"), plain(saved, "cyan"), sep="", soft_wrap=True)
         if others:
             show_row(console, "same in", f"{counted(len(others), 'more case')}, as {others[0].id}")
         if first.repro:

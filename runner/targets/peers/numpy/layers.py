@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from nd4py.core.arrays.types import Array
-from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks
+from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks, unmapped
 
 _SCORES_AT_ONCE = 1 << 18  # So many stay in the L2 cache.
 
@@ -77,7 +77,7 @@ def _top_k(x: Array, k: int, axis: int, largest: bool) -> Thunk:
 
 
 def _scatter(fold: np.ufunc, x: Array, indices: Array, updates: Array) -> Thunk:
-    lacks(updates.shape != indices.shape + x.shape[1:], "scatter of updates in another shape")
+    unmapped(updates.shape != indices.shape + x.shape[1:], "scatter of updates in another shape")
 
     def scattered() -> Array:
         y = x.copy()

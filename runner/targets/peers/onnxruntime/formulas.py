@@ -209,7 +209,7 @@ def _transposed(graph: Graph, x: Array, w: Array, bias: Any, padding: Any, **arg
 
 def _upsampling(graph: Graph, x: Array, scale: Any, data_format: str) -> str:
     scales = graph.constant((1, 1, *scale) if data_format == "nchw" else (1, *scale, 1), np.float32)
-    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    options: Any = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     return graph.node("Resize", x, "", scales, **options)
 
 
@@ -229,7 +229,7 @@ def _attention(
         "attention with a mask, or with such a scale",
     )
     graph.opset = _ATTENTION_OPSET
-    scaled = {} if scale is None else {"scale": _as_attribute(scale, q)}
+    scaled: Any = {} if scale is None else {"scale": _as_attribute(scale, q)}
     return graph.node("Attention", q, k, v, is_causal=causal, **scaled)
 
 
