@@ -14,7 +14,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import Op
 from nd4py.core.declare.call import Call
 from nd4py.core.errors import OpError, suggestion
-from nd4py.suites.model.case import Case, Domain, Invocation, label
+from nd4py.suites.model.case import Domain, Invocation, label
 from nd4py.suites.model.spec import Allow, Count, Size, Spec
 
 Layout: TypeAlias = Literal["c", "f", "rows", "forward"]
@@ -51,8 +51,8 @@ class Declaration(Spec, kw_only=True):
             parsed.limiting(Domain()).problems() + (parsed.allow or Allow()).problems()
         ):
             raise ValueError(problem)
-        for _, problem in Case(name="", align=parsed.align).problems():
-            raise ValueError(f"align {problem}")
+        if parsed.align and (parsed.align.bit_count() != 1 or parsed.align > 4096):
+            raise ValueError("align must be a power of two up to 4096")
         try:
             args = {name: _converted(op, name, value) for name, value in parsed.args.items()}
             named = set(map(dtypes.as_dtype, parsed.dtype)) if "dtype" in keys else op.dtypes

@@ -308,10 +308,6 @@ class Case(Invocation, kw_only=True):
     known: "tuple[Case, ...]" = ()
     """For a hunt, the `xfail` cases of its kernel. It fails only on other faults."""
 
-    def problems(self) -> list[tuple[str, str]]:
-        is_odd = self.align is not None and self.align.bit_count() != 1
-        return [*super().problems(), *([("align", "must be a power of two")] if is_odd else [])]
-
     @property
     def id(self) -> str:
         point = ",".join(f"{key}={label(value)}" for key, value in self.params.items())

@@ -66,6 +66,8 @@ def problems(case: Case, unread: set[str], is_whole: bool, refuse_unused_expect:
         yield from ((("steps", position, *at), text) for at, text in _idle_assertions(step))
     if not case.name.strip():
         yield ("name",), "must not be blank"
+    if case.align and case.align.bit_count() != 1:
+        yield ("align",), "must be a power of two"
     if case.deterministic and case.repeat < 2:
         yield ("deterministic",), "compares runs with one another, so it needs `repeat: 2` or more"
     if case.steps:

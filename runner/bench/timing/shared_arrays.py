@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nd4py.core.arrays.types import Array
+from nd4py.core.errors import Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.arrays.memory import Memory
 from nd4py.runner.bench.machine.caches import last_level_cache_bytes
@@ -29,6 +30,8 @@ class SharedArrays:
     """The buffers of one case. All contenders use them, so none has a better alignment."""
 
     def __init__(self, context: CaseContext) -> None:
+        if context.case.stretch:
+            raise Unsupported("a case with `stretch` is not timed")
         self.context = context
         self._trials: list[Trial] = []
         self._inputs = context.inputs(context.case)

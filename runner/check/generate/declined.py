@@ -11,6 +11,7 @@ from nd4py.runner.results import Failure
 FAR_STRIDES = "far strides"
 # A kernel may refuse a hazard on some calls only, as one that pairs indices refuses an odd count.
 _MOST_REFUSALS = 6
+_MOST_FAR_REFUSALS = 40  # It may take strides for just one axis of one array.
 _LONGEST_REASON = 100  # Characters, so that several fit in a report.
 _WENT_ASTRAY = re.compile(r"^raised (?!Overflow).*out of (bounds|range)", re.DOTALL)
 _OUT_OF_MEMORY = re.compile(r"MemoryError|can't allocate|GiB of memory|SIGKILL|bad_alloc")
@@ -68,13 +69,15 @@ class Declined:
         """Notes that a call passed only without this hazard."""
         reason = (failure.message if failure else reason) or ""
         is_final = reason.startswith(NO_PAGES) or (failure is not None and lacks_room(failure))
-        self._refusals[name] += _MOST_REFUSALS if is_final else name not in self._taken
+        self._refusals[name] += _MOST_FAR_REFUSALS if is_final else name not in self._taken
         said = reason.removeprefix(NO_PAGES) if is_final else f"refused ({reason}"
         said = said.partition("\n")[0][:_LONGEST_REASON]
         self._reasons[name] = said if is_final else said + ")"
 
     def _is_given_up(self, name: str) -> bool:
-        return self._refusals[name] >= _MOST_REFUSALS
+        return self._refusals[name] >= (
+            _MOST_FAR_REFUSALS if name == FAR_STRIDES else _MOST_REFUSALS
+        )
 
 
 def hazards_in(example: Example) -> dict[str, str | None]:

@@ -8,7 +8,7 @@ from nd4py.runner.check.executor import Outcome
 from nd4py.runner.check.generate.declined import hazards_in
 from nd4py.runner.check.generate.example import OUT, Example
 from nd4py.runner.check.generate.strategies import Plan
-from nd4py.runner.check.hazards import sizes, storage
+from nd4py.runner.check.hazards import memory, sizes, storage
 from nd4py.runner.results import Coverage, Evidence
 from nd4py.suites.model.case import label
 
@@ -32,6 +32,10 @@ class Ledger:
 
     def has_taken(self, dtype: DType) -> bool:
         return dtype.name in self._seen["dtypes"]
+
+    @property
+    def has_aliased(self) -> bool:
+        return memory.name_of(memory.ALIAS, None) in self._seen["memory"]
 
     def record(self, outcome: Outcome) -> None:
         self.calls += outcome.is_judged

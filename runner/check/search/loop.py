@@ -121,6 +121,9 @@ class Search:
             self.executor.warnings[warning] = None
         if self._is_passing and not self.executor.subject.limits.alias:
             self.ledger.alias = alias_in_words(self.executor, self._plans[0])
+        elif self._is_passing and not self.ledger.has_aliased and self.executor.subject.case.kernel:
+            warning = "--alias changed nothing: no call had an input that could be `out`"
+            self.executor.warnings[warning] = None
         self.executor.warnings.update(dict.fromkeys(self.executor.declined.notes))
         if (lone := self._caller.stalls.lone) and lone.failure and not self.faults:
             warning = f"{lone.failure.message} once, and never when that call was repeated"
