@@ -92,7 +92,7 @@ class MemoryPlan:
             return []
         names = [size.name for size in home.sizes]
         square = dict.fromkeys(names[:-1], names[-1]) if names else {}
-        found = []
+        found: list[Change] = []
         for name in home.inputs:
             changes = (Change({ALIAS: name}, ties=ties) for ties in ({}, square))
             found += islice(filter(self._has_effect, changes), 1 if self._subject.case.op else 2)

@@ -26,6 +26,9 @@ STRETCH = "stretch"
 POISONS = (0xFF, 0x00, 0x7F, 0x80)
 # No unsigned ones: PyTorch takes uint8 for a mask, and NumPy adds uint64 to int64 as floats.
 WIDTHS = (dtypes.INT32, dtypes.INT16, dtypes.INT8)
+# A fence adds a fifth to a small call's cost. Most strays are at the end, where a fence also takes
+# away the aligned start that a fast path may need.
+_FENCES = (None, "end", None, "start", None, "end")
 
 
 class Sharing(NamedTuple):
@@ -37,8 +40,8 @@ class Sharing(NamedTuple):
 
 
 def by_chance(seed: int) -> dict[str, Any]:
-    """What surrounds a call that is about something else. Two in three keep an aligned start."""
-    fence, poison = (None, "end", "start")[seed % 3], (None, *POISONS)[seed // 3 % 5]
+    """What surrounds a call that is about something else."""
+    fence, poison = _FENCES[seed % 6], (None, *POISONS)[seed // 6 % 5]
     return {key: one for key, one in ((FENCE, fence), (POISON, poison)) if one is not None}
 
 

@@ -39,9 +39,7 @@ def coverage_of(ran):
     ("words", "said"),
     [
         (f"loads_whole_vectors --op neg {DENSE}", "read 12 bytes past the end of input 0"),
-        slow(
-            f"loads_whole_vectors --op neg {DENSE} --allow overread=8", "with --allow overread=12"
-        ),
+        slow(f"loads_whole_vectors --op neg {DENSE} --allow overread=8", "--allow overread=12"),
         (f"peeks_before_the_start --op neg {DENSE}", "read 4 bytes before the start of input 0"),
         (f"scaled_with_a_masked_tail {BYTES} --allow overread=1", "where they are 0xff"),
         slow("mirrors_a_gram_matrix --op matmul --rank 2", "is a transposed view of the memory of"),
