@@ -13,8 +13,8 @@ from nd4py.runner.bench.timing.clock import HostClock, Reading, Thunk
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.execute.trial import Trial
 
-_SHORT_SECONDS, _SHORT_SPACING = 1e-5, 8
-"""A poke takes about 70 ns. Calls too short to hide that get one in this many."""
+_SHORT_SECONDS, _LEAST_SPACING = 1e-5, 8
+"""A poke takes about 100 ns. Shorter calls get one in this time, and in no fewer calls."""
 
 
 class Read(NamedTuple):
@@ -48,7 +48,8 @@ class Batches:
         if self.is_stateful:
             return self._run_apart(count, pokes, is_judged)
         total = lead_in + count
-        spacing = _SHORT_SPACING if self.call_seconds < _SHORT_SECONDS else 1
+        fitting = _SHORT_SECONDS / self.call_seconds
+        spacing = max(round(fitting), _LEAST_SPACING) if fitting > 1 else 1
         writes, undo = pokes.series(math.ceil(total / spacing))
         call = self.whole(self._trial)
         steps = list(chain.from_iterable([write] + [call] * spacing for write in writes))
