@@ -1,24 +1,30 @@
-"""How near `nd4py bench` comes to a kernel's true time. It takes about a minute.
+"""How near `nd4py bench` comes to a kernel's true time. It takes under half a minute.
 
     python benchmarks/overhead.py
 
-The true time is that of a bare `timeit` loop that waits for each result. The targets are under
-50 ns added to a short call, and 5% for a threaded or asynchronous one. JAX is timed if it is there.
+The true time is that of a bare `timeit` loop on the same arrays, which waits for each result. It
+takes turns with the benchmark's own sampler. The targets are under 50 ns added to a short call, and
+5% for a threaded or asynchronous one. JAX is timed if it is there.
 """
 
 import sys
 import timeit
 from importlib.util import find_spec
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 import overhead_kernels
-from support import bench
+
+from nd4py.runner.bench.timing import contenders
+from nd4py.runner.bench.timing.shared_arrays import SharedArrays
+from nd4py.runner.bench.timing.timed_kernel import TimedKernel
+from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.settings import Settings
+from nd4py.suites.model.arrays import ArraySpec
+from nd4py.suites.model.case import Case
 
 MOST_ADDED_SECONDS, MOST_SHARE = 50e-9, 0.05
-# Each side's quickest of so many turns counts, as the two never run at the same moment.
-TURNS = 3
+ROUNDS = 400
 SHORT = ["into(x, out)", "returning(x)"]
 IN_PLACE = "in_place(x)"  # It has no target: its input is restored, so each call is timed alone.
 LONG = [
@@ -33,21 +39,26 @@ LONG = [
 
 def times(statement: str, op: str, size: int) -> tuple[float, float]:
     """One call's seconds in a bare loop, and by `nd4py bench`."""
-    x = np.random.default_rng(0).standard_normal(size, np.float32)
-    names = {**vars(overhead_kernels), "x": x, "out": x.copy(), "asarray": np.asarray}
-    timer = timeit.Timer(statement, globals=names)
     name = statement.removeprefix("asarray(").partition("(")[0]
-    kernel = f"{Path(overhead_kernels.__file__)}:{name}"
-    flags = ["--inplace", 0] if statement == IN_PLACE else []
-    calls = max(round(3e-4 / min(timer.repeat(5, 1))), 1)
-    bare, timed = [], []
-    for _ in range(TURNS):
-        (case,) = bench(kernel, "--op", op, "--input", size, *flags).cases
-        if case.own_timing is None:
-            sys.exit(f"{name} got no figure: {case.failure}")
-        timed.append(case.own_timing.median)
-        bare.append(median(timer.repeat(201, calls)) / calls)
-    return min(bare), min(timed)
+    inputs = (ArraySpec(shape=(size,), random="normal"),)
+    inplace = (0,) if statement == IN_PLACE else ()
+    case = Case(name=name, op=op, kernel=f"overhead_kernels:{name}", inputs=inputs, inplace=inplace)
+    contenders.prepare_process(case)
+    context = CaseContext(case, Settings())
+    contender = context.contender(case)
+    kernel = TimedKernel(SharedArrays(context), contender, contenders.clock_for(contender, context))
+    kernel.qualify()
+    entries = {"x": kernel.trial.inputs[0], "out": kernel.trial.outputs[0]}
+    arrays = {key: entry.buffer.array for key, entry in entries.items() if entry}
+    timer = timeit.Timer(
+        statement, globals={**vars(overhead_kernels), **arrays, "asarray": np.asarray}
+    )
+    calls = max(round(3e-4 / kernel.sample()), 1)
+    # The first two repeats bring the bare loop to its steady state.
+    rounds = [(timer.repeat(3, calls)[-1] / calls, kernel.sample()) for _ in range(ROUNDS)]
+    kernel.finish()
+    bare = median(bare for bare, _ in rounds)
+    return bare, bare * median(timed / bare for bare, timed in rounds)
 
 
 def main() -> None:

@@ -67,7 +67,7 @@ class TimedKernel:
         contender.is_timed = True
         self.trial = shared_arrays.admit(contender)
         self._copies: list[Trial] = []
-        self._calls, self._leads_in = 1, True
+        self._calls, self._lead_in = 1, 0
         self._compile_seconds = self._warmup_seconds = 0.0
         self._launches: list[float] = []
         self._passed: list[bytes] | None = None
@@ -102,8 +102,7 @@ class TimedKernel:
                 reading = self._clock.time([self._replay])._replace(launch_seconds=None)
         else:
             self._settle()
-            lead_in = 1 + self._calls // 4 if self._leads_in else 0
-            reading = self._batch(self._calls, self._samples % _JUDGED_ONE_IN == 1, lead_in)
+            reading = self._batch(self._calls, self._samples % _JUDGED_ONE_IN == 1, self._lead_in)
         self._spare_seconds += reading.seconds * _JUDGING_SHARE
         if reading.launch_seconds is not None:
             self._launches.append(reading.launch_seconds / self._calls)
@@ -148,6 +147,7 @@ class TimedKernel:
         """Doubles the batch until it fills a sample and the clocks are up. Gives a call's time."""
         calls, is_stateful, start = 1, self._batches.is_stateful, now()
         paces: list[float] = []
+        others = _other_threads_seconds()
         for batches in count(1):
             before = now()
             took = self._batch(calls, may_judge=calls > 1 and not is_stateful).seconds
@@ -162,7 +162,10 @@ class TimedKernel:
         took = calls * median(paces[-_STEADY_BATCHES:])
         self._calls = math.ceil(self._clock.sample_seconds * calls / took)
         self._batches.call_seconds = took / calls
-        self._leads_in = took / calls < _LEAD_IN_SECONDS
+        if took / calls < _LEAD_IN_SECONDS:
+            # The first call wakes other threads, and the second finds them on their cores.
+            has_threads = _other_threads_seconds() - others > took / 2
+            self._lead_in = 1 + has_threads + self._calls // 4
         if self._case.cold:
             self._copies = self._shared_arrays.cold_copies(self.trial)
             del self._copies[math.ceil(_LONGEST_COLD_SECONDS * calls / took) :]
@@ -226,7 +229,7 @@ class TimedKernel:
         for copy in self._copies if self._batches.is_stateful else ():
             copy.reset()
         self._clock.evict()
-        if self._leads_in:
+        if self._lead_in:
             self._batches.run(1 + self._calls // 4, self._pokes)
         return self._batches.time([self._batches.whole(copy) for copy in self._copies])
 
@@ -261,6 +264,10 @@ class TimedKernel:
             raise
         except BaseException as error:
             raise as_failure(error, ", on a later call") from None
+
+
+def _other_threads_seconds() -> float:
+    return time.process_time() - time.thread_time()
 
 
 @contextmanager

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nd4py.runner.bench.timing.calls.deferred import is_complete
+from nd4py.runner.bench.timing.calls.loops import repeated
 from nd4py.runner.bench.timing.calls.pokes import Pokes
 from nd4py.runner.bench.timing.clock import HostClock, Reading, Thunk
 from nd4py.runner.errors import Failed, failed
@@ -47,17 +47,18 @@ class Batches:
         """Times `count` calls among pokes. One that is to be judged has the inputs' own values."""
         if self.is_stateful:
             return self._run_apart(count, pokes, is_judged)
-        total = lead_in + count
         fitting = _SHORT_SECONDS / self.call_seconds
         spacing = max(round(fitting), _LEAST_SPACING) if fitting > 1 else 1
-        writes, undo = pokes.series(math.ceil(total / spacing))
+        writes, undo = pokes.series((lead_in + count) // spacing + 3)
         call = self.whole(self._trial)
-        steps = list(chain.from_iterable([write] + [call] * spacing for write in writes))
-        del steps[total + len(writes) :]
-        if is_judged:
-            steps.insert(-1, undo)
-        first_timed = lead_in + math.ceil(lead_in / spacing)
-        earlier, timed = steps[:first_timed], steps[first_timed:]
+
+        def steps(calls: int) -> list[Thunk]:
+            whole, rest = divmod(calls, spacing)
+            loops = [repeated(call, spacing)] * whole + [repeated(call, rest)] * bool(rest)
+            return [step for loop in loops for step in (writes.pop(), loop)]
+
+        earlier = steps(lead_in)
+        timed = [*steps(count - 1), undo if is_judged else writes.pop(), call]
         try:
             return self.time(timed, earlier)
         finally:
