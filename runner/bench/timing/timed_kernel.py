@@ -201,7 +201,7 @@ class TimedKernel:
         launch, contender = reading.launch_seconds or 0, self.trial.contender
         if launch < _LAUNCH_BOUND * reading.seconds:
             return
-        if unseen and not (self._batches.is_stateful or self._batches.reads):
+        if unseen and not (self._batches.is_stateful or self._batches.reader):
             with self._running():
                 replay = captured(contender, self.trial.invoke, self._calls)
             with suppress(Failed):

@@ -1,12 +1,12 @@
 """Makes a contender's calls back to back, and judges the last as it was when it returned."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nd4py.runner.bench.timing.calls.deferred import is_complete
+from nd4py.runner.bench.timing.calls.deferred import is_complete, reader_for
 from nd4py.runner.bench.timing.calls.loops import repeated
 from nd4py.runner.bench.timing.calls.pokes import Pokes
 from nd4py.runner.bench.timing.clock import HostClock, Reading, Thunk
@@ -39,8 +39,8 @@ class Batches:
         self.is_stateful = any(not entry.was_blank for entry in trial.writable)
         homes = [id(entry.buffer.array) for entry in trial.writable]
         self._has_own_results = any(id(result) not in homes for result in trial.results)
-        self.reads = False
-        """Whether each call's result is read on the clock, as one has been seen to need."""
+        self.reader: Callable[[Any], Sequence[Any]] | None = None
+        """Reads each call's result on the clock, once one has been seen to need it."""
         self.call_seconds = math.inf
 
     def run(self, count: int, pokes: Pokes, is_judged: bool = False, lead_in: int = 0) -> Reading:
@@ -66,20 +66,20 @@ class Batches:
 
     def whole(self, trial: Trial) -> Thunk:
         """The call, with whatever its result needs before it can be read."""
-        invoke, collect = trial.invoke, trial.contender.collect
-        return (lambda: ((returned := invoke()), collect(returned))) if self.reads else invoke
+        invoke, read = trial.invoke, self.reader
+        return invoke if read is None else lambda: ((returned := invoke()), read(returned))
 
     def time(self, steps: Sequence[Thunk], lead_in: Sequence[Thunk] = ()) -> Reading:
         """Times steps, the last of which is a `whole` call. A deferred result is then read too."""
         reading = self._clock.time(steps, lead_in)
         contender, returned = self._trial.contender, reading.returned
-        if self.reads:
+        if self.reader is not None:
             return reading._replace(returned=Read(*returned))
         if contender.is_library or not self._has_own_results:
             return reading
         if is_complete(returned, contender.memory.is_host):
             return reading
-        self.reads = True
+        self.reader = reader_for(returned, contender)
         late = self._clock.time([lambda: contender.collect(returned)])
         return Reading(reading.seconds + late.seconds, Read(returned, late.returned))
 

@@ -2,11 +2,13 @@
 
 import sys
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from nd4py.core.arrays.tensors import is_tensor
+from nd4py.runner.targets.contender import Contender
 
 # On a GPU, waiting for the device completes the arrays of these packages.
 _DEVICE_ARRAYS = ("cupy", "numba", "numba_cuda", "nd4py")
@@ -29,3 +31,13 @@ def is_complete(value: Any, on_host: bool) -> bool:
         is_hooked = "numpy" in vars(value) or torch.overrides.has_torch_function_unary(value)
         return is_plain and value.is_cpu and not is_hooked
     return not on_host and kind.__module__.partition(".")[0] in _DEVICE_ARRAYS
+
+
+def reader_for(example: Any, contender: Contender) -> Callable[[Any], Sequence[Any]]:
+    """What completes such a result and gives its arrays. It is on the clock, so it does little."""
+    kind, collect = type(example), contender.collect
+    if kind.__module__.partition(".")[0] == "jaxlib":
+        return lambda value: (value.block_until_ready(),) if type(value) is kind else collect(value)
+    if contender.memory.is_host and hasattr(kind, "__array__") and not is_tensor(example):
+        return lambda value: (np.asarray(value),) if type(value) is kind else collect(value)
+    return collect
