@@ -26,9 +26,10 @@ def hungry(x):
     return -x * ballast[0]
 
 def telling(x):
-    seen.add(x.ctypes.data)
-    with open(f"threads-{os.environ['OPENBLAS_NUM_THREADS']}", "w") as file:
-        print(len(seen), file=file)
+    if x.ctypes.data not in seen:  # A slow kernel gets fewer buffers.
+        seen.add(x.ctypes.data)
+        with open(f"threads-{os.environ['OPENBLAS_NUM_THREADS']}", "w") as file:
+            print(len(seen), file=file)
     return -x
 
 def half_of(x):
