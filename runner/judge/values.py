@@ -121,7 +121,6 @@ def _by_noise(label: str, got: Array, oracle: Oracle, index: int, by_bound: Sigh
         is_moved = (limit.values == 0) & (bound > float(dtypes.finfo(got.dtype).smallest_normal))
         sight = sight_of(limit.within(np.where(is_moved, np.inf, bound)), got.dtype)
     # The limit of a single element, from a run or two, is too rough to promise anything.
-    known = [
-        one for one in (resolution, by_bound and by_bound.resolution) if one is not None and one < 1
-    ]
+    both = resolution, by_bound.resolution if by_bound else None
+    known = [one for one in both if one is not None and one < 1]
     return replace(sight, resolution=min(known, default=None) if sight.telling else None)

@@ -81,6 +81,9 @@ AVERAGES = _names(
 )
 # These are followed as the NumPy function of that name is.
 STATISTICS = _names("mean var prod cumprod")
+CONTINUOUS = frozenset().union(
+    ARITHMETIC, FUNCTIONS, PRODUCTS, STATISTICS, _names("_to_copy clone cat neg where masked_fill")
+)
 KNOWN = frozenset().union(
     EXACT, UNFILLED, COMPARISONS, STEPS, RANKINGS, ARITHMETIC, FUNCTIONS, PRODUCTS, SCATTERS,
     AVERAGES, STATISTICS, ("_to_copy", "convolution_backward"),

@@ -25,9 +25,10 @@ class DrawsRandomNumbers(Exception):
 class Float64Mode(TorchDispatchMode):
     """The dispatch mode of one run, with or without `noise`. Both decompose the same ops."""
 
-    def __init__(self, noise: Noise | None = None) -> None:
+    def __init__(self, noise: Noise | None = None, recomputes: bool = False) -> None:
+        """Under `recomputes`, two uses of a value need not see the same error."""
         super().__init__()
-        self.shadows, self._noise = Shadows(), noise
+        self.shadows, self._noise, self._recomputes = Shadows(), noise, recomputes
         self._depth = 0
         """Of decompositions. The maximum that a softmax subtracts in one takes no gradient."""
         self.rounded_elements = 0
@@ -63,7 +64,7 @@ class Float64Mode(TorchDispatchMode):
             with self:
                 result = decomposition(*args, **options)
             self._depth -= 1
-            if self._noise and (leeway := rules.LEEWAYS.get(op)) and result.numel():
+            if self._noise and (leeway := rules.LEEWAYS.get(op)) and result.numel() and result.ndim:
                 wide = self.shadows.wide(result)
                 wide.copy_(leeway(self._noise, wide, *map(self._wide, args)))
             if result is not NotImplemented:
@@ -131,7 +132,11 @@ class Float64Mode(TorchDispatchMode):
             result = _mapped(partial(self._blurred, leaves), result)
         if self._noise and name in classes.ADDITIONS and self._is_stored(origin):
             result, origin = self._regrouped(result, args[:2], wide_args[:2], origin)
-        return _mapped(partial(self._produced, dtype, origin, is_exact), result)
+        result = _mapped(partial(self._produced, dtype, origin, is_exact), result)
+        if self._recomputes and floats and name in classes.CONTINUOUS and _is_real(result):
+            clean_args, clean_options = _mapped(self._clean, (list(args), options))
+            self.shadows.keep_clean(result, op(*clean_args, **clean_options))
+        return result
 
     def _cast(self, tensor: Tensor, dtype: torch.dtype, origin: Origin) -> Tensor:
         """Really rounds: either nothing else has happened to the values, or this quantises them."""
@@ -195,6 +200,18 @@ class Float64Mode(TorchDispatchMode):
             return widened(value)
         return self.shadows.wide(value) if is_inexact(value) else value
 
+    def _clean(self, value: Any) -> Any:
+        return self.shadows.clean(value) if _is_real(value) else self._wide(value)
+
+    def _recomputed(self, value: Tensor, array: Any) -> Any:
+        """`array`, perhaps with its error reversed. The runs take turns at two ways to choose."""
+        assert self._noise is not None
+        uses = self.shadows.count_use(value)
+        if (uses % 2) if self._noise.number % 4 else self._noise.rng.integers(2):
+            return array
+        reversed_ = 2 * self.shadows.clean(value).numpy() - array
+        return np.where(np.isfinite(reversed_), reversed_, array)
+
     def _is_stored(self, origin: Origin) -> bool:
         return origin.is_narrow and bool(self._noise and self._noise.rounding.stored)
 
@@ -205,6 +222,8 @@ class Float64Mode(TorchDispatchMode):
         if not is_inexact(wide) or wide.is_complex():
             return wide
         rounding, origin, array = noise.rounding, self.shadows.origin(value), wide.numpy()
+        if self._recomputes:
+            array = self._recomputed(value, array)
         if is_product and rounding.precision is not None:
             cut = rounding.operand_step(array) if origin.is_computed else rounding.of_operand(array)
             array = array if cut is None else noise.truncated(array, cut)
@@ -284,6 +303,10 @@ def _float64_by_default() -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(default)
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
 
 
 def _is_exact(name: str, args: Sequence[Any], options: dict[str, Any], dtype: torch.dtype) -> bool:

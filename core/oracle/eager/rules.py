@@ -133,18 +133,30 @@ def _through_logsumexp(noise: Noise, shares: Tensor, logits: Tensor, dim: int, *
     return shares * as_tensor(noise.scattered(np.ones(lost.shape), lost))
 
 
-def _with_any_offset(
+def _less_logsumexp(noise: Noise, logs: Tensor, logits: Tensor, dim: int, *_: Any) -> Tensor:
+    """A log softmax as `logits - logsumexp`, whose whole row shares the error of the latter."""
+    lost = lost_in_logsumexp(logits.amax(dim, keepdim=True).numpy(), noise.rounding.unit)
+    return logs + as_tensor(noise.scattered(np.zeros(lost.shape), lost))
+
+
+def _with_another_mean(
     noise: Noise, slopes: Tensor, grad: Tensor, shares: Tensor, dim: int, *_: Any
 ) -> Tensor:
-    """A softmax's gradient. A constant in a row of `grad` cancels, and a kernel may have one."""
-    offset = finite_size(grad.where(shares > 0, 0.0).abs().amax(dim, keepdim=True).numpy())
-    return as_tensor(noise.scattered(slopes.numpy(), noise.cancelled * offset * shares.numpy()))
+    """A softmax's gradient, with each row's mean of `grad` found by other terms of a like size.
+
+    FlashAttention takes it from the rounded output.
+    """
+    sizes = finite_size(grad.where(shares > 0, 0.0).numpy())
+    size = np.maximum(sizes.max(dim, keepdims=True), np.median(finite_size(grad.numpy())))
+    lost = max(noise.cancelled, noise.rounding.intermediate_unit) * size
+    return slopes + shares * as_tensor(noise.scattered(np.zeros(lost.shape), lost))
 
 
 # What other formulas for these ops lose, beyond the noise of their decompositions.
 LEEWAYS: dict[Any, Callable[..., Tensor]] = {
     classes.aten._softmax.default: _through_logsumexp,
-    classes.aten._softmax_backward_data.default: _with_any_offset,
+    classes.aten._log_softmax.default: _less_logsumexp,
+    classes.aten._softmax_backward_data.default: _with_another_mean,
 }
 
 

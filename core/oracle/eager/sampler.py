@@ -75,9 +75,11 @@ class EagerSampler(Specification):
         is_loud = abs(noise.gain) > 1
         if self._has_gradients and self.rounding.intermediate_unit == self.rounding.unit:
             noise.gain *= 1 if self.rounding.precision else _RECOMPUTED
+        jolt = noise if self._has_gradients and is_loud else None
+        # That is dear, so the first run does without. A coherent run must keep its errors' signs.
+        recomputes = self._has_gradients and noise.number > 0 and not noise.is_coherent
         try:
-            jolt = noise if self._has_gradients and is_loud else None
-            results = self._run(Float64Mode(noise), self._inputs, jolt)
+            results = self._run(Float64Mode(noise, recomputes), self._inputs, jolt)
         except Exception:  # The code need not accept other values than it was given.
             results = self.values
         if [one.shape for one in results] != [one.shape for one in self.values]:

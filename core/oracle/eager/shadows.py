@@ -41,6 +41,9 @@ class _Twin:
     cells: torch.Tensor | None
     """Flat. `None` where the storage itself is float64."""
     origin: Origin
+    clean: torch.Tensor | None = None
+    """As `cells`, but without noise. Only some runs keep it."""
+    uses: int = 0
 
 
 def is_inexact(tensor: object) -> bool:
@@ -66,6 +69,26 @@ class Shadows:
             cells = torch.view_as_complex(cells[: len(cells) // 2 * 2].view(-1, 2))
         view = cells.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return view.conj() if tensor.is_conj() else view
+
+    def clean(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The values without noise, where they are known."""
+        twin = self._twin(tensor)
+        if twin is None or twin.clean is None:
+            return self.wide(tensor)
+        return twin.clean.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    def keep_clean(self, tensor: torch.Tensor, clean: torch.Tensor) -> None:
+        """For a real tensor that was just adopted."""
+        if twin := self._twin(tensor):
+            alike = torch.empty_like(tensor, dtype=torch.float64).copy_(clean)
+            twin.clean = alike.as_strided((alike.numel(),), (1,))
+
+    def count_use(self, tensor: torch.Tensor) -> int:
+        """How many steps have used the tensor, with this one."""
+        if (twin := self._twin(tensor)) is None:
+            return 1
+        twin.uses += 1
+        return twin.uses
 
     def origin(self, tensor: torch.Tensor) -> Origin:
         twin = self._twin(tensor)
@@ -94,6 +117,7 @@ class Shadows:
             self.wide(tensor).copy_(wide)
         tensor.copy_(wide)
         twin.origin = replace(twin.origin.joined(origin), largest_term=None)
+        twin.clean = None
 
     def forget(self, tensor: torch.Tensor) -> None:
         """Drops the twin of a storage that was written as integers, or resized."""

@@ -45,6 +45,9 @@ def error_of_sum(noise: Noise, linear: Linear, factors: Sequence[Array], total: 
         error = error - np.copysign(_TRUNCATIONS_PER_TERM * count * each, total)
     if noise.is_coherent and longest >= _LONG:
         error = error + _repeated(noise, linear, factors, reach, count)
+        if len(factors) == 1:  # A running sum in the working dtype shows what it really loses.
+            real = _finite(linear(factors[0].astype(rounding.dtype)) - total)
+            error = np.where(np.abs(real) > np.abs(error), real, error)
     return np.where(overflows, np.nan, noise.gain * error)
 
 
@@ -72,6 +75,9 @@ def _repeated(
     distinct = np.unique(levels[(count >= _LONG) & np.isfinite(levels)])[::-1]
     # Another formula has other terms, which lie elsewhere between two steps.
     unit = noise.rounding.unit * noise.rng.uniform(1, 2)
+    if len(factors) == 1 and noise.number % 4 == 3:
+        # The real steps: terms that share their low bits all err alike on them.
+        unit, distinct = noise.rounding.unit * noise.rng.integers(1, 3), np.ceil(distinct)
     parts, lost = list(map(np.sign, factors)), np.zeros(np.shape(reach))
     for level in distinct[:: math.ceil(len(distinct) / _MOST_LEVELS) or 1]:
         parts[lead] = _residue(factors[lead], unit * 2.0**level)

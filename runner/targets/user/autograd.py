@@ -42,7 +42,8 @@ class AutogradKernel(UserKernel):
         super().__init__(name, built.function, signature, "torch", memory)
         self._parameters, self._backward = list(built.parameters.values()), backward
         self.writes_outputs = False
-        self._missing: list[int] = []
+        self._missing: dict[int, int] = {}
+        """The inputs that got no gradient, by their place among the results."""
         self.forward_results: list[Any] | None = None
         """Make it a list to have it filled with copies of what the forward pass gives."""
 
@@ -70,7 +71,7 @@ class AutogradKernel(UserKernel):
         missing = [index for index, gradient in enumerate(returned) if gradient is None]
         positions = dict(enumerate(self._places))
         self.left_out = [one for one in missing if positions.get(one) in self._backward.optional]
-        self._missing = [positions[one] for one in missing if one in positions]
+        self._missing = {one: positions[one] for one in missing if one in positions}
         return super().collect(tuple(zeros_for_none(returned, self._sources)))
 
     def collect_forward(self) -> Sequence[Any]:
@@ -79,8 +80,8 @@ class AutogradKernel(UserKernel):
     def failure_hints(self, failure: Failure, args: Mapping[str, Any], returned: Any) -> list[str]:
         return [
             f"{self.name} gave no gradient for input {at}; if it needs none, say --no-grad {at}"
-            for at in self._missing
-            if at not in self._backward.optional
+            for index, at in self._missing.items()
+            if failure.array in (f"output {index}", f"the gradient of input {at}")
         ]
 
 

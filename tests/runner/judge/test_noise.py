@@ -151,7 +151,7 @@ def test_inputs_on_which_anything_would_pass_are_inconclusive():
 
 
 def test_a_wrong_allowance_is_refused():
-    with pytest.raises(ValueError, match="ulps, rtol and atol"):
+    with pytest.raises(ValueError, match="ulps, rtol, atol and overread"):
         assert_computes(F32([1]), "exp", F32([0]), allow={"ulp": 1})
 
 
@@ -162,3 +162,13 @@ def test_a_score_that_overflows_float16_fails_however_coarsely_it_may_be_rounded
         got = attention(q, k, v, 1 / 4, lambda x: x.astype(np.float16).astype(F32))
     assert np.isnan(got).any()
     assert not passes(got.astype(np.float16), "attention", q, k, v)
+
+
+@pytest.mark.parametrize("start", [0.04, 0.27, 0.64, 0.91])
+@pytest.mark.parametrize("terms", [np.arange(3000.0), np.linspace(0, 1, 16385)], ids=len)
+def test_a_left_to_right_sum_of_a_progression_passes(start, terms):
+    x = (start + terms).astype(np.float32)
+    assert_computes(np.cumsum(x), "cumsum", x)
+    assert_computes(np.asarray(np.cumsum(x)[-1]), "reduce_sum", x)
+    with pytest.raises(AssertionError, match="wanted"):
+        assert_computes(np.cumsum(x) * np.float32(1.001), "cumsum", x)

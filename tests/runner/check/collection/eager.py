@@ -328,3 +328,18 @@ class ConvBlock(nn.Module):
 
     def forward(self, x):
         return F.relu(self.norm(self.conv(x)), inplace=True)
+
+
+def norm_and_projection_inputs(dtype, rows=5, width=32, outputs=7):
+    return normal(dtype, rows, width), normal(dtype, width), normal(dtype, outputs, width)
+
+
+@called_with(norm_and_projection_inputs, max_size=150)
+def norm_and_projection(x, gain, weight):
+    return F.linear(rms_norm(x, gain, 1e-6), weight)
+
+
+@called_with(two_matrices, max_size=150)
+def distillation(student, teacher):
+    logs = (F.log_softmax(one.float() / 2, -1) for one in (student, teacher))
+    return F.kl_div(*logs, log_target=True, reduction="batchmean")

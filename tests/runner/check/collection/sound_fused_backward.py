@@ -179,3 +179,17 @@ class FeedForwardOfFusedParts(eager_block.FeedForward):
         rows = LayerNormRecomputes.apply(x.reshape(-1, x.shape[-1]), *self.norm.parameters())
         hidden = bias_gelu_as_a_library_op((rows @ self.up.weight.T)[None], self.up.bias)[0]
         return torch.addmm(self.down.bias, hidden, self.down.weight.T).reshape(x.shape) + x
+
+
+@sound(eager.norm_and_projection, backward=True, finite=True)
+def projection_folds_the_gain_and_norms_last(x, gain, weight):
+    rms = (x.float().square().mean(-1, keepdim=True) + 1e-6).sqrt()
+    return (x.float() @ (weight.float() * gain.float()).T / rms).to(x.dtype)
+
+
+@sound(eager.distillation, backward=True, finite=True)
+def distillation_from_two_logsumexps(student, teacher):
+    student, teacher = student.float() / 2, teacher.float() / 2
+    ours, theirs = student.logsumexp(-1), teacher.logsumexp(-1)
+    shares = (teacher - theirs[:, None]).exp()
+    return ((shares * (teacher - student)).sum(-1) - theirs + ours).mean()
