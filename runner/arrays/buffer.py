@@ -1,6 +1,6 @@
 """An array in a buffer whose every other cell is poisoned and watched."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from copy import copy
 from math import prod
 from typing import Any, NamedTuple
@@ -39,6 +39,8 @@ class Surroundings(NamedTuple):
     align: int | None = None
     poison: int | None = None
     """The byte around an array of integers that holds values."""
+    storage: Callable[[int, int], Array] = lambda mark, size: np.empty(size, np.uint8)
+    """Gives so many bytes for the buffer with this mark."""
 
 
 _PLAIN = Surroundings()
@@ -69,7 +71,8 @@ class Buffer:
         self.guard = guard_bytes // _ALIGNMENT * _ALIGNMENT // dtype.itemsize
         length, start = stored.length + 2 * self.guard, self._phase(0, upwards=True)
         alignment = max(around.align or 0, _ALIGNMENT)
-        self.cells = _aligned(length, dtype, alignment, self.guard * dtype.itemsize - start)
+        raw = around.storage(mark, length * dtype.itemsize + alignment)
+        self.cells = _aligned(raw, length, dtype, alignment, self.guard * dtype.itemsize - start)
         self.array = self.view_of(self.cells)
         self._memory, self._uploaded, self._remote = HOST, self.cells, self.array
         bits = bits_of(self.cells)
@@ -179,9 +182,8 @@ class Buffer:
             self._memory.write(self._uploaded, self.cells)
 
 
-def _aligned(length: int, dtype: DType, alignment: int, first: int) -> Array:
+def _aligned(raw: Array, length: int, dtype: DType, alignment: int, first: int) -> Array:
     """Cells whose byte `first` is aligned."""
-    raw = np.empty(length * dtype.itemsize + alignment, np.uint8)
     return np.ndarray(length, dtype, raw, -(raw.__array_interface__["data"][0] + first) % alignment)
 
 

@@ -59,7 +59,7 @@ class CaseContext:
         self.code = UserCode(case, self.target, self.timeout, self.warn)
         self._named: dict[str, Buffer] = {}
         self._marks = count()
-        self._around = _surroundings(case, self.target)
+        self.around = _surroundings(case, self.target)
         self._stream = written.case_stream(settings.seed, case.name, case.seed)
 
     def warn(self, *messages: str) -> None:
@@ -89,12 +89,12 @@ class CaseContext:
     def holding(self, values: Array, placement: Any = None) -> Buffer:
         order = "f" if values.flags.fnc else "c"
         placement = placement or laid_out(values.shape, order)
-        return Buffer(values.dtype, placement, next(self._marks), values, None, self._around)
+        return Buffer(values.dtype, placement, next(self._marks), values, None, self.around)
 
     def blank(self, spec: ArraySpec, shape: Shape, dtype: DType, order: str = "c") -> Buffer:
         self.target.admit(prod(shape))
         placement = placement_of(spec, shape, order)
-        buffer = Buffer(dtype, placement, next(self._marks), around=self._around)
+        buffer = Buffer(dtype, placement, next(self._marks), around=self.around)
         buffer.spec = spec
         return buffer
 
@@ -107,7 +107,7 @@ class CaseContext:
         values, key = self._values_and_key(spec, place)
         placement = placement_of(spec, values.shape)
         placement = placement._replace(length=max(placement.length, length))
-        buffer = Buffer(values.dtype, placement, next(self._marks), values, key, self._around)
+        buffer = Buffer(values.dtype, placement, next(self._marks), values, key, self.around)
         buffer.spec = spec
         return buffer
 

@@ -21,6 +21,7 @@ import numpy.ma  # noqa: F401 (NumPy would import it in every side)
 from nd4py.core.errors import Unsupported
 from nd4py.runner.bench.against import origins, side
 from nd4py.runner.bench.against.revision import Revision
+from nd4py.runner.bench.against.storage import shared_slots
 from nd4py.runner.bench.machine import caches
 from nd4py.runner.bench.machine.roofline import disqualify
 from nd4py.runner.bench.statistics import gate, intervals
@@ -86,6 +87,7 @@ def _preload(job: Job, result: Result) -> None:
     if "numba" in engines:
         import_module("numba.core.registry").cpu_target.target_context.refresh()
     CaseContext(job.case, job.settings).inputs(job.case)  # Their values are kept.
+    shared_slots()
 
 
 def _close(pairs: list[_Pair]) -> None:
@@ -121,8 +123,11 @@ class _Side:
     def check(self, case: Case) -> None:
         self.checked = self.ask(side.check, case, self._settings, self.revision)
 
-    def warm_up(self) -> None:
-        self.ask(side.warm_up, self.checked.case, self._settings, self.revision)
+    def load(self) -> None:
+        self.ask(side.load, self.checked.case, self._settings, self.revision)
+
+    def warm_up(self, seed: int) -> None:
+        self.ask(side.warm_up, self.checked.case, self._settings, self.revision, seed)
 
     def sampler(self, core: int | None, seed: int) -> Callable[[], float]:
         """With one seed, both samples of a round get the same shuffle."""
@@ -173,22 +178,24 @@ class _Comparison:
 
     def _run_pair(self) -> None:
         job, ours, theirs, started = self._job, self._ours, self._theirs, now()
+        seed = self._draws.getrandbits(32)
         if self._ratios:
             with ThreadPoolExecutor() as threads:  # They have ended before the next fork.
-                list(threads.map(_Side.warm_up, (ours, theirs)))
+                list(threads.map(_Side.load, (ours, theirs)))
         else:
             self._check()
-        rule, seed = PairRule.after(job.rule, now() - started), self._draws.getrandbits(32)
+        for each in self._draws.sample([ours, theirs], 2):
+            each.warm_up(seed)
+        rule = PairRule.after(job.rule, now() - started)
         with _one_core(job) as core:
             samplers = {"ours": ours.sampler(core, seed), "theirs": theirs.sampler(core, seed)}
             samples = interleave(samplers, rule, seed)
-        if not self._ratios:
-            self._costs = theirs.ask(side.finish)
         ours.samples.append(samples["ours"])
         theirs.samples.append(samples["theirs"])
         self._ratios.append(intervals.paired_ratio(samples["theirs"], samples["ours"]).value)
 
     def _check(self) -> None:
+        """Holds the revision to the reference, and to its own code."""
         self._ours.check(self._job.case)
         evidence = self._theirs.revision, self._ours.ask(origins.libraries)
         try:
@@ -198,6 +205,7 @@ class _Comparison:
                 self._theirs.ask(origins.require_own_code, *evidence)
             raise
         self._theirs.ask(origins.require_own_code, *evidence)
+        self._costs = self._theirs.ask(side.finish)
 
     def _timing(self, of: _Side, scale: float = 1) -> Timing:
         """The median of all a side's samples, with an interval that spans its processes."""

@@ -4,7 +4,7 @@ import os
 import resource
 import shutil
 import time
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from nd4py.core.arrays import dtypes
 from nd4py.runner.bench.against import origins
 from nd4py.runner.bench.against.revision import OWN_ALIAS, Revision
+from nd4py.runner.bench.against.storage import storage
 from nd4py.runner.bench.machine.caches import HeapShuffler
 from nd4py.runner.bench.timing import contenders
 from nd4py.runner.bench.timing.clock import now
@@ -20,6 +21,7 @@ from nd4py.runner.bench.timing.public import PublicFunction
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays
 from nd4py.runner.bench.timing.timed_kernel import Costs, TimedKernel
 from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.accuracy import Accuracy
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.contender import Contender
@@ -36,7 +38,8 @@ class Checked(NamedTuple):
     """What the first process of a side finds."""
 
     case: Case
-    """As the later processes are to run it: with this side's files, and expecting nothing."""
+    """As the later processes are to run it: with this side's files, and expecting nothing,
+    since the reference may cost more than all the rest."""
     error: float | None
     outside_bound: str | None
 
@@ -59,10 +62,18 @@ def check(case: Case, settings: Settings, revision: Revision | None) -> Checked:
     return Checked(unjudged, accuracy.errors.get(name), accuracy.outside_bound.get(name))
 
 
-def warm_up(case: Case, settings: Settings, revision: Revision | None) -> None:
-    """Loads the case that `check` gave. The reference may cost more than all the rest."""
+def load(case: Case, settings: Settings, revision: Revision | None) -> None:
+    """Loads and compiles the case that `check` gave. Both sides may do so at once."""
     _prepare(case, revision)
-    _qualify(CaseContext(case, settings), revision)
+    context = CaseContext(case, settings)
+    Trial(case, context, _contender(context, revision)).run()
+
+
+def warm_up(case: Case, settings: Settings, revision: Revision | None, seed: int) -> None:
+    """Readies the loaded case, on arrays that the other side shares. Cold calls have their own."""
+    context = CaseContext(case, settings)
+    context.around = context.around._replace(storage=partial(storage, seed, not case.cold))
+    _qualify(context, revision)
 
 
 def sample(core: int | None, seed: int) -> float:
@@ -71,12 +82,14 @@ def sample(core: int | None, seed: int) -> float:
     if core is not None:
         os.sched_setaffinity(0, {core})
     heap.shuffle(seed)
-    tries = []
-    for _ in range(_TRIES):
+    tries: list[float] = []
+    for _ in range(1 + _TRIES):
         switches, cpu, wall = _preemptions(), time.process_time(), now()
         tries.append(kernel.sample())
         wall, cpu = now() - wall, time.process_time() - cpu
-        if _preemptions() == switches or wall - cpu < _HELD_UP * wall or cpu > _LONG:
+        is_clean = _preemptions() == switches or wall - cpu < _HELD_UP * wall
+        # The first finds the caches and the branch predictor as the other side left them.
+        if cpu > _LONG or (is_clean and len(tries) > 1):
             return tries[-1]
     return min(tries)
 
@@ -108,13 +121,15 @@ def _enter(revision: Revision) -> None:
     revision.take_over_imports()
 
 
-def _qualify(context: CaseContext, revision: Revision | None) -> None:
+def _contender(context: CaseContext, revision: Revision | None) -> Contender:
     case, target = context.case, context.settings.target
-    contender: Contender
     if case.kernel is None and revision is not None:
-        contender = PublicFunction(target, case, OWN_ALIAS)
-    else:
-        contender = contenders.find(case.kernel or target, context)
+        return PublicFunction(target, case, OWN_ALIAS)
+    return contenders.find(case.kernel or target, context)
+
+
+def _qualify(context: CaseContext, revision: Revision | None) -> None:
+    contender = _contender(context, revision)
     kernel = TimedKernel(SharedArrays(context), contender, contenders.clock_for(contender, context))
     kernel.qualify()
     _current[:] = [(kernel, HeapShuffler())]

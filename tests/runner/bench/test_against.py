@@ -243,3 +243,16 @@ def test_each_side_gets_several_processes_which_the_next_case_uses_again(reposit
     files = dict(line.split(" ", 1) for line in log.read_text().splitlines())
     ours = sum(file == str(repository.folder / "k.py") for file in files.values())
     assert (ours, len(files) - ours) == (1 + 4, 4)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_changes_its_input_or_its_signature_is_compared(repository):
+    old = "import numpy\ndef exp(x): return numpy.exp(x)\ndef onto(x): numpy.exp(x, out=x)"
+    commit(repository, {"k.py": old})
+    repository.write("k.py", old.replace("(x): return numpy.exp(x)", "(x, out): numpy.exp(x, out)"))
+    cases = suite(signature="k.py:exp", inplace="k.py:onto")
+    cases["cases"][1]["inplace"] = [0]
+    repository.write("s.json", cases)
+    done = repository.bench("s.json", "--against", "HEAD", budget=0.1)
+    assert done.code == 0, done.text
+    assert "HEAD" in done["signature"]["ratios"] and "HEAD" in done["inplace"]["ratios"]
