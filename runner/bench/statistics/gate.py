@@ -77,7 +77,7 @@ def apply(result: Result, allowed_percent: float | None, fail_unsure: bool) -> N
         if not result.timings[name].outside_bound
     }
     complaints = [
-        f"takes {_excess(result.ratios[name])} more time than {name}, "
+        f"takes {_excess(result.ratios[name])} {name}, "
         f"and {allowed_percent:g}% is allowed"
         for name in regressions(result)
     ]
@@ -105,5 +105,7 @@ def _compared_nothing(result: Result, fail_unsure: bool) -> None:
 
 
 def _excess(ratio: Ratio) -> str:
+    if ratio.value < 0.1:
+        return f"{1 / ratio.value:,.0f} times as long as"
     value, least, most = (100 / end - 100 for end in (ratio.value, ratio.high, ratio.low))
-    return f"{value:.1f}% ({least:.1f}% to {most:.1f}%)"
+    return f"{value:.1f}% ({least:.1f}% to {most:.1f}%) more time than"
