@@ -56,7 +56,7 @@ def check(case: Case, settings: Settings, revision: Revision | None) -> Checked:
     if case.backward and not case.upstream_count:
         context.case = case = with_gradients(case, context)
     accuracy = context.accuracy = Accuracy()
-    name = accuracy.peer = revision and revision.ref
+    name = accuracy.peer = revision.ref if revision else None
     _qualify(context, revision)
     unjudged = replace(case, expect=())
     return Checked(unjudged, accuracy.errors.get(name), accuracy.outside_bound.get(name))

@@ -34,8 +34,8 @@ _WARM_BATCHES = 2
 """With the first check that makes three calls, by which most libraries have made their plans."""
 _STEADY_BATCHES = 7
 """Their median sets a batch's length. One that was held up would make it short, and so colder."""
-_LONGEST_COLD_SECONDS = 0.02
-"""Of a sample of several calls, which share one timeout."""
+_COLD_SHARE = 1 / 50
+"""Of the timeout, for a cold sample of several calls. They have only the one between them."""
 _SETTLING_SECONDS = 0.001
 """Long enough for another library's threads to stop spinning."""
 _LAUNCH_BOUND = 0.5
@@ -168,7 +168,8 @@ class TimedKernel:
             self._lead_in = 1 + has_threads + self._calls // 4
         if self._case.cold:
             self._copies = self._shared_arrays.cold_copies(self.trial)
-            del self._copies[math.ceil(_LONGEST_COLD_SECONDS * calls / took) :]
+            longest = _COLD_SHARE * self._shared_arrays.context.timeout
+            del self._copies[math.ceil(longest * calls / took) :]
             self._calls = len(self._copies)
             with self._running():
                 self._cold_sample()
