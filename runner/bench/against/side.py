@@ -31,6 +31,7 @@ from nd4py.suites.model.cflags import moved_flags
 
 _TRIES = 4  # On a core that is shared evenly, one of so many nearly always runs through.
 _HELD_UP = 0.05  # Of a sample's time. Less is the processes of the benchmark waking one another.
+_WARMING = 0.0005  # Seconds. The one call that leads in a longer one has warmed all that it can.
 _LONG = 0.02  # Seconds. A sample of many time slices is held up evenly, and is dear to repeat.
 
 
@@ -89,7 +90,7 @@ def sample(core: int | None, seed: int) -> float:
         wall, cpu = now() - wall, time.process_time() - cpu
         is_clean = _preemptions() == switches or wall - cpu < _HELD_UP * wall
         # The first finds the caches and the branch predictor as the other side left them.
-        if cpu > _LONG or (is_clean and len(tries) > 1):
+        if cpu > _LONG or (is_clean and (len(tries) > 1 or tries[0] > _WARMING)):
             return tries[-1]
     return min(tries)
 

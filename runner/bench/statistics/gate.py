@@ -77,8 +77,7 @@ def apply(result: Result, allowed_percent: float | None, fail_unsure: bool) -> N
         if not result.timings[name].outside_bound
     }
     complaints = [
-        f"takes {_excess(result.ratios[name])} {name}, "
-        f"and {allowed_percent:g}% is allowed"
+        f"takes {_excess(result.ratios[name])} {name}, and {allowed_percent:g}% is allowed"
         for name in regressions(result)
     ]
     if fail_unsure:
