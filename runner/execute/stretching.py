@@ -37,6 +37,8 @@ class StretchedTrial(Trial):
             raise Unsupported("`stretch` needs a kernel on the host")
         inputs = [entry.buffer for entry in self.inputs if entry]
         self._length = self._length_of(inputs)
+        self._positions: set[int] = set()
+        """The results that are positions along the axis, as that of `argmax` is."""
         self._runs = self._runs_of_results(inputs)
         pairs = zip(inputs, stretch.axes, strict=True)
         runs = {one: self._run(axis) for one, axis in pairs if axis is not None}
@@ -103,6 +105,9 @@ class StretchedTrial(Trial):
             axis = next((at for at, (one, other) in sizes if one != other), None)
             if axis is not None and small.shape[axis] > self._stretch.at:
                 small = self._run(axis, _PROBE).expanded(small)
+            if due.dtype.kind in "iu" and not np.array_equal(small, large):
+                small = moved(small, self._length, self._stretch.at, _PROBE)
+                self._positions.add(len(runs))
             if small.shape != large.shape or not _are_close(small, large):
                 raise Unsupported(_DOES_NOT_STRETCH)
             runs.append(None if axis is None else self._run(axis))
@@ -131,10 +136,20 @@ class StretchedTrial(Trial):
             failure.message = failure.message.replace(small, element_name(failure))
             failure.buffer_index = failure.map = failure.worst = None
             failure.wrong = failure.total = None
+        if failure.array in {f"output {at}" for at in self._positions}:
+            failure.message += f" (positions past {self._stretch.at} less {self._stretch.by:,})"
 
     def _live_call(self, live: dict[int, Any]) -> Call | None:
         inputs = [live[id(entry.before)] if entry else None for entry in self.inputs]
         return self.call and bind_invocation(self.call.op, self.invocation, inputs)
+
+    def _collect(self, returned: Any) -> list[Array]:
+        results, at, by = super()._collect(returned), self._stretch.at, self._stretch.by
+        for index in (one for one in self._positions if one < len(results)):
+            wide = results[index].astype(np.int64)
+            small = np.where(wide > at, np.maximum(wide - by, at), wide)
+            results[index] = small.astype(results[index].dtype)
+        return results
 
     def _typed(self, value: Any, index: int) -> Array:
         array, run = super()._typed(value, index), [*self._runs[index:], None][0]

@@ -21,7 +21,7 @@ def alias_in_words(executor: Executor, plan: Plan) -> str | None:
         example = build(plan.subject, recipe)
         if example is None or ALIAS not in example.memory:
             continue
-        outcome = executor.run_once(example, hasty=True)
+        outcome = executor.run_once(example)
         passed += outcome.passed
         if outcome.failure:
             name = example.memory[ALIAS]

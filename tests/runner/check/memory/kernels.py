@@ -110,6 +110,10 @@ def skips_a_slice_far_in(x, out):
     out[3_000_000:3_000_001] = 7
 
 
+def argmax_16(x):
+    return np.int64(x.argmax() % 2**16)
+
+
 def tensor_loads_whole_vectors(x):
     return x.new_tensor(loads_whole_vectors(x.numpy()))
 

@@ -141,11 +141,14 @@ cases:
   - {name: middle, kernel: "k.py:skips_a_slice_far_in", stretch: {axes: [0], at: 1, by: 5000000}}
   - {name: sound, kernel: "k.py:negative", stretch: {axes: [0], at: 1, by: 5000000}}
   - {name: mean, op: reduce_mean, kernel: "numpy:mean", stretch: {axes: [0], at: 1, by: 9}}
+  - {name: peak, op: argmax, kernel: "numpy:argmax", stretch: {axes: [0], at: 1, by: 70000}}
+  - {name: short, op: argmax, kernel: "k.py:argmax_16", stretch: {axes: [0], at: 1, by: 70000}}
 """)
-    runaway, middle, sound, mean = command("run s.yaml -j 1").cases
+    runaway, middle, sound, mean, peak, short = command("run s.yaml -j 1").cases
     assert "past the end of input 0, and then crashed" in runaway["failure"]["message"]
     assert (middle["failure"]["got"], sound["status"]) == (7, "passed")
     assert "does not follow from that of a small call" in mean["reason"]
+    assert (peak["status"], short["status"]) == ("passed", "failed")
 
 
 @pytest.mark.parametrize(
