@@ -12,6 +12,7 @@ LAYOUTS = ("bfyx", "yxfb", "fyxb", "byxf")
 """Each names the axes from the slowest in memory to the fastest."""
 # A buffer is sparse if it is so long, has gaps of so many cells, and few enough to map each.
 _SPARSE_LENGTH, _SPARSE_GAP, _MOST_FAR_SLICES = 2**30, 2**19, 4096
+_LONGEST_SPARSE = 2**39  # Several such buffers of float64 still fit an address space.
 
 
 class Placement(NamedTuple):
@@ -39,7 +40,7 @@ class Placement(NamedTuple):
     @property
     def far_axis(self) -> int | None:
         """The axis whose slices lie so far apart that the gaps must not be given memory."""
-        if self.length <= _SPARSE_LENGTH or max(self.shape, default=0) < 2:
+        if not _SPARSE_LENGTH < self.length <= _LONGEST_SPARSE or max(self.shape, default=0) < 2:
             return None
         steps = zip(self.strides, self.shape, range(len(self.shape)), strict=True)
         stride, size, axis = max(step for step in steps if step[1] > 1)
