@@ -40,7 +40,11 @@ class NoSpecification(CaseError):
 
 
 class BadCall(CaseError):
-    """The `call` of a C kernel does not fit the function, or the arrays."""
+    """A C kernel cannot be loaded, or its `call` does not fit the function or the arrays."""
+
+
+class MissingInC(Missing, BadCall):
+    pass
 
 
 class Inconclusive(CaseError):

@@ -31,6 +31,7 @@ FailureKind: TypeAlias = Literal[
     "slower",
     "impossible-time",
     "inconclusive",
+    "usage",
 ]
 MISREAD_KINDS = ("mismatch", "shape", "dtype", "gradient", "exception")
 """The failures that a right kernel shows when it is taken for something else."""
@@ -362,6 +363,8 @@ class Report(Struct, kw_only=True, omit_defaults=True):
     def exit_code(self) -> int:
         if self.interrupted:
             return 130
+        if any(case.failure and case.failure.kind == "usage" for case in self.cases):
+            return 2
         if any(case.is_bad for case in self.cases):
             return 1
         return 5 if all(case.status == "skipped" for case in self.cases) else 0

@@ -276,11 +276,12 @@ class Executor:
         except WorkerLost as lost:
             reply = remote.Reply(lost_result(case, settings, lost, 0.0), is_spoilt=True)
             reply.is_hopeless = not (lost.blame or self._has_returned)
-        # A later call may have been changed on purpose, to explain a fault.
-        if reply.bad_call and example.recipe.dtype not in self._dtypes_tried:
-            raise UsageError(reply.bad_call)
-        self._dtypes_tried.add(example.recipe.dtype)
         result = reply.result
+        # A later call may have been changed on purpose, to explain a fault.
+        is_first = example.recipe.dtype not in self._dtypes_tried
+        if is_first and result.failure and result.failure.kind == "usage":
+            raise UsageError(result.failure.message)
+        self._dtypes_tried.add(example.recipe.dtype)
         self.compile_seconds += result.compile_seconds
         self._off_the_clock += 0 if self._is_restarting else result.compile_seconds
         self._longest_compilation = max(self._longest_compilation, reply.once_seconds)

@@ -43,7 +43,8 @@ def hunt_case(case: Case, worker: Worker, settings: Settings) -> Result:
         hunt.run()
     except (UsageError, OpError) as error:
         result = blank_result(case, settings)
-        result.status, result.failure = "error", Failure(kind="exception", message=str(error))
+        failure = Failure(kind="usage" if case.call else "exception", message=str(error))
+        result.status, result.failure = "error", failure
         return result
     if hunt.may_have_overrun:
         worker.close()

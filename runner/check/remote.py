@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import find_op
 from nd4py.runner.check.subject import Native, Signature
-from nd4py.runner.errors import BadCall, CaseError, Failed, NoSpecification, UsageError
+from nd4py.runner.errors import CaseError, Failed, NoSpecification, UsageError
 from nd4py.runner.execute.case import compiling_apart, verify
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.trial import Trial
@@ -34,16 +34,14 @@ class Reply:
     """Compilation that was told only by a quicker second call."""
     is_hopeless: bool = False
     """The user's reference is at fault in a way that no other input will mend."""
-    bad_call: str | None = None
-    """Why the call of a C kernel could not be made."""
 
 
 def judge(case: Case, settings: Settings, slow: float) -> Reply:
     """Runs and judges one case. A first call that takes over `slow` seconds is made again."""
-    wrong, is_hopeless, bad_call, compiled = None, False, None, clock.compile_seconds
+    wrong, is_hopeless, compiled = None, False, clock.compile_seconds
 
     def work(context: CaseContext, _: Result) -> None:
-        nonlocal wrong, is_hopeless, bad_call
+        nonlocal wrong, is_hopeless
         context.is_search = True
         try:
             verify(context)
@@ -53,16 +51,13 @@ def judge(case: Case, settings: Settings, slow: float) -> Reply:
         except NoSpecification:
             is_hopeless = True
             raise
-        except BadCall as error:
-            bad_call = str(error)
-            raise
 
     result = compiling_apart(case, settings, work, slow)
     failure = result.failure
     if failure and failure.kind == "overrun" and (failure.wrong or 0) <= _HARMLESS_OVERRUN:
         clock.retiring = False
     once = max(result.compile_seconds - (clock.compile_seconds - compiled), 0.0)
-    return Reply(result, wrong, clock.retiring, round(once, 3), is_hopeless, bad_call)
+    return Reply(result, wrong, clock.retiring, round(once, 3), is_hopeless)
 
 
 def result_shapes(case: Case, settings: Settings) -> list[Shape | None]:

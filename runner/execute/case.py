@@ -195,6 +195,8 @@ def _default_dtype(case: Case) -> Iterator[None]:
 def _set_up_failure(error: Exception) -> Failure:
     if isinstance(error, Inconclusive):
         return Failure(kind="inconclusive", message=str(error))
+    if isinstance(error, BadCall):
+        return Failure(kind="usage", message=str(error))
     if isinstance(error, CaseError | OpError | FormatError | OSError | MemoryError):
         message = str(error) or type(error).__name__
         return Failure(kind="exception", message=message, trace=getattr(error, "trace", None))

@@ -69,9 +69,12 @@ class _Cluster:
         self.token, self.cancelled = uuid.uuid4().hex, threading.Event()
         self._address, self._patience = address, _patience()
         self._lost: str | None = None
+        # In two steps, since a client that fails to start and is not closed hangs at the exit.
+        self._client = distributed.Client.__new__(distributed.Client)
         try:
-            self._client = distributed.Client(address, timeout=self._patience, set_as_default=False)
-        except (OSError, ValueError, TimeoutError) as error:
+            self._client.__init__(address, timeout=self._patience, set_as_default=False)
+        except Exception as error:
+            self.close()
             raise Unavailable(f"no Dask scheduler answers at {address}: {error}") from None
 
     def admit_workers(self) -> dict[str, int]:

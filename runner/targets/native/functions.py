@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from nd4py.core.errors import suggestion
-from nd4py.runner.errors import CaseError, Missing
+from nd4py.runner.errors import BadCall, CaseError, MissingInC
 from nd4py.runner.targets.native import prototypes
 from nd4py.runner.targets.native.compiling import POINTER, compiled
 from nd4py.runner.targets.native.prototypes import Prototype
@@ -60,7 +60,7 @@ def find_functions(address: Address, cflags: str | None) -> tuple[str, list[CFun
     if exact := {one: text for one, text in matches.items() if _is_called(text, name, True)}:
         matches = exact
     if len({_bare(text) for text in matches.values()}) > 1:
-        raise CaseError(f"{address.short} could be {' or '.join(matches.values())}: name one")
+        raise BadCall(f"{address.short} could be {' or '.join(matches.values())}: name one")
     if matches:
         return path, [_function(_symbol(library, one), one, text) for one, text in matches.items()]
     if address.is_compiled and re.fullmatch(r"[\w:<>, ]+", name):
@@ -75,7 +75,7 @@ def find_functions(address: Address, cflags: str | None) -> tuple[str, list[CFun
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     listed = f"; it has {', '.join(names[:_MOST_LISTED])}{more}" if names else ""
     fix = suggestion(name, names) or listed
-    raise Missing(f"{address.short.source} has no function {name!r}{fix}")
+    raise MissingInC(f"{address.short.source} has no function {name!r}{fix}")
 
 
 def _open(address: Address, cflags: str | None, exposing: str | None = None) -> ctypes.CDLL:
@@ -87,7 +87,7 @@ def _open(address: Address, cflags: str | None, exposing: str | None = None) -> 
         return ctypes.CDLL(path)
     except OSError as error:
         cause = str(error).removeprefix(f"{path}: ")
-        raise CaseError(f"{address.short.source} cannot be loaded: {cause}") from None
+        raise BadCall(f"{address.short.source} cannot be loaded: {cause}") from None
 
 
 def _path_of(library: ctypes.CDLL) -> str:

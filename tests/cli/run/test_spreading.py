@@ -240,3 +240,11 @@ def test_a_scheduler_that_does_not_answer_is_not_available(project):
         outcome = nd4py(project, "run", "s.yaml", *flags, env={"ND4PY_CLUSTER_WAIT": "0.2"})
     assert outcome.code == 2
     assert "Dask" in outcome.err
+
+
+@pytest.mark.slow
+def test_an_address_without_a_port_is_one_line(project):
+    pytest.importorskip("distributed")
+    outcome = run(project, "--scheduler", "127.0.0.1")
+    assert (outcome.code, len(outcome.err.splitlines())) == (2, 1), outcome.err
+    assert "port" in outcome.err

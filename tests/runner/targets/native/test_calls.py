@@ -98,6 +98,20 @@ def test_a_suite_is_refused_at_the_line_of_its_wrong_call(command):
     assert "there is no 'n'" in ran.text
 
 
+@pytest.mark.parametrize("inputs", ["inputs: [[1.0]]", "domain: {calls: 5}"])
+def test_a_function_that_cannot_be_called_ends_a_suite_with_2_and_loses_no_case(command, inputs):
+    calls = {"rleu": "x, out, x.size", "scale": "x, out", "relu": "x, out, x.size"}
+    cases = (
+        f"- {{name: {name}, op: relu, kernel: '{C}:{name}', call: '{call}', {inputs}}}\n"
+        for name, call in calls.items()
+    )
+    Path("k.yaml").write_text("cases:\n" + "".join(cases))
+    ran = command("run k.yaml")
+    assert ran.code == 2
+    assert [case["failure"]["kind"] for case in ran.cases[:2]] == ["usage", "usage"]
+    assert ran.cases[2]["status"] == "passed"
+
+
 def test_a_stripped_library_still_has_its_cpp_prototypes(tmp_path):
     library = tmp_path / "libk.so.1"
     subprocess.run(["c++", "-s", "-shared", "-fPIC", HERE / "kernels.cpp", "-o", library])
