@@ -326,10 +326,12 @@ class Trial:
         """The results as arrays, each read from its buffer if the contender was to write there."""
         homes = [entry and entry.buffer.array for entry in self.outputs]
         writes = self.contender.writes_outputs
+        # A library may have no form of the op that works in place, and then returns its result.
+        is_free = self.contender.is_library and not (self.call and self.call.op.mutates)
         own = [
             index
             for index, home in enumerate(homes)
-            if home is None or not (writes or index in self._shared)
+            if home is None or not (writes or (index in self._shared and not is_free))
         ]
         if homes and not own:
             return homes  # type: ignore[return-value]

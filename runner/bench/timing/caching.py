@@ -17,6 +17,8 @@ _GAIN = 1.5
 _TRAINED_GAIN = 3.0
 """Where the branch predictor can learn a call, that alone may make a sort twice as fast."""
 _TRIES, _MISSES = 12, 2  # A sign must show in 10 of 12 tries, which noise alone rarely does.
+_SLOW_SECONDS = 0.5
+"""No noise hides a cache from a call this long, so one try without a sign settles it."""
 _LEAST_KEPT_BYTES = 1024
 """Less could be the interpreter's own bookkeeping."""
 
@@ -44,7 +46,8 @@ def _gain(new_and_seen: Callable[[int], tuple[Reading, Reading]], least: float) 
     for version in range(1, _TRIES + 1):
         new, seen = new_and_seen(version)
         gains.append(new.seconds / seen.seconds)
-        if sum(gain < least for gain in gains) > _MISSES:
+        allowed = _MISSES if new.seconds < _SLOW_SECONDS else 0
+        if sum(gain < least for gain in gains) > allowed:
             return None
     return median(gains)
 

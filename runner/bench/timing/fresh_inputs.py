@@ -1,5 +1,7 @@
 """Inputs that no contender has seen, for the check that follows the timing."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from nd4py.core.arrays import dtypes
@@ -25,7 +27,7 @@ class Unseen:
     takes about as long on it as on the one before.
     """
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, weights: Collection[int] = ()) -> None:
         self._seed = trial.context.settings.seed
         rng = np.random.default_rng(self._seed)
         self.values: dict[int, Array] = {}
@@ -34,7 +36,7 @@ class Unseen:
         for position, entry in enumerate(trial.inputs):
             if entry is None or entry in trial.inputs[:position] or not entry.before.size:
                 continue
-            if entry.buffer.is_kept:
+            if entry.buffer.is_kept or position in weights:
                 continue
             if _may_have_structure(trial, entry):
                 self._structured.add(position)

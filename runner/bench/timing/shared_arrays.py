@@ -37,6 +37,7 @@ class SharedArrays:
         self._inputs = context.inputs(context.case)
         self._sets: dict[tuple[Memory, int], list[Buffer | None]] = {}
         self._oracles: dict[object, Oracle] = {}
+        self._weights: tuple[int, ...] = ()
 
     def admit(self, contender: Contender) -> Trial:
         """Gives a contender its trial. All must be admitted before any of them runs."""
@@ -73,10 +74,15 @@ class SharedArrays:
             return True
         return False
 
+    def fix(self, weights: tuple[int, ...]) -> None:
+        """From now on these inputs keep their values, for every contender."""
+        self._weights = weights
+        del self.unseen
+
     @cached_property
     def unseen(self) -> Unseen | None:
         case = self.context.case
-        unseen = Unseen(self._trials[0]) if case.op or case.specification else None
+        unseen = Unseen(self._trials[0], self._weights) if case.op or case.specification else None
         return unseen if unseen and unseen.values else None
 
     def unseen_trials(self, trial: Trial) -> list[Trial]:
@@ -96,7 +102,8 @@ class SharedArrays:
                 trial, replace(case, expect="reference", tolerance=each)
             )
             judge = Trial(invocation, self.context, trial.contender, buffers)
-            judge.oracle = self._oracles.setdefault((each, judge.oracle.is_ours), judge.oracle)
+            key = each, judge.oracle.is_ours, self._weights
+            judge.oracle = self._oracles.setdefault(key, judge.oracle)
             judges.append(judge)
         restore(trial)
         return judges

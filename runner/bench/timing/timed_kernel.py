@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count, cycle
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from nd4py.core.errors import Unsupported
 from nd4py.core.system import collector_paused
@@ -23,6 +23,7 @@ from nd4py.runner.bench.timing.traffic import least_bytes
 from nd4py.runner.errors import CaseError, Failed, failed
 from nd4py.runner.execute.sharp_inputs import require_evidence
 from nd4py.runner.execute.trial import Trial
+from nd4py.runner.judge.guards import Watched
 from nd4py.runner.judge.refusals import as_failure
 from nd4py.runner.targets.contender import Contender
 from nd4py.runner.workers.first_calls import first_calls, spent_once
@@ -75,6 +76,7 @@ class TimedKernel:
         self._samples, self._spare_seconds = 0, 0.0
         self._replay: Thunk | None = None
         self._poisons = cycle((False, True))
+        self._packed: int | None = None
 
     def qualify(self) -> None:
         """Checks the kernel for the first time, and warms it up."""
@@ -84,6 +86,7 @@ class TimedKernel:
             self.trial.run()
             first = first_calls.latest_seconds
             require_evidence(self.trial)
+            self._allow_packing()
             later = self._warm_up()
             if isinstance(self._clock, DeviceClock) and not self._copies:
                 self._capture()
@@ -128,6 +131,10 @@ class TimedKernel:
                 peak = caches.peak_growth(self._batches.whole(self.trial))
         finally:
             restore(self.trial)
+        if self._packed is not None:
+            why = "it misses changes made in place, and its time leaves out the copying"
+            name = self.trial.contender.name
+            self.trial.context.warn(f"{name} keeps its own copy of input {self._packed}: {why}")
         launch = median(self._launches) if self._launches else None
         seconds = self._compile_seconds, self._warmup_seconds
         return Costs(self._calls, *seconds, peak, least, launch, self._replay is not None)
@@ -142,6 +149,27 @@ class TimedKernel:
         free = {at: self.trial.inputs[at] for at in (unseen.free if unseen else ())}
         values = {at: entry.before for at, entry in free.items() if entry and is_arbitrary(entry)}
         return Pokes(self.trial, values)
+
+    def _allow_packing(self) -> None:
+        """Fixes the weights of a product if the kernel keeps its own copy of them, as libraries do.
+
+        The other factor still changes, so no multiplication can be saved.
+        """
+        trial, unseen = self.trial, self._shared_arrays.unseen
+        if not (unseen and trial.contender.is_users and _is_product(trial, unseen)):
+            return
+        for packed, changing in ((1, 0), (0, 1)):
+            trial.reset()
+            load(trial, {packed: unseen.values[packed]})
+            with self._running():
+                reading = self._batches.time([self._batches.whole(trial)])
+                outcome = self._batches.outcome(reading.returned)
+            load(trial, {packed: cast(Watched, trial.inputs[packed]).before})
+            with suppress(Failed):  # which shows that it read the new values
+                self._batches.judge(outcome, [trial])
+                self._shared_arrays.fix(tuple(at for at in unseen.values if at != changing))
+                self._packed = packed
+                return
 
     def _warm_up(self) -> float:
         """Doubles the batch until it fills a sample and the clocks are up. Gives a call's time."""
@@ -265,6 +293,14 @@ class TimedKernel:
             raise
         except BaseException as error:
             raise as_failure(error, ", on a later call") from None
+
+
+def _is_product(trial: Trial, unseen: Unseen) -> bool:
+    """Whether it is a matmul or a convolution, of two factors that both change."""
+    op = trial.call.op if trial.call else None
+    if op is None or op.gradient_of or not {0, 1} <= unseen.values.keys():
+        return False
+    return "matmul" in op.name or list(op.inputs)[:2] == ["x", "w"]
 
 
 def _other_threads_seconds() -> float:

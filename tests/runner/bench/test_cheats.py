@@ -1,10 +1,13 @@
 """No time without a pass: for our own kernel, and for a peer."""
 
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from nd4py.runner.bench.timing.caching import evidence
+from nd4py.runner.bench.timing.clock import Reading
 from tests.runner.bench.cheats import WORK_SECONDS
 
 STALE = "mismatch unwritten"  # Which it is depends on what the output held before.
@@ -144,8 +147,50 @@ def test_every_call_gets_its_input_back_and_compiling_is_not_timed(project):
         """,
     )
     words = ["kernels.py:square", "--op", "square", "--input", "99:2..3", "--inplace", "0"]
-    done = project.bench(*words)
+    done = project.bench(*words, "--vs", "numpy")
     assert done.code == 0, done.text
     timing = done["square 99:2..3"]["timings"]["kernels.py:square"]
     assert timing["median"] < 0.25
     assert timing["warmup_seconds"] > 0
+    assert "numpy" in done["square 99:2..3"]["ratios"]  # which gives its result in a new array
+
+
+def test_weights_may_be_packed_once_but_no_product_may_be_kept(project):
+    project.write(
+        "kernels.py",
+        """
+        from functools import partial
+
+        def once(make, array, kept={}):
+            return kept.setdefault((make, id(array)), (array, make(array)))[1]
+
+        copied = partial(once, lambda array: array.copy())
+        plain = lambda a, b: a @ b
+        packs_a = lambda a, b: copied(a) @ b
+        packs_b = lambda a, b: a @ copied(b)
+        packs_both = lambda a, b: copied(a) @ copied(b)
+        keeps_a_term = lambda x, y: x + copied(y)
+        """,
+    )
+    inputs = [{"shape": [16, 16], "random": "normal"}] * 2
+    ops = dict.fromkeys(["plain", "packs_a", "packs_b", "packs_both"], "matmul")
+    cases = [
+        {"name": name, "op": op, "kernel": f"kernels.py:{name}", "inputs": inputs}
+        for name, op in (ops | {"keeps_a_term": "add"}).items()
+    ]
+    project.write("s.json", {"cases": cases})
+    done = project.bench("s.json", "--vs", "numpy")
+    for name, copies in [("plain", []), ("packs_a", ["input 0"]), ("packs_b", ["input 1"])]:
+        assert done[name]["status"] == "passed" and "numpy" in done[name]["ratios"]
+        assert re.findall(r"input \d", str(done[name].get("warnings"))) == copies
+    for name in ("packs_both", "keeps_a_term"):
+        assert done[name]["failure"]["kind"] == "mismatch"
+
+
+def test_a_slow_kernel_is_spared_the_repeated_tries_for_a_cache():
+    def calls_made(seconds):
+        calls = []
+        assert not evidence(lambda version: calls.append(version) or Reading(seconds, 0), 0, True)
+        return len(calls)
+
+    assert calls_made(4.5) < calls_made(0.001) / 2
