@@ -1,10 +1,12 @@
 """One side of a pair: a process that times the working tree's kernel, or the revision's."""
 
 import os
-import resource
 import shutil
-import time
+import sys
+from collections.abc import Sequence
 from functools import cache, partial
+from resource import RUSAGE_SELF, getrusage
+from time import process_time
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,7 +17,7 @@ from nd4py.runner.bench.against.revision import OWN_ALIAS, Revision
 from nd4py.runner.bench.against.storage import storage
 from nd4py.runner.bench.machine.caches import HeapShuffler
 from nd4py.runner.bench.timing import contenders
-from nd4py.runner.bench.timing.clock import now
+from nd4py.runner.bench.timing.clock import HostClock, Reading, Thunk
 from nd4py.runner.bench.timing.measure import with_gradients
 from nd4py.runner.bench.timing.public import PublicFunction
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays
@@ -29,10 +31,23 @@ from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Backward, Case
 from nd4py.suites.model.cflags import moved_flags
 
-_TRIES = 4  # On a core that is shared evenly, one of so many nearly always runs through.
-_HELD_UP = 0.05  # Of a sample's time. Less is the processes of the benchmark waking one another.
 _WARMING = 0.0005  # Seconds. The one call that leads in a longer one has warmed all that it can.
-_LONG = 0.02  # Seconds. A sample of many time slices is held up evenly, and is dear to repeat.
+
+
+class OwnTimeClock(HostClock):
+    """Wall-clock time, without that for which other programs had the core.
+
+    Calls that never slept were ready to run throughout, so only their CPU time is their own.
+    """
+
+    def time(self, calls: Sequence[Thunk], lead_in: Sequence[Thunk] = ()) -> Reading:
+        for call in lead_in:
+            call()
+        before, started = getrusage(RUSAGE_SELF), process_time()
+        reading = super().time(calls)
+        cpu, after = process_time() - started, getrusage(RUSAGE_SELF)
+        was_held_up = after.ru_nivcsw > before.ru_nivcsw and after.ru_nvcsw == before.ru_nvcsw
+        return reading._replace(seconds=min(reading.seconds, cpu)) if was_held_up else reading
 
 
 class Checked(NamedTuple):
@@ -78,25 +93,13 @@ def warm_up(case: Case, settings: Settings, revision: Revision | None, seed: int
 
 
 def sample(core: int | None, seed: int) -> float:
-    """The seconds of one call. A sample is taken again if another program held it up."""
+    """The seconds that one call takes."""
     kernel, heap = _current[0]
     if core is not None:
         os.sched_setaffinity(0, {core})
     heap.shuffle(seed)
-    tries: list[float] = []
-    for _ in range(1 + _TRIES):
-        switches, cpu, wall = _preemptions(), time.process_time(), now()
-        tries.append(kernel.sample())
-        wall, cpu = now() - wall, time.process_time() - cpu
-        is_clean = _preemptions() == switches or wall - cpu < _HELD_UP * wall
-        # The first finds the caches and the branch predictor as the other side left them.
-        if cpu > _LONG or (is_clean and (len(tries) > 1 or tries[0] > _WARMING)):
-            return tries[-1]
-    return min(tries)
-
-
-def _preemptions() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+    # A short one finds the caches and the branch predictor as the other side left them.
+    return first if (first := kernel.sample()) > _WARMING else kernel.sample()
 
 
 def finish() -> Costs:
@@ -131,7 +134,10 @@ def _contender(context: CaseContext, revision: Revision | None) -> Contender:
 
 def _qualify(context: CaseContext, revision: Revision | None) -> None:
     contender = _contender(context, revision)
-    kernel = TimedKernel(SharedArrays(context), contender, contenders.clock_for(contender, context))
+    clock = contenders.clock_for(contender, context)
+    if type(clock) is HostClock and context.case.threads == 1 and sys.platform == "linux":
+        clock = OwnTimeClock()
+    kernel = TimedKernel(SharedArrays(context), contender, clock)
     kernel.qualify()
     _current[:] = [(kernel, HeapShuffler())]
 

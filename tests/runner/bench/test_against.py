@@ -4,8 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+import time
 
 import pytest
+
+from nd4py.runner.bench.against.side import OwnTimeClock
 
 EXP = {"op": "exp", "inputs": [{"shape": [50], "random": "normal"}]}
 FLAGS = ["--op", "exp", "--input", "50"]
@@ -256,3 +260,23 @@ def test_a_kernel_that_changes_its_input_or_its_signature_is_compared(repository
     done = repository.bench("s.json", "--against", "HEAD", budget=0.1)
     assert done.code == 0, done.text
     assert "HEAD" in done["signature"]["ratios"] and "HEAD" in done["inplace"]["ratios"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a sleep from a preemption")
+def test_a_side_pays_for_its_sleep_but_not_for_another_program():
+    def work():
+        end = time.process_time() + 0.05
+        while time.process_time() < end:
+            pass
+
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    rival = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    try:
+        # Another thread of this process may sleep during a try.
+        assert 0.05 <= min(OwnTimeClock().time([work]).seconds for _ in range(5)) < 0.07
+        assert OwnTimeClock().time([work, lambda: time.sleep(0.05)]).seconds >= 0.1
+    finally:
+        rival.kill()
+        rival.wait()
+        os.sched_setaffinity(0, allowed)
