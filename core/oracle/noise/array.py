@@ -320,7 +320,7 @@ class Noisy(Followed):
         mean.value = self.noise.shaken(value, np.sqrt(count) * self.rounding.tiny * (value != 0))
         if mean._is_stored:  # The sum may be kept before it is divided.
             mean.value = self.noise.stored(mean.value)
-        else:
+        elif self.noise.number % 4 < 2:  # It cancels at half the elements, so not in every run.
             drift = value - rows.mean(-1).reshape(mean.shape)
             mean._drift = np.where(np.isfinite(drift), drift, 0.0)
         return mean

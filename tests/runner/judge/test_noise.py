@@ -172,3 +172,11 @@ def test_a_left_to_right_sum_of_a_progression_passes(start, terms):
     assert_computes(np.asarray(np.cumsum(x)[-1]), "reduce_sum", x)
     with pytest.raises(AssertionError, match="wanted"):
         assert_computes(np.cumsum(x) * np.float32(1.001), "cumsum", x)
+
+
+@pytest.mark.parametrize("value", [0.053, 0.7, 19.1])
+def test_equal_rows_may_be_centred_by_a_left_to_right_mean(value):
+    x = np.full((240, 16), value, F32)
+    gaps = x - np.cumsum(x, 0)[-1] / F32(240)
+    got = gaps / np.sqrt((gaps * gaps).mean(0) + F32(1e-5))
+    assert passes(got + 1, "layer_norm", x, np.ones(240, F32), np.ones(240, F32), axis=0)
