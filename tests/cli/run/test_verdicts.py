@@ -34,7 +34,10 @@ def test_each_case_gets_its_verdict(cases, name):
 
 
 def test_every_kind_of_failure_is_among_them():
-    assert set(get_args(FailureKind)) - set(DUE.values()) == {"slower"}
+    assert set(get_args(FailureKind)) - set(DUE.values()) == {
+        "slower",
+        "impossible-time",
+    }  # of bench
 
 
 def test_the_summary_counts_them(outcome):

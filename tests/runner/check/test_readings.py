@@ -76,6 +76,7 @@ def test_the_reading_is_named_and_makes_the_check_pass(check, words, flags):
     ran = check(f"my.py:{words} -x", KERNELS)
     assert reading_of(ran.cases[0]) == flags
     assert flags in ran.text
+    words = words.replace("--op gather", "") if "--op" in flags else words
     assert check(f"my.py:{words} {flags} --min-size 2", calls=30).code == 0
 
 

@@ -179,4 +179,4 @@ def test_equal_rows_may_be_centred_by_a_left_to_right_mean(value):
     x = np.full((240, 16), value, F32)
     gaps = x - np.cumsum(x, 0)[-1] / F32(240)
     got = gaps / np.sqrt((gaps * gaps).mean(0) + F32(1e-5))
-    assert passes(got + 1, "layer_norm", x, np.ones(240, F32), np.ones(240, F32), axis=0)
+    assert passes(got, "layer_norm", x, np.ones(240, F32), axis=0)
