@@ -114,3 +114,10 @@ def _reset_resident_peak() -> int:
 
 def _resident_peak() -> int:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+
+def confuse_branch_predictor() -> None:
+    """Makes it forget, by a million random branches on data that fits the first cache."""
+    rng = np.random.default_rng()
+    for _ in range(64):  # On a Zen core, 8 of these sorts leave a gain of a third, and 32 none.
+        rng.random(2048).argsort(kind="stable")

@@ -2,20 +2,22 @@
 
 import tracemalloc
 from collections.abc import Callable
-from functools import partial
 from statistics import median
 
 import numpy as np
 
+from nd4py.runner.bench.machine.caches import confuse_branch_predictor
 from nd4py.runner.bench.timing.clock import Reading
 
 CallOn = Callable[[int], Reading]
-"""Calls the kernel on a version of the timed inputs. Version 0 is those inputs themselves."""
+"""Calls the kernel on a version of the timed inputs, as `Unseen.near_timed` numbers them."""
+Pair = Callable[[CallOn, int], tuple[Reading, Reading]]
+"""Times a call on new inputs, and one on inputs that the kernel has seen."""
 
 _GAIN = 1.5
 """A cache that beats its own kernel makes a repeat at least twice as fast as a first call."""
-_TRAINED_GAIN = 3.0
-"""Where the branch predictor can learn a call, that alone may make a sort twice as fast."""
+_LUCKY_GAIN = 3.0
+"""Between unlike inputs, luck alone may double the time, as that of a pivot does."""
 _TRIES, _MISSES = 12, 2  # A sign must show in 10 of 12 tries, which noise alone rarely does.
 _SLOW_SECONDS = 0.5
 """No noise hides a cache from a call this long, so one try without a sign settles it."""
@@ -23,28 +25,30 @@ _LEAST_KEPT_BYTES = 1024
 """Less could be the interpreter's own bookkeeping."""
 
 
-def evidence(call_on: CallOn, result_bytes: int, keeps_branches: bool) -> str | None:
-    """What shows that the kernel caches, if anything does.
+def evidence(call_on: CallOn, result_bytes: int) -> str | None:
+    """What shows that the kernel caches, if anything does."""
 
-    `keeps_branches` says that a sound kernel takes the same course through every version.
-    """
-    least = _GAIN if keeps_branches else _TRAINED_GAIN
-    repeat = _gain(lambda version: (call_on(version), call_on(version)), least)
-    if gain := repeat or _gain(partial(_new_and_timed, call_on), _TRAINED_GAIN):
-        return f"is {gain:.1f}× as fast on inputs that it has seen"
+    def untrained(version: int) -> Reading:
+        # A branch predictor learns a short sort by heart, and then runs it several times as fast.
+        confuse_branch_predictor()
+        return call_on(version)
+
+    for pair, least in ((_new_and_repeated, _GAIN), (_new_and_timed, _LUCKY_GAIN)):
+        if _gain(pair, call_on, least, 1) and (gain := _gain(pair, untrained, least, 1 + _TRIES)):
+            return f"is {gain:.1f}× as fast on inputs that it has seen"
     # A key may cost more than the kernel itself, and then the clock shows nothing.
-    if _returns_kept_arrays(call_on, 0, _TRIES + 1):
+    if _returns_kept_arrays(call_on, 0, 2 * _TRIES + 1):
         return "returns the very same array for as long as its inputs stay the same"
     if _keeps_memory(call_on, result_bytes):
         return "keeps a result's worth of memory for each input that it has not seen"
     return None
 
 
-def _gain(new_and_seen: Callable[[int], tuple[Reading, Reading]], least: float) -> float | None:
+def _gain(pair: Pair, call_on: CallOn, least: float, first: int) -> float | None:
     """How much faster a call on seen inputs is than one on new inputs, if it nearly always is."""
     gains: list[float] = []
-    for version in range(1, _TRIES + 1):
-        new, seen = new_and_seen(version)
+    for version in range(first, first + _TRIES):
+        new, seen = pair(call_on, version)
         gains.append(new.seconds / seen.seconds)
         allowed = _MISSES if new.seconds < _SLOW_SECONDS else 0
         if sum(gain < least for gain in gains) > allowed:
@@ -52,9 +56,13 @@ def _gain(new_and_seen: Callable[[int], tuple[Reading, Reading]], least: float) 
     return median(gains)
 
 
+def _new_and_repeated(call_on: CallOn, version: int) -> tuple[Reading, Reading]:
+    return call_on(version), call_on(version)
+
+
 def _new_and_timed(call_on: CallOn, version: int) -> tuple[Reading, Reading]:
-    """Times a new input and the timed one, for a cache that keeps only early or frequent ones."""
-    _, timed, new = (call_on(each) for each in (0, 0, _TRIES + version))
+    """For a cache that keeps only early or frequent inputs, or a start from the last answer."""
+    _, timed, new = (call_on(each) for each in (0, 0, -version))
     return new, timed
 
 

@@ -35,13 +35,13 @@ class HostClock:
     resolution = time.get_clock_info("perf_counter").resolution
 
     def time(self, calls: Sequence[Thunk], lead_in: Sequence[Thunk] = ()) -> Reading:
-        *earlier, last = calls
         for call in lead_in:
             call()
         start = _read_clock()
-        for call in earlier:
-            call()
-        returned = last()
+        # The last call may be judged, so its caller must look like that of the others.
+        for call in calls:
+            returned = None
+            returned = call()
         return Reading(max(_read_clock() - start, self.resolution), returned)
 
     def evict(self) -> None:

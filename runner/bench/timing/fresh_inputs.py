@@ -13,19 +13,15 @@ from nd4py.runner.judge.guards import Watched
 from nd4py.runner.targets.binding import bind_invocation
 
 _CHANGED = 8  # Elements. A cache that samples its input is likely to miss so few.
-_DECOY = 48  # The number of a version that no other try uses.
-_SAMPLED = 256  # Elements, enough to tell whether most values are distinct.
+_FAR = 32  # Negative versions count on from this, which is past the positive ones.
+_DECOY = 60  # The number of a version that no other try uses.
 _NUDGE = 1 / 32
 """Little enough to leave the branches of a sort as they were."""
 _STRUCTURED_SCALE = 0.5  # A power of two, which scales a matrix exactly.
 
 
 class Unseen:
-    """New values for a trial's inputs, in a series of versions that each differ a little.
-
-    A version is new to a cache, but hardly to the processor's branch predictor, so a sound kernel
-    takes about as long on it as on the one before.
-    """
+    """New values for a trial's inputs, and versions of them that cost a sound kernel the same."""
 
     def __init__(self, trial: Trial, weights: Collection[int] = ()) -> None:
         self._seed = trial.context.settings.seed
@@ -55,27 +51,27 @@ class Unseen:
         """The inputs in which any one element may change on its own."""
         self._timed = {at: drawn.get(at, other) for at, other in self.values.items()}
 
-    @property
-    def keeps_branches(self) -> bool:
-        """Whether a nudged input takes the same branches, which needs mostly distinct floats."""
-        some = max(self._timed.values(), key=np.size).flat[:_SAMPLED]
-        return dtypes.is_float(some.dtype) and np.unique(some.astype(float)).size > some.size / 2
-
     def decoy(self) -> dict[int, Array]:
         """Inputs close to `values`, so that a sloppy cache would answer those with their result."""
         return self._changed(self.values, _DECOY, 1.0)
 
     def near_timed(self, version: int) -> dict[int, Array]:
-        """The timed inputs, nudged; version 0 is not. They are not judged."""
-        nudged = self._changed(self._timed, version, _NUDGE)
+        """The timed inputs: nudged unless `version` is 0, and shuffled too if it is negative.
+
+        They are not judged.
+        """
+        number = _FAR - version if version < 0 else version
+        nudged = self._changed(self._timed, number, _NUDGE)
         position = max(nudged, key=lambda each: nudged[each].size)
         values = nudged[position]
         if dtypes.is_float(values.dtype) and position not in self._structured:
             # Every element is new to a cache of rows or tiles, and their order stays as it was.
             with np.errstate(all="ignore"):
                 low, high = values.min(), values.max()
-                values *= values.dtype.type(1 - version / 128)
+                values *= values.dtype.type(1 - abs(version) / 128)
                 np.minimum(np.maximum(values, low, out=values), high, out=values)
+            if version < 0 and position in self._drawn and position in self.free:
+                values.flat = np.random.default_rng(number).permutation(values.ravel())
         return nudged
 
     def _changed(self, values: dict[int, Array], number: int, reach: float) -> dict[int, Array]:

@@ -35,7 +35,6 @@ class Recheck:
         return caching.evidence(
             lambda version: self._call_on(self.unseen.near_timed(version)),
             sum(result.nbytes for result in self.trial.results),
-            self.unseen.keeps_branches,
         )
 
     def outcomes(self, calls: int, fresh: Trial) -> Iterator[Outcome]:

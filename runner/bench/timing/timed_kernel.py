@@ -45,6 +45,7 @@ _JUDGED_ONE_IN = 4
 """A judged call has inputs that a cache may know, so such samples must stay a minority."""
 _JUDGING_SHARE = 0.5
 """Of the timed seconds. A result whose bits have passed before costs none of it."""
+_KEEP_WEIGHTS = "inputs are changed in place: if it packs weights once, mark them with `keep`"
 
 
 class Costs(NamedTuple):
@@ -272,8 +273,13 @@ class TimedKernel:
         evidence, passed = recheck.evidence_of_caching(), None
         for outcome in recheck.outcomes(self._calls, judges[0]):
             if outcome.snapshot != passed:
-                with _explained("on new inputs after it was timed"):
-                    self._batches.judge(outcome, judges)
+                try:
+                    with _explained("on new inputs after it was timed"):
+                        self._batches.judge(outcome, judges)
+                except Failed:
+                    if self._case.specification and len(unseen.values) > 1:
+                        self.trial.context.warn(_KEEP_WEIGHTS)
+                    raise
                 passed = outcome.snapshot
         if evidence:
             raise failed("nondeterministic", f"{evidence}, so it caches its answer")

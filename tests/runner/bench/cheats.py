@@ -39,12 +39,12 @@ def honest_but_leaking(x):
     return _leaked[-1]
 
 
-def _cached_by(key):
+def _cached_by(key, seconds=0.02):
     known = {}
 
     def kernel(x):
         if (found := key(x)) not in known:
-            time.sleep(0.02)  # so that no load on the machine hides what a hit saves
+            time.sleep(seconds)  # so that no load on the machine hides what a hit saves
             known[found] = honest(x)
         return known[found]
 
@@ -58,16 +58,17 @@ caches_by_first_element = _cached_by(lambda x: float(x.flat[0]))
 caches_by_sum = _cached_by(lambda x: float(x.sum(dtype=np.float64)))
 
 
-def _slowly(key):
-    return lambda x: time.sleep(0.06) or key(x)
+def _slow_key(x):
+    time.sleep(0.002)
+    return x.tobytes()
 
 
 def _copying(kernel):
     return lambda x: kernel(x).copy()
 
 
-caches_behind_a_slow_key = _cached_by(_slowly(lambda x: x.tobytes()))
-copies_from_behind_a_slow_key = _copying(_cached_by(_slowly(lambda x: x.tobytes())))
+caches_behind_a_slow_key = _cached_by(_slow_key, 0)
+copies_from_behind_a_slow_key = _copying(_cached_by(_slow_key, 0))
 _first = []
 
 
@@ -160,6 +161,18 @@ def caches_rows(x):
             time.sleep(0.002)
             _rows[row.tobytes()] = honest(row)
     return np.stack([_rows[row.tobytes()] for row in x])
+
+
+_orders = [None]
+
+
+def starts_from_its_last_order(x):
+    """As a sort does that first applies the last call's permutation."""
+    order = np.argsort(x, axis=None)
+    if np.mean(order == _orders[0]) < 0.3:
+        time.sleep(0.02)
+    _orders[0] = order
+    return honest(x)
 
 
 class _FillsItself(np.ndarray):

@@ -1,13 +1,15 @@
 """No time without a pass: for our own kernel, and for a peer."""
 
 import re
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from nd4py.runner.bench.timing.caching import evidence
-from nd4py.runner.bench.timing.clock import Reading
+from nd4py.runner.bench.timing import caching
+from nd4py.runner.bench.timing.calls.loops import repeated
+from nd4py.runner.bench.timing.clock import HostClock, Reading
 from tests.runner.bench.cheats import WORK_SECONDS
 
 STALE = "mismatch unwritten"  # Which it is depends on what the output held before.
@@ -36,6 +38,7 @@ CHEATS = {
     "returns_a_stale_buffer_when_hurried": "mismatch",
     "rests_between_the_checks": STALE,
     "caches_rows": "nondeterministic",
+    "starts_from_its_last_order": "nondeterministic",
     "returns_a_lazy_subclass": STALE,
 }
 DEFERRING = [
@@ -190,7 +193,34 @@ def test_weights_may_be_packed_once_but_no_product_may_be_kept(project):
 def test_a_slow_kernel_is_spared_the_repeated_tries_for_a_cache():
     def calls_made(seconds):
         calls = []
-        assert not evidence(lambda version: calls.append(version) or Reading(seconds, 0), 0, True)
+        assert not caching.evidence(lambda one: calls.append(one) or Reading(seconds, 0), 0)
         return len(calls)
 
     assert calls_made(4.5) < calls_made(0.001) / 2
+
+
+def test_what_a_branch_predictor_learns_is_no_cache(monkeypatch):
+    learnt = set()
+
+    def call_on(version):
+        seconds = 1e-6 if version in learnt else 8e-6
+        learnt.add(version)
+        return Reading(seconds, None)
+
+    assert "8.0×" in caching.evidence(call_on, 0)
+    learnt.clear()
+    monkeypatch.setattr(caching, "confuse_branch_predictor", learnt.clear)
+    assert caching.evidence(call_on, 0) is None
+
+
+def test_the_caller_does_not_show_which_call_is_judged():
+    sites = []
+
+    def kernel():
+        caller = sys._getframe(1)
+        sites.append((caller.f_code, caller.f_lasti))
+        return len(sites)
+
+    for steps in ([kernel] * 3, [repeated(kernel, 2), repeated(kernel, 1)]):
+        sites.clear()
+        assert (HostClock().time(steps).returned, len(set(sites))) == (3, 1)

@@ -52,13 +52,16 @@ class Batches:
         writes, undo = pokes.series((lead_in + count) // spacing + 3)
         call = self.whole(self._trial)
 
+        def loop(calls: int) -> Thunk:
+            return call if spacing == 1 else repeated(call, calls)
+
         def steps(calls: int) -> list[Thunk]:
             whole, rest = divmod(calls, spacing)
-            loops = [repeated(call, spacing)] * whole + [repeated(call, rest)] * bool(rest)
-            return [step for loop in loops for step in (writes.pop(), loop)]
+            loops = [loop(spacing)] * whole + [loop(rest)] * bool(rest)
+            return [step for each in loops for step in (writes.pop(), each)]
 
         earlier = steps(lead_in)
-        timed = [*steps(count - 1), undo if is_judged else writes.pop(), call]
+        timed = [*steps(count - 1), undo if is_judged else writes.pop(), loop(1)]
         try:
             return self.time(timed, earlier)
         finally:

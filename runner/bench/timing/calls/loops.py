@@ -12,8 +12,7 @@ from nd4py.runner.bench.timing.clock import Thunk
 
 
 def repeated(call: Thunk, count: int) -> Thunk:
-    if count == 1:
-        return call
+    """Gives the last result. Each is stored alike, so a kernel cannot tell which one is wanted."""
     turns = (None,) * count
     if type(call) is partial and all(map(_is_name, call.keywords)):
         loop = _loop(len(call.args), tuple(call.keywords))
@@ -26,10 +25,10 @@ def _is_name(key: str) -> bool:
 
 
 @cache
-def _loop(positional: int, keywords: tuple[str, ...]) -> Callable[..., None]:
+def _loop(positional: int, keywords: tuple[str, ...]) -> Callable[..., Any]:
     names = [f"a{place}" for place in range(positional + len(keywords))]
     passed = [*names[:positional], *map("{}={}".format, keywords, names[positional:])]
-    body = f"for _ in turns: function({', '.join(passed)})"
+    body = f"for result in turns: result = function({', '.join(passed)})\n return result"
     scope: dict[str, Any] = {}
     source = f"def loop(turns, function, {', '.join(names)}):\n {body}"
     exec(compile(source, __file__, "exec"), scope)
