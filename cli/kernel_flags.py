@@ -135,7 +135,7 @@ def absolute_function(text: str, may_be_native: bool = False) -> str:
     if address.is_native and not may_be_native:
         raise click.UsageError(f"{text} is not in Python, and only the kernel may be in C")
     if address.is_native and not address.name:
-        raise click.UsageError(f"name the function too, as in {text}:FUNC")
+        raise click.UsageError(f"name the function too, as in {address.source}:FUNC")
     if not address.source or not address.name:
         raise click.UsageError(f"{text!r} is not FILE.py:FUNC or module:func")
     if address.is_file and not os.path.isfile(address.source):

@@ -174,15 +174,15 @@ class Executor:
         example = self.declined.cleared(example)
         outcome = self.run_once(example, hasty, patient, grace)
         reason = outcome.trouble.message if outcome.trouble else outcome.reason
-        if outcome.passed:
-            self.declined.take(example)
-        elif not outcome.is_hopeless and (
+        if not (outcome.passed or outcome.is_hopeless) and (
             name := self.declined.suspect(example, outcome.failure, reason)
         ):
             plain = self.run(without(example, name), hasty, patient, grace)
             if plain.passed:
                 self.declined.refuse(name, outcome.failure, reason)
             return plain
+        if outcome.passed or outcome.failure:  # A hazard that showed a fault is never given up.
+            self.declined.take(example)
         return outcome
 
     def run_once(

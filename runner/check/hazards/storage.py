@@ -17,7 +17,7 @@ _ROW_PADDING = 3  # Odd, so that later rows are misaligned.
 # Elements. A stride itself still fits 32 bits, as BLAS needs, and a third row's offset does not.
 _FAR_STRIDE = 2**30
 _FAR_SPAN = 2**33  # Many slices move closer, so as to take no more address space than this.
-_MOST_FAR_SLICES, _LARGEST_FAR_SLICE = 1024, 2**21  # Each slice takes a system call, and its gap.
+_MOST_FAR_SLICES, _LARGEST_FAR_SLICE = 4096, 2**21  # Each slice takes a system call, and its gap.
 
 Strides: TypeAlias = list[int]
 

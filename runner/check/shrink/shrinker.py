@@ -111,11 +111,14 @@ class Shrinker:
             flat = ones | {names[-1]: prod(outer) * last}
             rows = ones | {names[-2]: prod(outer), names[-1]: last}
             merges = [flat | {question.name: 1}, flat, rows | {question.name: 2}]
-            self._take(
+            merged = (
                 self.best.answering(merge)
                 for merge in merges
                 if any(answers[name] != size for name, size in merge.items())
             )
+            # Where the limits allow no size of 1, a merge makes the array larger.
+            most = self.best.sketch.elements
+            self._take(one for one in merged if one and one.sketch.elements <= most)
 
     def _shrink_at_once(self) -> None:
         """Cuts all sizes in one step, as a maker has many and a failing call is dear to judge."""

@@ -80,6 +80,11 @@ def reads_indices_as_int64(table, indices):
     return table[wide.reshape(indices.shape) % max(len(table), 1)]
 
 
+def views_indices_as_int64(table, indices):
+    wide = np.ascontiguousarray(indices).reshape(-1).view(np.int64)
+    return table[wide].reshape(*indices.shape, table.shape[1])
+
+
 def takes_two_widths(table, indices):
     if indices.dtype not in (np.int32, np.int64):
         raise TypeError("indices must be int32 or int64")
