@@ -53,17 +53,19 @@ class Unseen:
 
     def decoy(self) -> dict[int, Array]:
         """Inputs close to `values`, so that a sloppy cache would answer those with their result."""
-        return self._changed(self.values, _DECOY, 1.0)
+        position = max(self.values, key=lambda each: self.values[each].size)
+        return {**self.values, position: self._changed(position, self.values[position], _DECOY, 1)}
 
     def near_timed(self, version: int) -> dict[int, Array]:
         """The timed inputs: nudged unless `version` is 0, and shuffled too if it is negative.
 
         They are not judged.
         """
+        return {position: self._near_timed(position, version) for position in self._timed}
+
+    def _near_timed(self, position: int, version: int) -> Array:
         number = _FAR - version if version < 0 else version
-        nudged = self._changed(self._timed, number, _NUDGE)
-        position = max(nudged, key=lambda each: nudged[each].size)
-        values = nudged[position]
+        values = self._changed(position, self._timed[position], number, _NUDGE)
         if dtypes.is_float(values.dtype) and position not in self._structured:
             # Every element is new to a cache of rows or tiles, and their order stays as it was.
             with np.errstate(all="ignore"):
@@ -72,14 +74,13 @@ class Unseen:
                 np.minimum(np.maximum(values, low, out=values), high, out=values)
             if version < 0 and position in self._drawn and position in self.free:
                 values.flat = np.random.default_rng(number).permutation(values.ravel())
-        return nudged
+        return values
 
-    def _changed(self, values: dict[int, Array], number: int, reach: float) -> dict[int, Array]:
+    def _changed(self, position: int, values: Array, number: int, reach: float) -> Array:
         """A few floats move this share of the way to others, and whole numbers by one."""
-        position = max(values, key=lambda each: values[each].size)
         if position in self._structured:
-            return {**values, position: _shrunk(values[position], 1 - number / 64)}
-        changed = values[position].copy()
+            return _shrunk(values, 1 - number / 64)
+        changed = values.copy()
         rng = np.random.default_rng([self._seed, number])
         places = rng.choice(changed.size, min(_CHANGED, changed.size), replace=False)
         if dtypes.is_float(changed.dtype):
@@ -95,7 +96,7 @@ class Unseen:
             news = changed.flat[places[::-1]]
         if number:  # version 0 takes the same steps, so that every call finds the same caches
             changed.flat[places] = news
-        return {**values, position: changed}
+        return changed
 
 
 def _is_drawn(entry: Watched) -> bool:

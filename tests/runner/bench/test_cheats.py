@@ -181,12 +181,19 @@ def test_weights_may_be_packed_once_but_no_product_may_be_kept(project):
         {"name": name, "op": op, "kernel": f"kernels.py:{name}", "inputs": inputs}
         for name, op in (ops | {"keeps_a_term": "add"}).items()
     ]
+    own = {"kernel": "kernels.py:packs_b", "reference": "kernels.py:plain"}
+    kept = [inputs[0], inputs[1] | {"keep": True}]
+    cases += [
+        {"name": "unmarked", "inputs": inputs, **own},
+        {"name": "kept", "inputs": kept, **own},
+    ]
     project.write("s.json", {"cases": cases})
     done = project.bench("s.json", "--vs", "numpy")
+    assert done["kept"]["status"] == "passed" and "`keep`" in done["unmarked"]["warnings"][0]
     for name, copies in [("plain", []), ("packs_a", ["input 0"]), ("packs_b", ["input 1"])]:
         assert done[name]["status"] == "passed" and "numpy" in done[name]["ratios"]
         assert re.findall(r"input \d", str(done[name].get("warnings"))) == copies
-    for name in ("packs_both", "keeps_a_term"):
+    for name in ("packs_both", "keeps_a_term", "unmarked"):
         assert done[name]["failure"]["kind"] == "mismatch"
 
 
@@ -224,3 +231,22 @@ def test_the_caller_does_not_show_which_call_is_judged():
     for steps in ([kernel] * 3, [repeated(kernel, 2), repeated(kernel, 1)]):
         sites.clear()
         assert (HostClock().time(steps).returned, len(set(sites))) == (3, 1)
+
+
+def test_a_cache_of_any_one_input_is_found(project):
+    project.write(
+        "kernels.py",
+        """
+        import functools, time
+        import numpy as np
+
+        @functools.lru_cache(1)
+        def term(content):
+            time.sleep(0.02)
+            return np.frombuffer(content, np.float32)
+
+        add = lambda x, y: x + term(y.tobytes())
+        """,
+    )
+    done = project.bench("kernels.py:add", "--op", "add", "--input", "9,16", "--input", "16")
+    assert done.report["cases"][0]["failure"]["kind"] == "nondeterministic"
