@@ -73,7 +73,7 @@ class Unseen:
                 values *= values.dtype.type(1 - abs(version) / 128)
                 np.minimum(np.maximum(values, low, out=values), high, out=values)
             if version < 0 and position in self._drawn and position in self.free:
-                values.flat = np.random.default_rng(number).permutation(values.ravel())
+                values.flat[:] = np.random.default_rng(number).permutation(values.ravel())
         return values
 
     def _changed(self, position: int, values: Array, number: int, reach: float) -> Array:
