@@ -66,6 +66,9 @@ class MemoryPlan:
         yield from self.each()
         even = home.recipe.answering({size.name: _EVEN for size in home.sizes})
         yield from (change.on(even) for change in self._widths)
+        # An offset that takes the dtype of the indices overflows only where they are int32.
+        for width, far in product(self._widths[:1], self._far([EVERY])):
+            yield width.on(far.on(self._with_slices))
         changes = [Change({FENCE: "end"}), *self._shared[:3], *self._poisons[:2]]
         changes += self.aliases if self._subject.limits.alias else ()
         for recipe, change in product(self.tails((1, 17)), changes):

@@ -85,6 +85,13 @@ def views_indices_as_int64(table, indices):
     return table[wide].reshape(*indices.shape, table.shape[1])
 
 
+def offsets_in_the_dtype_of_its_indices(table, indices):
+    rows, step = len(table), table.strides[0] // table.itemsize
+    if indices.itemsize < 4 or step <= 0 or not table.size:
+        return table[indices]
+    return table[(indices % rows * indices.dtype.type(step)).astype(np.int64) // step % rows]
+
+
 def takes_two_widths(table, indices):
     if indices.dtype not in (np.int32, np.int64):
         raise TypeError("indices must be int32 or int64")

@@ -63,6 +63,12 @@ def test_a_fault_is_explained_and_its_case_fails_again(words, said, check, comma
 
 
 @pytest.mark.slow
+def test_int32_indices_meet_far_strides(check):
+    ran = check("k.py:offsets_in_the_dtype_of_its_indices --op embedding -x")
+    assert "strides [1073741824, 1], int32[" in ran.text
+
+
+@pytest.mark.slow
 def test_a_stray_read_on_another_thread_of_numba(check):
     ran = check(f"my.py:neg --op neg {DENSE} -x", NUMBA, calls=10)
     assert ran.findings[0]["failure"]["message"] == "read 4 bytes past the end of input 0"
