@@ -60,6 +60,7 @@ def _items(plan: Plan) -> Iterator[Item]:
         yield Item(replace(plan.roomy, values={_bearer(home, hazard): hazard}), "values")
     if home.subject.case.op is None:
         yield from (Item(replace(plan.roomy, values=one), "values") for one in _each_input(plan))
+        yield from (Item(recipe, "other") for recipe in _skewed(plan))
     for size in home.sizes:
         yield from _along(plan, size)
     if len(home.sizes) > 1:
@@ -95,6 +96,14 @@ def _each_input(plan: Plan) -> Iterator[dict[str, str]]:
     # Their products, such as attention's scores, then all lie far to one side of zero.
     for (first, second), hazard in product(pairwise(names), ("all positive", "all negative")):
         yield {first: "far below zero", second: hazard}
+
+
+def _skewed(plan: Plan) -> Iterator[Recipe]:
+    """Many equal rows, since a buffer may be sized for rows that spread as random ones do."""
+    own = (one for one in plan.variants if _has_other_own_choice(one, plan.home))
+    for base in (plan.home, *own) if values.EQUAL_ROWS in plan.value_hazards else ():
+        for size in base.sizes[:2]:  # The batch and the tokens usually come first.
+            yield replace(_long(base, size, _EDGES[1]), values={EVERY: values.EQUAL_ROWS})
 
 
 def _bearer(home: Sketch, hazard: str) -> str:

@@ -22,6 +22,8 @@ RISING = "rising"
 WHOLE_RANGE = "the whole range"
 FEW_NANS = "a few NaNs"
 """Some fall only where the result does not look, as in the unused slots of a cache."""
+EQUAL_ROWS = "equal rows"
+"""As when every token picks one expert."""
 SWEEPS = (WHOLE_RANGE, "a sweep to ±12", "a sweep to ±120", "a sweep of magnitudes")
 _PLACES = ("start", "middle", "end")
 # Where exp overflows, goes subnormal or reaches zero, in float16, float32 and float64.
@@ -114,6 +116,7 @@ _FINITE: dict[str, Hazard] = {
     **_SHARED,
     "rows at different levels": lambda c: c.normal() + c.per_row([-1000, 0, 1000]),
     "rows of different scales": lambda c: c.normal() * c.per_row([1e-3, 1, 1e3]),
+    EQUAL_ROWS: lambda c: np.broadcast_to(c.rng.standard_normal(c.shape[-1:]), c.shape),
     "far below zero": lambda c: c.normal(mean=-2000),
     RISING: lambda c: c.ramp(-4, 4),
     "rising steeply": lambda c: c.ramp(-900, 900),
