@@ -34,10 +34,8 @@ def test_each_case_gets_its_verdict(cases, name):
 
 
 def test_every_kind_of_failure_is_among_them():
-    assert set(get_args(FailureKind)) - set(DUE.values()) == {
-        "slower",
-        "impossible-time",
-    }  # of bench
+    of_bench_and_of_c = {"slower", "impossible-time", "usage"}
+    assert set(get_args(FailureKind)) - set(DUE.values()) == of_bench_and_of_c
 
 
 def test_the_summary_counts_them(outcome):
