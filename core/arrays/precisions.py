@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias, get_args
 
-Precision: TypeAlias = Literal["tf32", "float16", "bfloat16", "strict"]
+Precision: TypeAlias = Literal["tf32", "float16", "bfloat16", "int8", "strict"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 REDUCED = {"tf32": (11, "float32"), "float16": (11, "float16"), "bfloat16": (8, "bfloat16")}

@@ -14,6 +14,7 @@ from nd4py.core.declare.args import (
     Number,
     Real,
 )
+from nd4py.core.declare.block_formats import Format, all_formats, declare_format, find_format
 from nd4py.core.declare.domain import Drawn, Picker
 from nd4py.core.declare.positional import Positional
 from nd4py.core.declare.record import (
@@ -23,6 +24,7 @@ from nd4py.core.declare.record import (
     INTEGER,
     MASK,
     NUMBER,
+    PACKED,
     Delegated,
     Input,
     Like,
@@ -37,6 +39,7 @@ __all__ = [
     "INTEGER",
     "MASK",
     "NUMBER",
+    "PACKED",
     "REQUIRED",
     "Arg",
     "AxisSet",
@@ -45,6 +48,7 @@ __all__ = [
     "Drawn",
     "Dtype",
     "Flag",
+    "Format",
     "Input",
     "Int",
     "Ints",
@@ -55,8 +59,11 @@ __all__ = [
     "Picker",
     "Positional",
     "Real",
+    "all_formats",
     "all_ops",
     "declare",
+    "declare_format",
+    "find_format",
     "find_op",
     "op",
     "promotion",

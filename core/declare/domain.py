@@ -32,6 +32,8 @@ class Drawn:
     dtype: DType | None = None
     hazards: tuple[str, ...] = ()
     """Names for what `make` builds in, for the list of what a hunt covered."""
+    format: str | None = None
+    """The block format, where the input holds the bytes of blocks."""
     name: str = ""
     """Set by `Picker.draw`: the input's name, numbered where there are several."""
 

@@ -30,6 +30,8 @@ class Input:
     arity: Literal["one", "optional", "many"] = "one"
     values: tuple[float, float] | None = None
     """The range on which the op is defined, where that is not every number."""
+    is_packed: bool = False
+    """Whether it holds the bytes of blocks, in the format that the op's `format` names."""
 
     @property
     def optional(self) -> Input:
@@ -51,6 +53,7 @@ NUMBER = Input(dtypes.NUMBERS)
 ANY = Input(dtypes.ALL)
 INDEX = Input(tuple(dict.fromkeys((dtypes.INT64, *dtypes.INTEGERS))), "index")
 MASK = Input((dtypes.BOOL,), "mask")
+PACKED = Input((dtypes.UINT8,), "own", is_packed=True)
 
 
 class Like(NamedTuple):
@@ -65,6 +68,8 @@ class Like(NamedTuple):
     order: Literal["C", "F"] = "C"
     other_dtypes: tuple[DType, ...] = ()
     """What other libraries give instead. A kernel that is not ours may give any of them."""
+    format: str | None = None
+    """The block format, where the output holds the bytes of blocks."""
 
     @classmethod
     def any_of(cls, shape: Shape | Callable[[], Shape], choices: tuple[DType, ...]) -> Like:

@@ -54,7 +54,7 @@ def find_op(name: str) -> Op:
         gradient = import_late("nd4py.core.oracle.gradient.op")
         return gradient.gradient_op(find_op(name[5:-1]))
     if name.lower() not in _by_name:
-        _load_plugins()
+        load_op_plugins()
     if name.lower() not in _by_name:
         raise OpError(f"unknown op {name!r}{suggestion(name, _by_name)}")
     return _by_name[name.lower()]
@@ -66,7 +66,7 @@ copyreg.pickle(Op, lambda declared: (find_op, (declared.name,)))
 
 def all_ops() -> list[Op]:
     _load_catalog()
-    _load_plugins()
+    load_op_plugins()
     return sorted(set(_by_name.values()), key=lambda entry: (entry.family, entry.name))
 
 
@@ -77,6 +77,6 @@ def _load_catalog() -> None:
         import_late(module.name)
 
 
-def _load_plugins() -> None:
-    """Imports the plugins that declare ops. It is slow, so it waits for a name that we lack."""
+def load_op_plugins() -> None:
+    """Imports the plugins with ops or formats. It is slow, so it waits for a name that we lack."""
     load_plugins("nd4py.ops", lambda module: module)

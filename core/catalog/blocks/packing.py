@@ -1,0 +1,97 @@
+"""Floats into blocks, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.catalog.blocks.domain import format_and_length, packed_weights
+from nd4py.core.catalog.blocks.fidelity import block_errors
+from nd4py.core.declare import FLOAT, PACKED, Delegated, Format, Like, Picker, find_format, op
+from nd4py.core.declare.call import Call
+from nd4py.core.declare.corners import Expect, taking
+from nd4py.core.oracle.expectation import Expected, errors_of
+from nd4py.core.oracle.rounding import Rounding
+
+
+def _rows(pick: Picker) -> Shape:
+    return pick.shape("rows", max_rank=2)
+
+
+def _domain_of_floats(pick: Picker) -> list[Any]:
+    _, length = format_and_length(pick)
+    return [(*_rows(pick), length)]
+
+
+def _infer_packed(x: Array, format: str) -> Like:
+    return Like(find_format(format).packed_shape(x.shape), dtypes.UINT8, format=format)
+
+
+def _is_not_finite(x: Array, format: str) -> Array:
+    codec = find_format(format)
+    blocks = x.reshape((*x.shape[:-1], x.shape[-1] // codec.size, codec.size))
+    return np.repeat(~np.isfinite(blocks).all(-1), codec.nbytes, axis=-1)
+
+
+def _as_faithful(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
+    """The kernel's own bytes for each block that is good enough, and the reference's elsewhere."""
+    codec = find_format(call.args["format"])
+    errors = block_errors(codec, call.inputs[0], got[0])
+    is_valid = np.repeat(errors.error <= errors.allowed, codec.nbytes, axis=-1)
+    return [taking(is_valid, got[0], expect(call)[0])]
+
+
+@op(
+    inputs={"x": FLOAT},
+    args={"format": Format()},
+    infer=_infer_packed,
+    widen=False,
+    unspecified={"a block that is not finite": _is_not_finite},
+    nearest=_as_faithful,
+    kernel=Delegated.SHAPE_ONLY,
+    domain=_domain_of_floats,
+)
+def quantize_blocks(x: Array, format: str) -> Array:
+    """`x` packed into blocks along its last axis, as rows of uint8.
+
+    Any bytes are right that decode about as near to `x` as those of the reference quantiser.
+    """
+    return find_format(format).encode(x)
+
+
+def _domain_of_bytes(pick: Picker) -> list[Any]:
+    format, length = format_and_length(pick)
+    return [packed_weights(format, (*_rows(pick), length))]
+
+
+def _infer_decoded(packed: Array, format: str) -> Like:
+    shape = find_format(format).decoded_shape(packed.shape)
+    return Like.any_of(shape, dtypes.FLOATS)
+
+
+def _bound(rounding: Rounding, packed: Array, format: str) -> Array:
+    codec = find_format(format)
+    parts = codec.parts(packed)
+    error = errors_of(lambda scale, code, offset: scale * code + offset, rounding, *parts)
+    return np.broadcast_to(error, parts.code.shape).reshape(codec.decoded_shape(packed.shape))
+
+
+def _is_invalid(packed: Array, format: str) -> Array:
+    codec = find_format(format)
+    return np.repeat(~codec.is_valid(packed), codec.size, axis=-1)
+
+
+@op(
+    inputs={"packed": PACKED},
+    args={"format": Format()},
+    infer=_infer_decoded,
+    bound=_bound,
+    unspecified={"a scale that is reserved or not finite": _is_invalid},
+    kernel=Delegated.SHAPE_ONLY,
+    domain=_domain_of_bytes,
+)
+def dequantize_blocks(packed: Array, format: str) -> Array:
+    """The weights in the blocks along the last axis of `packed`, as float32."""
+    return find_format(format).decode(packed)
