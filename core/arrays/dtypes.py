@@ -15,6 +15,10 @@ INT8, INT16, INT32, INT64 = SIGNED = tuple(np.dtype(f"i{size}") for size in (1, 
 UINT8, UINT16, UINT32, UINT64 = UNSIGNED = tuple(np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+E4M3FN, E5M2, E4M3FNUZ, E5M2FNUZ, E8M0FNU = FLOAT8S = tuple(
+    np.dtype(getattr(ml_dtypes, f"float8_{name}"))
+    for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,12 @@ _TABLE = (
     Record(UINT32, "u32", 13),
     Record(UINT64, "u64", 14),
     Record(BOOL, "boolean", 1),
+    # A float8 has so few values that a written one is meant exactly.
+    Record(E4M3FN, "e4m3fn", working=FLOAT32),
+    Record(E5M2, "e5m2", working=FLOAT32),
+    Record(E4M3FNUZ, "e4m3fnuz", working=FLOAT32),
+    Record(E5M2FNUZ, "e5m2fnuz", working=FLOAT32),
+    Record(E8M0FNU, "e8m0fnu e8m0", working=FLOAT32),
 )
 RECORDS = {record.dtype: record for record in _TABLE}
 NAMES = {name: one.dtype for one in _TABLE for name in (one.dtype.name, *one.aliases.split())}
@@ -70,7 +80,9 @@ CODES = {one.dtype: one.nd4j_code for one in _TABLE if one.nd4j_code is not None
 _BY_CODE = {code: dtype for dtype, code in CODES.items()}
 _WORKING = {one.dtype: one.working for one in _TABLE if one.working is not None}
 
-ALL = tuple(RECORDS)
+# What an array may hold. Ops compute in all but the float8s, which are only moved and cast.
+STORABLE = tuple(RECORDS)
+ALL = tuple(dtype for dtype in STORABLE if dtype not in FLOAT8S)
 NUMBERS = tuple(dtype for dtype in ALL if dtype != BOOL)
 INTEGERS = (*SIGNED, *UNSIGNED)
 FLOATS = tuple(dtype for dtype in NUMBERS if dtype not in INTEGERS)
@@ -81,6 +93,7 @@ INDICES = (INT64, INT32, UINT64, UINT32)
 
 # ml_dtypes computes this as it loads, and gets 0 if a library has set flush-to-zero by then.
 ml_dtypes.finfo(BFLOAT16).smallest_subnormal = np.uint16(1).view(BFLOAT16)
+_FLOAT8S = frozenset(FLOAT8S)
 
 DEFAULTS = {"any": FLOAT32, "float": FLOAT32}
 
@@ -97,7 +110,7 @@ def as_dtype(spec: Any) -> DType:
         return _BY_CODE[int(spec)]
     if isinstance(spec, np.dtype | type) and np.dtype(spec) in RECORDS:
         return np.dtype(spec)
-    raise OpError(f"{spec!r} is not one of the dtypes {', '.join(map(str, ALL))}", VALIDATION)
+    raise OpError(f"{spec!r} is not one of the dtypes {', '.join(map(str, RECORDS))}", VALIDATION)
 
 
 def default_dtype() -> DType:
@@ -116,6 +129,8 @@ def set_default_dtype(dtype: Any, float_dtype: Any = None) -> None:
     if float_dtype is None:
         float_dtype = general if is_float(general) else default_float_dtype()
     floating = as_dtype(float_dtype)
+    if is_float8(general) or is_float8(floating):
+        raise OpError("a float8 is for storage, and cannot be a default dtype", VALIDATION)
     if not is_float(floating):
         raise OpError(f"the default float dtype must be a float, not {floating}", VALIDATION)
     DEFAULTS.update(any=general, float=floating)
@@ -128,6 +143,10 @@ def is_float(dtype: DType) -> bool:
 def is_narrow(dtype: DType | None) -> bool:
     """Whether it is a float that is only stored, and computes in a wider one."""
     return dtype in _WORKING
+
+
+def is_float8(dtype: DType | None) -> bool:
+    return dtype in _FLOAT8S
 
 
 def is_extension(dtype: DType) -> bool:
@@ -151,25 +170,36 @@ def working_dtype(dtype: DType) -> DType:
 
 
 def promote(first: DType, second: DType) -> DType:
-    """NumPy's promotion, with bfloat16 ranked beside float16."""
+    """NumPy's promotion, with bfloat16 ranked beside float16. As in PyTorch, a float8 has none."""
     if first == second:
         return first
+    if is_float8(first) or is_float8(second):
+        raise OpError(f"{first} and {second} have no common dtype; cast one of them", VALIDATION)
     if BFLOAT16 not in (first, second):
         return np.promote_types(first, second)
     other = second if first == BFLOAT16 else first
     return BFLOAT16 if other.itemsize == 1 else np.promote_types(FLOAT32, other)
 
 
-def convert(values: Any, dtype: DType) -> Array:
+def convert(values: Any, dtype: DType, saturate: bool = False) -> Array:
     """`values` as `dtype`: the meaning of a cast.
 
     Floats round once, to nearest even. A float becomes an integer by truncation, saturating at
-    the limits, and NaN becomes 0. Integers wrap.
+    the limits, and NaN becomes 0. Integers wrap. What is beyond a float's range becomes an
+    infinity, or NaN where it has none. With `saturate` it becomes the nearest end of the range.
     """
     values = np.asarray(values)
     with np.errstate(all="ignore"):
+        if is_float8(values.dtype) and (saturate or values.dtype != dtype):
+            values = values.astype(FLOAT32)  # ml_dtypes lacks some casts between its own types
+        if saturate and is_float(dtype):
+            wide, limits = values.astype(FLOAT64), finfo(dtype)
+            held = np.clip(wide, float(limits.min), float(limits.max))
+            return np.where(held == wide, convert(values, dtype), convert(held, dtype))
         if is_float(values.dtype) and dtype.kind in "iu":
             return _saturate(values.astype(FLOAT64), dtype)
+        if is_float8(dtype) and values.dtype in HALVES:
+            values = values.astype(FLOAT32)
         if is_extension(dtype) and working_dtype(values.dtype) != FLOAT32:
             return _round_to_odd_float32(values).astype(dtype)
         return values.astype(dtype, copy=False)

@@ -1,6 +1,5 @@
 """A dtype's record, and the poison that follows from it."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -18,12 +17,9 @@ def test_a_record_knows_its_patterns(name, infinity, payload):
 
 
 @pytest.mark.parametrize(("name", "infinity"), [("float8_e4m3fn", None), ("float8_e5m2", 0x7C)])
-def test_a_float_without_room_for_a_tag_is_poisoned_with_a_plain_nan(monkeypatch, name, infinity):
-    dtype = np.dtype(getattr(ml_dtypes, name))
-    record = dtypes.Record(dtype, "", written_rtol=0.25, working=dtypes.FLOAT32)
-    monkeypatch.setitem(dtypes.RECORDS, dtype, record)
-    monkeypatch.setitem(dtypes._WORKING, dtype, record.working)
-    poison = np.array(poison_bits(dtype, 3), record.bits).view(dtype)
-    assert record.infinity_bits == infinity
+def test_a_float_without_room_for_a_tag_is_poisoned_with_a_plain_nan(name, infinity):
+    dtype = dtypes.as_dtype(name)
+    poison = np.uint8(poison_bits(dtype, 3)).view(dtype)
+    assert dtypes.RECORDS[dtype].infinity_bits == infinity
     assert np.isnan(poison) and not carries_mark(poison, 3)
     assert dtypes.in_plain_numpy(dtype) == np.float32
