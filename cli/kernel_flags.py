@@ -63,8 +63,7 @@ class KernelFlags:
     def case_keys(self, kernel: str | None, peers: Sequence[str] = ()) -> dict[str, Any]:
         """The keys of a `Case` among these, as loading would spell them. For one op at most."""
         from nd4py.core.declare import find_op
-        from nd4py.suites.model.case import Backward, Invocation
-        from nd4py.suites.model.spec import Allow
+        from nd4py.suites.model.case import Backward, Case
         from nd4py.suites.validate.native_rules import native_problems
 
         if not (self.ops or self.reference or self.like):
@@ -83,26 +82,37 @@ class KernelFlags:
         if op is not None:
             bound = [name for _, name in self.bind if name not in op.inputs]
             _require_arguments(op, [*args, *bound])
-        allowed = one_each("--allow", (pair for group in self.allow for pair in group.items()))
         keys: dict[str, Any] = {
             "op": op.name if op else None,
             "kernel": kernel and absolute_function(kernel, may_be_native=True),
-            "call": self.call,
-            "cflags": self.cflags,
             "reference": self.reference and absolute_function(self.reference),
             "like": self.like and absolute_function(self.like),
             "backward": Backward(optional=optional) if optional else self.backward,
             "args": {name: one for name, one in args.items() if not isinstance(one, _Varied)},
-            "bind": one_each("--bind", self.bind),
-            "inplace": tuple(position for group in self.inplace for position in group),
-            "pass_as": self.pass_as or "numpy",
+            "build": self.build_here,
+            **self.calling_keys(),
+        }
+        for key, problem in native_problems(Case(name="", **keys), peers):
+            raise click.UsageError(f"--{key.replace('_', '-')}: {problem}")
+        return keys
+
+    def calling_keys(self) -> dict[str, Any]:
+        """The keys of a `Case` that `calling_options` have given."""
+        from nd4py.suites.model.spec import Allow
+
+        allowed = one_each("--allow", (pair for group in self.allow for pair in group.items()))
+        keys = {
+            "call": self.call,
+            "cflags": self.cflags,
+            "bind": one_each("--bind", self.bind) or None,
+            "inplace": tuple(position for group in self.inplace for position in group) or None,
+            "pass_as": self.pass_as,
             "precision": self.precision,
             "allow": Allow(**allowed) if allowed else None,
+            "align": self.align,
             "tolerance": self.tolerance,
         }
-        for key, problem in native_problems(Invocation(**keys), peers):
-            raise click.UsageError(f"--{key.replace('_', '-')}: {problem}")
-        return keys | {"build": self.build_here, "align": self.align}
+        return {key: value for key, value in keys.items() if value is not None}
 
     @property
     def build_here(self) -> "Build | None":
@@ -252,53 +262,9 @@ def _pairs(text: str) -> list[tuple[str, Any]]:
     return [(key.strip(), parse_value("=".join(rest) or "true")) for key, *rest in parts]
 
 
-kernel_flags = grouped(
-    "described",
-    KernelFlags,
-    click.option(
-        "--op",
-        "ops",
-        multiple=True,
-        metavar="NAME",
-        help="The op that the kernel computes. Repeatable, for a target's own.",
-    ),
-    click.option("--reference", metavar="FILE.py:FUNC", help="Your own oracle, for any other op."),
-    click.option(
-        "--like", metavar="FILE.py:NAME", help="The PyTorch function or module that it replaces."
-    ),
+calling_options = (
     click.option("--call", metavar="ARGUMENTS", help='For a kernel in C, as in "x, out, x.size".'),
     click.option("--cflags", type=_CompilerFlags(), help="For compiling FILE.c or FILE.cpp."),
-    click.option("--build", metavar="COMMAND", help="A shell command to run first, such as make."),
-    click.option("--backward", is_flag=True, help="Also the gradients that autograd gives."),
-    click.option(
-        "--no-grad",
-        type=_Positions(),
-        multiple=True,
-        metavar="I",
-        help="The kernel need give no gradient for input I, counted from 0.",
-    ),
-    click.option(
-        "--input",
-        "inputs",
-        multiple=True,
-        metavar="[DTYPE:]SHAPE[:LOW..HIGH]",
-        help="One for each input, as in float16:64,1024:-1..1, m,32*g or int32:b:0..n-1.",
-    ),
-    click.option(
-        "--make",
-        metavar="FILE.py:FUNC",
-        help="In place of --input: a function that builds one valid call from sizes and choices.",
-    ),
-    click.option(
-        "--size", type=_Size(), multiple=True, help="Fix a letter of --input, or a size of --make."
-    ),
-    click.option(
-        "--arg",
-        "args",
-        type=_Argument(),
-        multiple=True,
-        help="Fix an argument. For check, KEY~LOW..HIGH or KEY~FIRST,SECOND varies it.",
-    ),
     click.option(
         "--bind",
         type=_Assignment(),
@@ -338,4 +304,53 @@ kernel_flags = grouped(
     click.option(
         "--tolerance", type=_Tolerance(), help=f"In place of the op's bound: {_TOLERANCE_FORMS}."
     ),
+)
+"""Those that say how a kernel is called and judged, whatever its inputs are."""
+
+kernel_flags = grouped(
+    "described",
+    KernelFlags,
+    click.option(
+        "--op",
+        "ops",
+        multiple=True,
+        metavar="NAME",
+        help="The op that the kernel computes. Repeatable, for a target's own.",
+    ),
+    click.option("--reference", metavar="FILE.py:FUNC", help="Your own oracle, for any other op."),
+    click.option(
+        "--like", metavar="FILE.py:NAME", help="The PyTorch function or module that it replaces."
+    ),
+    click.option("--backward", is_flag=True, help="Also the gradients that autograd gives."),
+    click.option(
+        "--no-grad",
+        type=_Positions(),
+        multiple=True,
+        metavar="I",
+        help="The kernel need give no gradient for input I, counted from 0.",
+    ),
+    click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[DTYPE:]SHAPE[:LOW..HIGH]",
+        help="One for each input, as in float16:64,1024:-1..1, m,32*g or int32:b:0..n-1.",
+    ),
+    click.option(
+        "--make",
+        metavar="FILE.py:FUNC",
+        help="In place of --input: a function that builds one valid call from sizes and choices.",
+    ),
+    click.option(
+        "--size", type=_Size(), multiple=True, help="Fix a letter of --input, or a size of --make."
+    ),
+    click.option(
+        "--arg",
+        "args",
+        type=_Argument(),
+        multiple=True,
+        help="Fix an argument. For check, KEY~LOW..HIGH or KEY~FIRST,SECOND varies it.",
+    ),
+    click.option("--build", metavar="COMMAND", help="A shell command to run first, such as make."),
+    *calling_options,
 )

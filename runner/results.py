@@ -177,6 +177,8 @@ class Workload(Struct, kw_only=True, omit_defaults=True):
 
     contender: str
     """Which of the timings is ours."""
+    is_kernel: bool = False
+    """Whether that is the user's kernel, and not the target's own."""
     call: str
     """The op with its inputs and arguments."""
     dtype: str

@@ -10,6 +10,7 @@ from nd4py.cli.flags import Seconds, complete_suite, grouped, selection_flags, s
 from nd4py.cli.gate_flags import bench_output_flags, fail_slower_flag, fail_unsure_flag
 from nd4py.cli.kernel_flags import KernelFlags, kernel_flags
 from nd4py.cli.repeat import KeepsWords, is_typed, typed_words
+from nd4py.cli.suite_kernels import kernel_option, kernel_words, load_with_kernels
 from nd4py.runner.bench.options import DEFAULT_BUDGET, Options
 from nd4py.runner.settings import Outputs, Selection, Settings
 from nd4py.suites.model.address import Address, is_native
@@ -23,6 +24,7 @@ Examples:
   nd4py bench --vs numpy                       the built-in suite, beside NumPy
   nd4py bench my.py:softmax --op softmax --input 64,1024 --vs torch
   nd4py bench --op matmul --input 512,512 --input 512,512 --threads 1,2
+  nd4py bench model.yaml --kernel rms_norm=fast.py:norm --vs torch
   nd4py bench kernels.yaml --against main --fail-slower 5      a gate for CI
 """
 
@@ -79,17 +81,17 @@ _bench_flags = grouped(
 @click.command(cls=KeepsWords, epilog=_EXAMPLES)
 @click.argument("suites", nargs=-1, metavar="[SUITE... | KERNEL]", shell_complete=complete_suite)
 @_bench_flags
+@kernel_option
 @kernel_flags
 @click.option("--dtype", metavar="NAME", help="For --make, and for each --input that names none.")
 @settings_flags
 @selection_flags
 @bench_output_flags
 @click.option("-j", "--jobs", type=int, hidden=True, expose_value=False, callback=_require_one_job)
-@click.pass_context
 def command(
-    ctx: click.Context,
     suites: tuple[str, ...],
     options: Options,
+    kernels: tuple[tuple[str, str], ...],
     described: KernelFlags,
     dtype: str | None,
     settings: Settings,
@@ -102,29 +104,28 @@ def command(
     timed, and one that is wrong gets no figure. A ratio is the peer's time over ours, so above 1
     we are faster.
     """
-    from msgspec.structs import replace
-
     from nd4py.cli.reporting import reporting
     from nd4py.reports.bench.terminal import show_bench
     from nd4py.reports.terminal import show_progress
-    from nd4py.runner.bench.session import Session, with_options
+    from nd4py.runner.bench.session import Session, beside_target, with_options
     from nd4py.runner.scheduling.selection import choose
     from nd4py.runner.targets.native.builds import run_builds
-    from nd4py.suites.load.loading import load_suites
 
     with reporting("bench", settings.seed, outputs, show_bench) as (report, console):
         described.run_build()
         names_kernel = any(Address.parse(word).is_file or is_native(word) for word in suites)
         names_spec = described.ops or described.reference or described.like
         if names_spec or described.inputs or names_kernel:
-            kernels = suites if is_typed("suites") else ()
-            each_op = described.each_op(next(iter(kernels), None))
-            loaded = [_described_case(kernels, one, dtype, settings, options.vs) for one in each_op]
+            if is_typed("kernels"):
+                raise click.UsageError("--kernel is for a suite; name a single kernel without it")
+            named = suites if is_typed("suites") else ()
+            each_op = described.each_op(next(iter(named), None))
+            loaded = [_described_case(named, one, dtype, settings, options.vs) for one in each_op]
         else:
-            _refuse_kernel_flags(ctx)
-            build = described.build_here
-            loaded = load_suites(suites or ["bench"], target=settings.target)
-            loaded = [replace(case, build=build) for case in loaded] if build else loaded
+            loaded, report.notes = load_with_kernels(
+                suites or ["bench"], kernels, described, settings
+            )
+            loaded = beside_target(loaded, settings.target) if kernels else loaded
         everything = with_options(loaded, options)
         cases, report.shard = choose(everything, selection, settings)
         run_builds(cases, done=described.build_here)
@@ -142,7 +143,7 @@ def _repeater(settings: Settings) -> Callable[["Case"], str]:
     """A case of a suite is repeated by its id, and one from flags by those very flags."""
     from nd4py.runner.execute.verdicts import repeat_command
 
-    options = typed_words(lambda name: name in vars(Options()))
+    options = [*kernel_words(), *typed_words(lambda name: name in vars(Options()))]
     # Repeating a case must not overwrite a report, which may be a baseline by then.
     whole = shlex.join(["nd4py", "bench", *typed_words(lambda name: name not in vars(Outputs()))])
     return lambda case: repeat_command(case, settings, "bench", options) if case.origin else whole
@@ -167,9 +168,3 @@ def _described_case(
     return described_case(
         keys, Domain(**described.domain_keys(), dtype=(dtype,) if dtype else ()), settings
     )
-
-
-def _refuse_kernel_flags(ctx: click.Context) -> None:
-    for param in ctx.command.params:
-        if is_typed(param.name) and param.name in {*vars(KernelFlags()), "dtype"} - {"build"}:
-            raise click.UsageError(f"{param.opts[0]} goes with --op; a suite says it in its cases")

@@ -6,6 +6,7 @@ from html import escape
 from nd4py.reports.bench import figures
 from nd4py.reports.bench.charts import Scale
 from nd4py.reports.bench.plots import Plots
+from nd4py.reports.bench.profile import Profile, profiles
 from nd4py.reports.page import asset, page
 from nd4py.runner.results import Ratio, Report, Result, Timing
 
@@ -21,6 +22,7 @@ def render_bench_html(report: Report) -> str:
     rooflines = plots.rooflines()
     sections = {
         "Without a pass": "".join(_problems(report)),
+        **{escape(profile.title): _profile(profile) for profile in profiles(report)},
         "Ratios": _ratios(report),
         "Time against size": plots.time_against_size(),
         "Roofline": rooflines and _paragraph(_ROOFS, "muted") + rooflines,
@@ -54,6 +56,26 @@ def _problems(report: Report) -> Iterator[str]:
             yield f"<p>{status} <code>{escape(case.id)}</code> {escape(why or '')}</p>"
             if case.is_bad and case.repro:
                 yield f"<pre>{escape(case.repro)}</pre>"
+
+
+def _profile(profile: Profile) -> str:
+    def bar(seconds: float, style: str) -> str:
+        width = min(seconds / profile.rows[0].seconds, 1)
+        return f'<div class="bar {style}" style="width: {width:.2%}"></div>'
+
+    rows = ""
+    for row in profile.rows:
+        cells = profile.cells(row)
+        blanks = ("",) * (len(profile.headings) - len(cells))
+        bars = bar(row.seconds, "series0")
+        if row.has_saving:
+            bars += bar(row.seconds - row.saved, "faster" if row.saved >= 0 else "slower")
+        rows += (
+            f"<tbody><tr><th>{escape(row.op)}</th>{_cells('td', cells + blanks)}"
+            f'<td class="forest">{bars}</td></tr></tbody>\n'
+        )
+    head = f"<th>Op</th>{_cells('th', profile.headings)}<th></th>"
+    return "".join(map(_paragraph, profile.remarks())) + _table(head, rows)
 
 
 def _ratios(report: Report) -> str:

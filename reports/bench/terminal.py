@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from nd4py.reports.bench import figures
+from nd4py.reports.bench.profile import Profile, profiles
 from nd4py.reports.terminal.failures import show_failures
 from nd4py.reports.terminal.style import COLOURS, mark, plain, show_hanging
 from nd4py.reports.terminal.summary import show_verdict
@@ -25,6 +26,7 @@ _COLUMNS = (
 )
 _NAME_WIDTH = _WIDTH - sum(width + 1 for _, width in _COLUMNS)
 _INDENT = "  "
+_BAR_WIDTH = 14
 _VERDICT_COLOURS = {"faster": "green", "slower": "red", "same": "", "unsure": "yellow"}
 _IN_ASCII = str.maketrans({"µ": "u", "±": "~", "×": "x", "–": "-", "·": "|"})
 
@@ -43,6 +45,8 @@ def show_bench(report: Report, console: Console) -> None:
         if report.kind == "bench" or case.gaps or figures.is_gone(case):
             _show_case(case, console)
     show_failures(report.cases, console)
+    for profile in profiles(report):
+        _show_profile(profile, console)
     _show_remarks(report, console)
     show_verdict(report, console)
 
@@ -96,6 +100,29 @@ def _show_row(name: Text, cells: Sequence[Text], console: Console) -> None:
     for cell, (_, width) in zip(cells, _COLUMNS, strict=False):
         name.append(f" {_for_console(cell.plain, console):>{width}}", cell.style)
     console.print(name, soft_wrap=True)
+
+
+def _show_profile(profile: Profile, console: Console) -> None:
+    console.print()
+    _show_wrapped(console, Text(""), profile.title, "bold")
+    width = max(plain(row.op).cell_len for row in profile.rows)
+
+    def show(name: str, cells: Sequence[str], bar: str, style: str = "") -> None:
+        line = plain(name, style)
+        line.align("left", width)
+        for column, cell in enumerate(cells):
+            line.append(f" {bar:{_BAR_WIDTH}}" if column == 3 else "", "blue")
+            line.append(f" {_for_console(cell, console):>8}", "bold" if column >= 3 else "")
+        line.append(f" {bar}" if len(cells) <= 3 else "", "blue")
+        line.rstrip()
+        console.print(_INDENT, line, sep="", soft_wrap=True)
+
+    show("", profile.headings, "", "dim")
+    block = "#" if console.options.ascii_only else "█"
+    for row in profile.rows:
+        show(row.op, profile.cells(row), block * round(_BAR_WIDTH * row.seconds / profile.seconds))
+    for remark in profile.remarks():
+        _show_wrapped(console, Text(_INDENT), remark, "")
 
 
 def _show_remarks(report: Report, console: Console) -> None:

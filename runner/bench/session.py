@@ -65,6 +65,14 @@ def with_options(cases: Iterable[Case], options: Options) -> list[Case]:
     return [point for case in cases for point in points(case)]
 
 
+def beside_target(cases: Iterable[Case], target: str) -> list[Case]:
+    """Gives each kernel without a peer the target's own, which shows what the kernel saves."""
+    return [
+        replace(case, vs=(target,)) if case.kernel and case.op and not case.vs else case
+        for case in cases
+    ]
+
+
 class Session:
     """The single `Lane` of a benchmark. Entering it refuses whatever is unavailable."""
 
@@ -110,7 +118,7 @@ class Session:
         notes = [] if self._baseline is None else self._baseline.differences(report.environment)
         if self._settings.target == SIMULATOR:
             notes = [*notes, "these are a simulator's times, which say nothing of a GPU"]
-        report.notes = notes
+        report.notes = [*report.notes, *notes]
         fill_report(report, [self], self._cases, repeat, on_result, exit_first)
 
     def run(self, cases: Sequence[Case]) -> Iterator[Result]:

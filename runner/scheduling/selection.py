@@ -13,6 +13,7 @@ from nd4py.runner.scheduling.history import failed_before, failed_files
 from nd4py.runner.settings import Selection, Settings
 from nd4py.suites.load.selection import select
 from nd4py.suites.load.sources import BUILTIN_FOLDER
+from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case
 
 
@@ -80,7 +81,7 @@ def shard_positions(cases: Sequence[Case], index: int, count: int) -> list[int]:
         groups.setdefault(case.group or case.id, []).append(position)
 
     def rank(name: str) -> tuple[int, int, bytes]:
-        return -len(groups[name]), -_elements(cases[groups[name][0]]), _digest(name)
+        return -len(groups[name]), -element_count(cases[groups[name][0]]), _digest(name)
 
     loads = [(0, shard) for shard in range(1, min(count, len(groups)) + 1)]
     positions = []
@@ -92,14 +93,15 @@ def shard_positions(cases: Sequence[Case], index: int, count: int) -> list[int]:
     return sorted(positions)
 
 
-def _elements(case: Case) -> int:
+def element_count(case: Case) -> int:
     specs = (*case.inputs, *case.arrays.values())
     return sum(prod(spec.shape or ()) for spec in specs if not isinstance(spec, str))
 
 
 def _plan(cases: Sequence[Case], settings: Settings) -> str:
     """A digest of the selection, the target and the suites' text, on which shards must agree."""
-    plan = hashlib.sha256(_digest("\n".join([settings.target, *(case.id for case in cases)])))
+    names = [f"{case.id}{Address.parse(case.kernel or '').short}" for case in cases]
+    plan = hashlib.sha256(_digest("\n".join([settings.target, *names])))
     for file in dict.fromkeys(case.file for case in cases):
         if Path(file).is_file():
             plan.update(Path(file).read_bytes().replace(b"\r\n", b"\n"))

@@ -79,6 +79,7 @@ class Session:
         report: Report,
         on_result: Callable[[Result], None] = lambda result: None,
         exit_first: bool = False,
+        repeat: Callable[[Case], str] | None = None,
     ) -> None:
         """Fills the report in the cases' order, also when it is interrupted."""
         report.environment["target"] = self.settings.target
@@ -86,7 +87,7 @@ class Session:
         run_builds(cases)
         lanes = self._lanes(cases, report, exit_first)
         report.environment.setdefault("workers", len(lanes))
-        repeat = partial(repeat_command, settings=self.settings)
+        repeat = repeat or partial(repeat_command, settings=self.settings)
         self._reread(fill_report(report, lanes, cases, repeat, on_result, exit_first), exit_first)
 
     def _reread(self, ran: list[tuple[Case, Result]], was_stopped: bool) -> None:

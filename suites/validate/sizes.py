@@ -120,7 +120,7 @@ def _results(call: Invocation, named: dict[str, ArraySpec], limit: int) -> list[
         return []
     if not getattr(call, "save", ()) and _most_elements(call, inputs) * 8 < limit // 4:
         return []
-    op, arrays = find_op(call.op), [_stand_in(spec) for spec in inputs]
+    op, arrays = find_op(call.op), [stand_in(spec) for spec in inputs]
     try:
         if call.is_named:
             bound = bind(op, arrays, call.args or {})
@@ -155,7 +155,8 @@ def _most_elements(call: Invocation, inputs: list[ArraySpec]) -> float:
     return prod(min(abs(n), 1e30) for n in numbers if isinstance(n, int | float) and abs(n) > 1)
 
 
-def _stand_in(spec: ArraySpec) -> Array:
+def stand_in(spec: ArraySpec) -> Array:
+    """An array that takes no memory, and has the real values only if they are few."""
     shape, name = _form(spec)
     dtype = as_dtype(name)
     if spec.values is not None and len(spec.values) == prod(shape) <= _SMALL:

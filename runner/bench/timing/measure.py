@@ -188,6 +188,7 @@ def _workload(job: Job, trial: Trial, costs: Costs, yardstick: float) -> Workloa
     peak_gflops, peak_gbps = trial.contender.memory.limits(dtype, costs.least_bytes or moved)
     return Workload(
         contender=job.ours,
+        is_kernel=job.case.kernel not in (None, job.case.like),
         call=trial.description,
         dtype=dtype,
         flops=(float(call.flop_count()) or None) if call and has_flops else None,
