@@ -10,6 +10,7 @@ _COMMANDS = {
     "run": "Run suites of test cases.",
     "check": "Hunt for an input that breaks a kernel.",
     "bench": "Time kernels that pass, beside their peers.",
+    "record": "Write the calls of a real model as a suite.",
     "list": "Show the cases of suites.",
     "ops": "Show the ops that nd4py knows.",
     "validate": "Check suite files without running them.",

@@ -1,0 +1,1 @@
+"""`nd4py record`: the calls of a model become a suite."""
