@@ -7,13 +7,8 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
-from nd4py.core.formats.array_files import (
-    Entry,
-    FilePath,
-    list_entries,
-    load_entry,
-    read_graph_file,
-)
+from nd4py.core.formats.array_files import list_entries, load_entry, read_graph_file
+from nd4py.core.formats.entries import RAW, Entry, FilePath
 from nd4py.core.formats.errors import FormatError
 from nd4py.core.formats.samediff import Graph, Node
 from nd4py.core.formats.variable import STRING, dtype_name
@@ -41,6 +36,8 @@ def describe_file(path: FilePath) -> list[Table]:
 def _entry_values(path: FilePath, entry: Entry) -> str:
     if entry.load is None:
         return "not read: nothing is unpickled" if entry.dtype == "object" else "not supported"
+    if entry.dtype == RAW:
+        return "not read: the file does not say which dtype they are"
     if prod(entry.shape) > _MOST_ELEMENTS_READ:
         return "not read: too large to summarise"
     return _summary(load_entry(path, entry))

@@ -58,17 +58,23 @@ def read_flat_array(table: Table) -> Array:
     info = _read_shape_info(table)
     byte_order = table.number(_BYTE_ORDER, "<b")
     require_format(byte_order in (0, 1), f"{byte_order} is not a byte order")
-    is_empty = bool(info.extras & _EMPTY) or 0 in info.shape
-    dtype = _read_dtype(table.number(_DTYPE, "<b"), info.extras, is_empty)
-    if is_empty:
-        require_format(prod(filter(None, info.shape)) < 2**59, "an empty array's sizes overflow")
-        return np.empty(info.shape if 0 in info.shape else (0,), dtype, info.order)
+    shape, dtype = read_form(table)
+    if 0 in shape:
+        require_format(prod(filter(None, shape)) < 2**59, "an empty array's sizes overflow")
+        return np.empty(shape, dtype, info.order)
     buffer = table.numbers(_BUFFER, "u1")
     if buffer is None:
         raise FormatError(f"an array of shape {list(info.shape)} has no buffer")
     if dtype == STRING:
         return _read_strings(buffer.tobytes(), info.shape)
     return _read_numbers(buffer, info, dtype, "<>"[byte_order])
+
+
+def read_form(table: Table) -> tuple[Shape, DType]:
+    """The shape and dtype of an array, without its values."""
+    info = _read_shape_info(table)
+    shape = (0,) if info.extras & _EMPTY and 0 not in info.shape else info.shape
+    return shape, _read_dtype(table.number(_DTYPE, "<b"), info.extras, 0 in shape)
 
 
 def _read_shape_info(table: Table) -> _ShapeInfo:

@@ -1,6 +1,7 @@
 """Reads FlatBuffers tables with every position checked, which the Python library does not do."""
 
 import struct
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class Table:
 
     def __init__(self, data: _Data, position: int) -> None:
         self._data = data
-        self._position = position
+        self.position = position
         self._vtable = position - data.number("<i", position)
         self._vtable_size = data.number("<H", self._vtable)
         if self._vtable_size < 4 or self._vtable_size % 2:
@@ -62,8 +63,12 @@ class Table:
 
     @classmethod
     def root(cls, data: bytes) -> "Table":
-        checked = _Data(bytes(data))
+        checked = _Data(data if isinstance(data, mmap) else bytes(data))
         return cls(checked, checked.follow(0))
+
+    @classmethod
+    def at(cls, data: bytes, position: int) -> "Table":
+        return cls(_Data(data), position)
 
     def number(self, slot: int, code: str) -> int:
         position = self._field(slot)
@@ -101,7 +106,7 @@ class Table:
         if 4 + 2 * slot >= self._vtable_size:
             return None
         offset = struct.unpack_from("<H", self._data.bytes, self._vtable + 4 + 2 * slot)[0]
-        return self._position + offset if offset else None
+        return self.position + offset if offset else None
 
     def _target(self, slot: int) -> int | None:
         position = self._field(slot)

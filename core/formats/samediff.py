@@ -91,6 +91,15 @@ def read_graph(data: bytes) -> Graph:
     return graph
 
 
+def stored_arrays(data: bytes) -> dict[str, Table]:
+    """The FlatArray of each variable of a graph that has one, unread."""
+    arrays = {}
+    for variable in Table.root(data).tables(1):
+        if (pair := variable.table(_ID)) and (array := variable.table(_ARRAY)):
+            arrays[variable.text(_NAME) or "{}:{}".format(*_read_pair(pair))] = array
+    return arrays
+
+
 def write_graph(variables: Iterable[Variable]) -> bytes:
     """A FlatGraph that holds these variables and no nodes."""
     builder = flatbuffers.Builder()

@@ -11,11 +11,11 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.declare import AxisSet, Int, Ints, Op, find_op
 from nd4py.core.declare.positional import spread
 from nd4py.core.errors import OpError
+from nd4py.core.formats.array_files import find_entry
 from nd4py.core.formats.errors import FormatError
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Case, Invocation, OpStep, Step, VariableStep
 from nd4py.suites.validate.array_rules import counted
-from nd4py.suites.validate.stored import stored_entry
 
 _Call = TypeVar("_Call", bound=Invocation)
 
@@ -41,7 +41,7 @@ def _with_files_converted(case: Case) -> Case:
     def converted(entry: Any) -> Any:
         if isinstance(entry, ArraySpec) and entry.file and not entry.dtype:
             with suppress(FormatError):  # It is reported with the file's line.
-                if _is_float(stored_entry(entry.file, entry.name).dtype):
+                if _is_float(find_entry(entry.file, entry.name).dtype):
                     return replace(entry, dtype=case.dtype)
         return entry
 

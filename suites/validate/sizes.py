@@ -14,6 +14,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind, bind_positional
 from nd4py.core.errors import OpError
+from nd4py.core.formats.array_files import find_entry
 from nd4py.core.formats.errors import FormatError
 from nd4py.suites.limits import Limits
 from nd4py.suites.model.arrays import ArraySpec
@@ -21,7 +22,6 @@ from nd4py.suites.model.case import Case, CheckStep, Invocation, VariableStep
 from nd4py.suites.syntax.nodes import Path
 from nd4py.suites.validate.input_templates import parse_template
 from nd4py.suites.validate.rules import Problems, calls_of
-from nd4py.suites.validate.stored import stored_entry
 
 # An input no larger than this may hold sizes, as the repeats of `tile` do.
 _SMALL = 64
@@ -105,7 +105,7 @@ def _itemsize(dtype: str) -> int:
 def _form(spec: ArraySpec) -> tuple[Shape, str]:
     if spec.file is None:
         return spec.shape or (), spec.dtype or "float32"
-    stored = stored_entry(spec.file, spec.name)
+    stored = find_entry(spec.file, spec.name)
     if spec.shape is not None and prod(spec.tile or spec.shape) != prod(stored.shape):
         raise FormatError(
             f"holds shape {list(stored.shape)}, which does not fit {list(spec.shape)}"
