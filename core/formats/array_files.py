@@ -39,13 +39,13 @@ _NAMES_SHOWN = 8
 
 
 def list_entries(path: FilePath) -> list[Entry]:
-    with _naming(path):
+    with naming(path):
         return [entry() for entry in _index(path).values()]
 
 
 def find_entry(path: FilePath, name: str | None = None) -> Entry:
     """The numeric array with this name. A file of one array needs none."""
-    with _naming(path):
+    with naming(path):
         index = _index(path)
         require_format(index, "holds no array")
         if name is None:
@@ -68,7 +68,7 @@ def read_array(path: FilePath, name: str | None = None, bits_of: Any = None) -> 
     of a block format comes as its packed bytes.
     """
     entry = find_entry(path, name)
-    with _naming(path):
+    with naming(path):
         dtype = dtype_read(entry, None if bits_of is None else dtypes.as_dtype(bits_of))
     return load_entry(path, entry).view(dtype)
 
@@ -90,17 +90,16 @@ def dtype_read(entry: Entry, bits_of: DType | None) -> DType:
 
 def load_entry(path: FilePath, entry: Entry) -> Array:
     assert entry.load is not None
-    with _naming(path):
+    with naming(path):
         return entry.load()
 
 
 def write_arrays(path: FilePath, arrays: Mapping[str, Array], compress: bool = False) -> None:
-    """Writes a `.npz` or `.safetensors` file, whole or not at all. Only the first can `compress`."""
+    """Writes a `.npz` or `.safetensors` file, whole or not at all. `compress` is for `.npz`."""
     suffix = _suffix(path)
     require_format(suffix in (".npz", ".safetensors"), f"{path}: must end in .npz or .safetensors")
-
     for name, array in arrays.items():
-        known = array.dtype in dtypes.ALL
+        known = array.dtype in dtypes.RECORDS
         require_format(known, f"{path}: {name!r} is {array.dtype}, not a dtype of nd4py")
     with atomic_write(path) as file:
         if suffix == ".npz":
@@ -110,7 +109,7 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Array], compress: bool = F
 
 
 def read_graph_file(path: FilePath) -> Graph:
-    with _naming(path):
+    with naming(path):
         require_format(os.path.getsize(path) < 2**31, "is over the 2 GiB that FlatBuffers can hold")
         with open(path, "rb") as file:
             return read_graph(file.read(os.path.getsize(path)))
@@ -144,7 +143,8 @@ def _holds(entry: Entry) -> str:
 
 
 @contextmanager
-def _naming(path: FilePath) -> Iterator[None]:
+def naming(path: FilePath) -> Iterator[None]:
+    """Whatever goes wrong with the file in this block is a `FormatError` that names it."""
     try:
         yield
     except FormatError as error:

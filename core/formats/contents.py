@@ -1,12 +1,14 @@
 """Describes what an array file or a SameDiff graph holds, as rows of text."""
 
 import os
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.declare import find_format
 from nd4py.core.formats.array_files import list_entries, load_entry, read_graph_file
 from nd4py.core.formats.entries import RAW, Entry, FilePath
 from nd4py.core.formats.errors import FormatError
@@ -17,6 +19,8 @@ Table = list[tuple[str, ...]]
 """A row of headings, then the rows."""
 
 _MOST_ELEMENTS_READ = 2**26  # A larger array would keep `inspect` waiting for its summary.
+# A model has billions, so after this many only its small arrays are read.
+_MOST_ELEMENTS_READ_IN_ALL, _ALWAYS_READ = 2**28, 2**16
 _VALUES_SHOWN = 6  # So many fit in a table's row.
 
 
@@ -26,21 +30,33 @@ def describe_file(path: FilePath) -> list[Table]:
     entries = list_entries(path)
     if entries and all(entry.dtype == "object" for entry in entries):
         raise FormatError(f"{path}: holds only pickled objects, and nothing is ever unpickled")
-    rows = [
-        (entry.name or "-", entry.dtype, _shape(entry.shape), _entry_values(path, entry))
-        for entry in entries
-    ]
-    return [[("array", "dtype", "shape", "values"), *rows]]
+    return [[("array", "dtype", "shape", "values"), *_entry_rows(path, entries)]]
 
 
-def _entry_values(path: FilePath, entry: Entry) -> str:
+def _entry_rows(path: FilePath, entries: list[Entry]) -> Iterator[tuple[str, ...]]:
+    """A tensor of blocks is described by its weights."""
+    left = _MOST_ELEMENTS_READ_IN_ALL
+    for entry in entries:
+        shape = (
+            find_format(entry.format).decoded_shape(entry.shape) if entry.format else entry.shape
+        )
+        is_read = prod(shape) <= min(_MOST_ELEMENTS_READ, max(left, _ALWAYS_READ))
+        left -= prod(shape) if is_read and entry.load else 0
+        values = _entry_values(path, entry, is_read)
+        yield entry.name or "-", entry.format or entry.dtype, _shape(shape), values
+
+
+def _entry_values(path: FilePath, entry: Entry, is_read: bool) -> str:
     if entry.load is None:
         return "not read: nothing is unpickled" if entry.dtype == "object" else "not supported"
     if entry.dtype == RAW:
         return "not read: the file does not say which dtype they are"
-    if prod(entry.shape) > _MOST_ELEMENTS_READ:
+    if not is_read:
         return "not read: too large to summarise"
-    return _summary(load_entry(path, entry))
+    array = load_entry(path, entry)
+    if entry.format:
+        array = dtypes.convert(find_format(entry.format).decode(array), dtypes.FLOAT32)
+    return _summary(array)
 
 
 def _describe_graph(graph: Graph) -> list[Table]:

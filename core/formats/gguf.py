@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Shape
+from nd4py.core.declare import find_format
+from nd4py.core.errors import OpError
 from nd4py.core.formats.entries import (
     Entry,
     FilePath,
@@ -174,4 +176,17 @@ def _entry(path: FilePath, tensor: _Tensor, start: int, is_swapped: bool) -> Ent
     if (dtype := dtypes.NAMES.get(kind.name)) is not None:
         require_room(name, shape, dtype, tensor.bytes)
         return Entry(name, dtype.name, shape, partial(load_items, opened, shape, dtype, is_swapped))
-    return Entry(name, kind.name, shape, None)
+    if is_swapped:  # Each field of a block would have to be swapped on its own.
+        return Entry(name, f"big-endian {kind.name}", shape, None)
+    try:
+        format = find_format(kind.name)
+    except OpError:
+        return Entry(name, kind.name, shape, None)
+    require_format(
+        (format.size, format.nbytes) == (kind.values, kind.bytes),
+        f"holds ggml's {kind.name}, whose blocks are not those of the declared {format}",
+    )
+    packed = format.packed_shape(shape)
+    require_room(name, packed, dtypes.UINT8, tensor.bytes)
+    load = partial(load_items, opened, packed, dtypes.UINT8)
+    return Entry(name, "uint8", packed, load, format.name)

@@ -95,7 +95,7 @@ def _entry(name: str, opened: Callable[[], Any], size: int, noted: str) -> Entry
     stored = _dtype(descriptor, noted)
     is_raw = stored == np.dtype("V1")
     dtype = dtypes.UINT8 if is_raw else stored if stored.isnative else stored.newbyteorder("=")
-    if dtype not in dtypes.ALL:
+    if dtype not in dtypes.RECORDS:
         return Entry(name, str(stored), shape, None)
     require_room(name, shape, dtype, size - start)
     order = "F" if is_fortran else "C"

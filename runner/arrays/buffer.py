@@ -134,6 +134,7 @@ class Buffer:
         """The array in words, as in `float32[2,3]`, with the storage that its case gave it."""
         words = [f"{self.dtype}[{','.join(map(str, self.placement.shape))}]"]
         spec = self.spec or ArraySpec()
+        words += [f"in {spec.format}"] if spec.format else []
         words += [spec.layout] if spec.layout else (["order f"] if spec.order == "f" else [])
         if spec.padding:
             sides, none = (spec.padding.lower, spec.padding.upper), [0] * self.array.ndim

@@ -28,11 +28,11 @@ def case_stream(run_seed: int, name: str, pinned: int | None) -> Stream:
 
 def values_key(spec: ArraySpec, dtype: DType, stream: Stream) -> Hashable | None:
     """A cache key that is equal for descriptions of the same values, or `None` if unknown."""
-    if spec.given("values", "file", "copy", "initial") or spec.patch:
+    if spec.given("values", "file", "copy", "initial") or spec.patch or spec.fields:
         return None
     # By its text, as 0.0 equals -0.0.
     source = repr((spec.fill, spec.arange, spec.random))
-    return source, dtype, spec.shape, spec.tile, stream if spec.random else None
+    return source, dtype, spec.format, spec.shape, spec.tile, stream if spec.random else None
 
 
 def generate(spec: ArraySpec, shape: Shape, dtype: DType | None, stream: Stream) -> Array:

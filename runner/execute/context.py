@@ -15,9 +15,11 @@ from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare import find_op
 from nd4py.runner.arrays import values as written
 from nd4py.runner.arrays.buffer import Buffer, Surroundings, placement_of
+from nd4py.runner.arrays.packed import packed
 from nd4py.runner.errors import CaseError, Failed
 from nd4py.runner.execute.user_code import UserCode
 from nd4py.runner.judge.accuracy import Accuracy
+from nd4py.runner.judge.blocks import check_weights
 from nd4py.runner.judge.written import check_written
 from nd4py.runner.memo import Memo
 from nd4py.runner.results import Evidence
@@ -29,6 +31,7 @@ from nd4py.runner.workers.first_calls import first_calls, usual_grace
 from nd4py.runner.workers.watchdog import clock
 from nd4py.suites.model.arrays import ArraySpec, Expectation
 from nd4py.suites.model.case import Case, Invocation
+from nd4py.suites.validate.stored import stored_values, with_stored_format
 
 # After a case's own stream, an array's seed says which list it is in and where.
 INPUT, OUTPUT, NAMED, EXPECTED, OTHER = range(5)
@@ -79,9 +82,7 @@ class CaseContext:
 
     def array(self, name: str) -> Array:
         """What a named array holds now. To change it, `save` it anew."""
-        view = self.buffer(name).array.view()
-        view.flags.writeable = False
-        return view
+        return _read_only(self.buffer(name).array)
 
     def save(self, name: str, array: Array | Buffer) -> None:
         self._named[name] = array if isinstance(array, Buffer) else self.holding(np.asarray(array))
@@ -146,9 +147,12 @@ class CaseContext:
         self, label: str, got: Array, expectation: Expectation, tolerance: Any = None
     ) -> None:
         """Raises `Failed` unless `got` is as expected."""
+        expectation = with_stored_format(expectation)
+        judge = check_weights if expectation.format else check_written
 
         def values_for(shape: Shape) -> Array:
             dtype = dtypes.as_dtype(expectation.dtype) if expectation.dtype else None
+            dtype = self._dtype_of(expectation) if expectation.format else dtype
             source = expectation.copy or expectation.initial
             values = self._made(expectation, shape, dtype, (EXPECTED, self.step))
             if source and expectation.at is not None and values.shape != shape:
@@ -156,7 +160,7 @@ class CaseContext:
             return values
 
         try:
-            check_written(label, got, expectation, values_for, tolerance or self.case.tolerance)
+            judge(label, got, expectation, values_for, tolerance or self.case.tolerance)
         except Failed as problem:
             index, named = problem.failure.index, self._named.get(label)
             if index is not None and named is not None and named.array.shape == got.shape:
@@ -181,11 +185,17 @@ class CaseContext:
     def _values_and_key(
         self, spec: ArraySpec, place: tuple[int, ...]
     ) -> tuple[Array, Hashable | None]:
-        keeps_dtype = spec.dtype is None and spec.given("file", "copy", "initial")
-        dtype = None if keeps_dtype else dtypes.as_dtype(spec.dtype or self.case.dtype)
+        dtype = self._dtype_of(spec)
         key = None if dtype is None else written.values_key(spec, dtype, (*self._stream, *place))
         values = _generated.get(key, lambda: self._made(spec, (), dtype, place))
         return values, key
+
+    def _dtype_of(self, spec: ArraySpec) -> DType | None:
+        """That in which the values are made. `None` keeps that of their source."""
+        stated = None if spec.format and spec.dtype == "uint8" else spec.dtype
+        if stated is None and spec.given("file", "copy", "initial"):
+            return None
+        return dtypes.as_dtype(stated or ("float32" if spec.format else self.case.dtype))
 
     def _made(
         self, spec: ArraySpec, shape: Shape, dtype: DType | None, place: tuple[int, ...]
@@ -193,6 +203,8 @@ class CaseContext:
         """The values of `spec`, in `shape` if it states none of its own."""
         stream = (*self._stream, *place)
         values = self._taken(spec)
+        if spec.format and values is not None and values.dtype == dtypes.UINT8:
+            return _read_only(packed(spec, values, stream))
         keeps_dtype = dtype is not None or values is not None
         if values is None:
             if spec.shape is None and spec.values is not None and spec.tile is None:
@@ -200,20 +212,15 @@ class CaseContext:
             values = written.generate(spec, _or(spec.shape, shape), dtype, stream)
         else:
             values = _fitted(values if dtype is None else dtypes.convert(values, dtype), spec)
-        values = written.patched(values, spec, stream, keeps_dtype).view()
-        values.flags.writeable = False
-        return values
+        values = written.patched(values, spec, stream, keeps_dtype)
+        return _read_only(packed(spec, values, stream) if spec.format else values)
 
     def _taken(self, spec: ArraySpec) -> Array | None:
         if spec.copy is not None:
             return self.array(spec.copy)
         if spec.initial is not None:
             return self._values_and_key(self._spec(spec.initial), self._place_of(spec.initial))[0]
-        if spec.file is not None:
-            from nd4py.core.formats.array_files import read_array
-
-            return read_array(spec.file, spec.name)
-        return None
+        return None if spec.file is None else stored_values(spec)
 
 
 def _surroundings(case: Case, target: Contender) -> Surroundings:
@@ -225,6 +232,12 @@ def _surroundings(case: Case, target: Contender) -> Surroundings:
     overread = max((one.overread for one in allowed if one), default=0)
     align = max([case.align or 0, *(one.align or 0 for one in declared)])
     return Surroundings(case.fence, overread, align or None, case.poison)
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _or(shape: Shape | None, otherwise: Shape) -> Shape:

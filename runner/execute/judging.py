@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nd4py.core.arrays.types import Array
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.execute.context import CaseContext
+from nd4py.runner.judge.blocks import name_the_block
 from nd4py.runner.judge.evidence import Sight
 from nd4py.runner.judge.guards import Watched, explained, require_written
 from nd4py.runner.judge.oracle import Oracle
@@ -50,6 +51,8 @@ def judge_outputs(
             if problem.failure.kind != "mismatch" or problem.mask is None:
                 raise
             found = explained(problem, got, home, watched)
+            if isinstance(expect, str) and invocation.specification is None:
+                name_the_block(found.failure, oracle.call, got)
             is_gradient = invocation.upstream_count or (invocation.op or "").startswith("grad(")
             if found.failure.kind == "mismatch" and is_gradient:
                 found.failure.kind = "gradient"

@@ -69,6 +69,10 @@ class Oracle:
         self.outputs: Sequence[Array | None] = ()
         """For an op that adds onto them."""
 
+    @property
+    def call(self) -> Call | None:
+        return self._call
+
     @cached_property
     def dues(self) -> list[Due]:
         if self._nearest is not None:

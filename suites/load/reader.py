@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from msgspec import Meta
 
 from nd4py.core.arrays.dtypes import as_dtype
-from nd4py.core.declare import find_op
+from nd4py.core.declare import find_format, find_op
 from nd4py.core.errors import OpError, suggestion
 from nd4py.suites.load.sources import absolute
 from nd4py.suites.model.address import Address
@@ -57,6 +57,7 @@ class Reader:
         }
         self._marked: dict[str, Read] = {
             "dtype": partial(_read_name, lambda text: as_dtype(text).name),
+            "format": partial(_read_name, lambda text: find_format(text).name),
             "op": partial(_read_name, lambda text: find_op(text).name),
             "path": lambda node: self._existing_file(node, scalars.read_text(node)),
             "folder": self._read_folder,

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, Literal, TypeAlias
 
-from nd4py.suites.model.spec import DTypeName, FilePath, Number, Size, Spec, Tolerance
+from nd4py.suites.model.spec import DTypeName, FilePath, FormatName, Number, Size, Spec, Tolerance
 
 SOURCES = ("values", "fill", "arange", "random", "file", "copy", "initial")
 
@@ -100,6 +100,13 @@ class Patch(Values, kw_only=True):
     """For each leading axis a position, a list of positions, or `start:stop`, as in NumPy."""
 
 
+class FieldValues(Values, kw_only=True):
+    """One field of every block, as `[..., block]` or `[..., block, entry]`."""
+
+    patch: tuple[Patch, ...] = ()
+    """Parts that get other values, in order."""
+
+
 class ArraySpec(Values, kw_only=True):
     """An array. Without values an input holds zeros, and an output starts poisoned."""
 
@@ -108,9 +115,11 @@ class ArraySpec(Values, kw_only=True):
     shape: tuple[Size, ...] | None = None
     """Logical sizes, whatever the storage. An output without one gets the op's."""
     file: FilePath | None = None
-    """A .npy, .npz, .safetensors or .fb file, relative to the suite."""
+    """A .npy, .npz, .safetensors, .gguf or .fb file, relative to the suite."""
     name: str | None = None
     """Which array of that file."""
+    bits: bool | None = None
+    """The file's integers are the bit patterns of `dtype`, and not numbers to convert to it."""
     copy: str | None = None
     """The values that this named array has now."""
     initial: str | None = None
@@ -119,6 +128,10 @@ class ArraySpec(Values, kw_only=True):
     """Makes the values in this smaller shape, and repeats them along each axis to fill `shape`."""
     patch: tuple[Patch, ...] = ()
     """Parts that get other values, in order."""
+    format: FormatName | None = None
+    """Packs the values into rows of uint8, in this block format. `shape` counts the weights."""
+    fields: dict[str, FieldValues] | None = None
+    """Other values for fields of the packed blocks, such as their scales."""
     keep: bool = False
     """The values have a structure, as offsets do, so no sharper or fresher ones replace them."""
     order: Literal["c", "f"] | None = None

@@ -20,6 +20,8 @@ Seconds: TypeAlias = Annotated[float, Meta(gt=0)]
 # The loader knows these by their marks, checks them, and stores one spelling.
 DTypeName: TypeAlias = Annotated[str, "dtype"]
 """NumPy's name for the dtype."""
+FormatName: TypeAlias = Annotated[str, "format"]
+"""A block format's name, in lower case."""
 OpName: TypeAlias = Annotated[str, "op"]
 """The op's own name, not a synonym."""
 FilePath: TypeAlias = Annotated[str, "path"]

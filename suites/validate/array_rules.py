@@ -2,14 +2,26 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Shape
-from nd4py.suites.model.arrays import ArraySpec, Expectation, Index, Range, Span, Values
+from nd4py.core.declare import find_format
+from nd4py.core.errors import OpError
+from nd4py.suites.model.arrays import (
+    ArraySpec,
+    Expectation,
+    FieldValues,
+    Index,
+    Range,
+    Span,
+    Values,
+)
 from nd4py.suites.model.spec import Number
+from nd4py.suites.validate.block_rules import format_problems
 
 Problems = Iterator[tuple[str, str]]
 
@@ -21,6 +33,9 @@ def array_problems(spec: ArraySpec) -> Problems:
         yield sources[1], f"cannot stand beside `{sources[0]}`; keep one"
     if spec.name is not None and spec.file is None:
         yield "name", "picks an array of a `file`; to name this array, put it under `arrays`"
+    if spec.bits is not None and not (spec.file and spec.dtype):
+        yield "bits", "says how a `file` holds the array's `dtype`, so it needs both"
+    yield from format_problems(spec)
     storage = spec.given("order", "layout", "strides")
     if len(storage) > 1:
         yield storage[1], f"cannot stand beside `{storage[0]}`; keep one"
@@ -28,7 +43,8 @@ def array_problems(spec: ArraySpec) -> Problems:
         yield "padding", "cannot stand beside `strides`; use larger strides and an `offset`"
     if spec.shape is not None:
         yield from _shape_problems(spec, spec.shape)
-    for patch in spec.patch:
+    parts: tuple[ArraySpec | FieldValues, ...] = (spec, *(spec.fields or {}).values())
+    for patch in (patch for part in parts for patch in part.patch):
         if len(patch.given("values", "fill", "arange", "random")) != 1:
             yield "patch", "each needs one of `values`, `fill`, `arange` and `random`"
     if spec.dtype is not None:
@@ -39,6 +55,7 @@ def array_problems(spec: ArraySpec) -> Problems:
 
 def value_problems(spec: ArraySpec, dtype: str) -> Problems:
     """Reports the written values that `dtype` cannot hold."""
+    dtype = "float32" if spec.format and dtype == "uint8" else dtype
     yield from _misfits(spec, dtype, spec.tile or spec.shape)
     for patch in spec.patch:
         for key, message in _misfits(patch, dtype, None):
@@ -76,13 +93,17 @@ def _shape_problems(spec: ArraySpec, shape: Shape) -> Problems:
     if len({axis % rank for axis in over if -rank <= axis < rank}) != len(over):
         yield "arange", f"`over` must list different axes of the {rank} that there are"
     if spec.strides is not None and spec.offset is not None and 0 not in shape:
-        back = sum(
-            -step * (n - 1) for step, n in zip(spec.strides, shape, strict=False) if step < 0
-        )
-        if spec.offset < back:
+        steps = zip(spec.strides, _stored_shape(spec, shape), strict=False)
+        if spec.offset < (back := sum(-step * (n - 1) for step, n in steps if step < 0)):
             yield "offset", f"these strides would leave the buffer; it must be at least {back}"
     for patch in spec.patch:
         yield from _patch_problems(patch.at, patch.values, shape)
+
+
+def _stored_shape(spec: ArraySpec, shape: Shape) -> Shape:
+    with suppress(OpError):  # `format_problems` reports a broken block.
+        return find_format(spec.format).packed_shape(shape) if spec.format else shape
+    return shape
 
 
 def _patch_problems(at: Index, values: tuple[Number, ...] | None, shape: Shape) -> Problems:
@@ -109,6 +130,8 @@ def _expectation_problems(spec: Expectation) -> Problems:
         yield key, "belongs under `outputs`; an expectation describes logical values"
     if spec.differs and not spec.sources:
         yield "differs", "needs the values to differ from"
+    if spec.fields and not spec.sources:
+        yield "fields", "needs the other values too"
     if spec.patch and not spec.sources:
         yield "patch", "needs the other values too; to check one part alone, use `at`"
     stated = spec.given("dtype", "shape", "order", "layout", "sum", "mean")

@@ -11,11 +11,12 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.declare import AxisSet, Int, Ints, Op, find_op
 from nd4py.core.declare.positional import spread
 from nd4py.core.errors import OpError
-from nd4py.core.formats.array_files import find_entry
 from nd4py.core.formats.errors import FormatError
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Case, Invocation, OpStep, Step, VariableStep
 from nd4py.suites.validate.array_rules import counted
+from nd4py.suites.validate.block_rules import packed_inputs
+from nd4py.suites.validate.stored import stored_form, with_stored_format
 
 _Call = TypeVar("_Call", bound=Invocation)
 
@@ -29,19 +30,29 @@ def complete(case: Case, states_dtype: bool) -> Case:
     uses: dict[str, str] = {}
     case = _with_input_dtypes(case, case.dtype, uses)
     if not case.steps and not case.arrays:
-        return case
+        return _with_format(case, {})
     steps = tuple(_complete_step(step, case, uses) for step in case.steps)
     arrays = [_typed(spec, uses.get(name, case.dtype)) for name, spec in case.arrays.items()]
-    return replace(case, steps=steps, arrays=dict(zip(case.arrays, _resumed(arrays), strict=True)))
+    named = dict(zip(case.arrays, _resumed(arrays), strict=True))
+    steps = tuple(_with_format(one, named) if isinstance(one, OpStep) else one for one in steps)
+    return _with_format(replace(case, steps=steps, arrays=named), named)
+
+
+def _with_format(call: _Call, named: dict[str, ArraySpec]) -> _Call:
+    """A call that names no `format` takes that of its packed input."""
+    for _, spec in packed_inputs(call, named):
+        if spec.format and "format" not in (call.args or {}):
+            return replace(call, args={**(call.args or {}), "format": spec.format})
+    return call
 
 
 def _with_files_converted(case: Case) -> Case:
     """Gives the case's dtype to floats from a file, so that an axis `dtype` varies them."""
 
     def converted(entry: Any) -> Any:
-        if isinstance(entry, ArraySpec) and entry.file and not entry.dtype:
+        if isinstance(entry, ArraySpec) and entry.file and not (entry.dtype or entry.format):
             with suppress(FormatError):  # It is reported with the file's line.
-                if _is_float(find_entry(entry.file, entry.name).dtype):
+                if dtypes.is_float(stored_form(entry)[1]):
                     return replace(entry, dtype=case.dtype)
         return entry
 
@@ -88,8 +99,8 @@ def _with_input_dtypes(call: _Call, dtype: str, uses: dict[str, str]) -> _Call:
 
 
 def _typed(spec: ArraySpec, dtype: str) -> ArraySpec:
-    if spec.dtype or spec.file or spec.copy or spec.initial:
-        return spec
+    if spec.dtype or spec.format or spec.file or spec.copy or spec.initial:
+        return with_stored_format(spec)
     return replace(spec, dtype=dtype)
 
 
@@ -120,7 +131,8 @@ def input_arities(op: Op, is_named: bool) -> dict[str, str]:
 def _own_dtype(op: Op, key: str) -> str | None:
     if key in op.inputs:
         declared = op.inputs[key]
-        return declared.dtypes[0].name if declared.role in ("index", "mask") else None
+        has_own = declared.role in ("index", "mask") or declared.is_packed
+        return declared.dtypes[0].name if has_own else None
     # ND4J's convention passes some arguments, such as axes, as arrays.
     is_whole = isinstance(op.args.get(key), Int | Ints | AxisSet)
     return "int64" if is_whole else None

@@ -19,6 +19,7 @@ from nd4py.suites.model.case import (
 from nd4py.suites.model.spec import pattern_problems
 from nd4py.suites.syntax.nodes import Path
 from nd4py.suites.validate.array_rules import value_problems
+from nd4py.suites.validate.block_rules import misread_inputs
 from nd4py.suites.validate.completion import input_arities
 from nd4py.suites.validate.native_rules import native_problems
 
@@ -78,6 +79,8 @@ def problems(case: Case, unread: set[str], is_whole: bool, refuse_unused_expect:
         yield ("expect",), _NEVER_LOOKED_AT
     for path, call in calls_of(case):
         yield from ((path + at, text) for at, text in _call_problems(call, case.domain is not None))
+        misread = misread_inputs(call, case.arrays)
+        yield from (((*path, "inputs", position), text) for position, text in misread)
         is_built = case.build is None and case.skip is None
         yield from (((*path, key), text) for key, text in native_problems(call, case.vs, is_built))
     yield from ((("stretch",), text) for text in _stretch_problems(case))
@@ -106,6 +109,9 @@ def _written_problems(call: Invocation) -> Problems:
     for position, entry in enumerate(call.inputs):
         if isinstance(entry, ArraySpec):
             yield from _input_problems(entry, ("inputs", position))
+    for position, entry in enumerate(call.outputs):
+        if isinstance(entry, ArraySpec) and entry.format:
+            yield ("outputs", position, "format"), "belongs under `expect`; an output holds bytes"
     if isinstance(call.raises, str):
         yield from ((("raises",), message) for message in pattern_problems(call.raises))
     if call.op is None:

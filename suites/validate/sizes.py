@@ -11,10 +11,9 @@ import numpy as np
 from nd4py.core.arrays.dtypes import as_dtype, convert
 from nd4py.core.arrays.layouts import Placement
 from nd4py.core.arrays.types import Array, Shape
-from nd4py.core.declare import find_op
+from nd4py.core.declare import find_format, find_op
 from nd4py.core.declare.call import bind, bind_positional
 from nd4py.core.errors import OpError
-from nd4py.core.formats.array_files import find_entry
 from nd4py.core.formats.errors import FormatError
 from nd4py.suites.limits import Limits
 from nd4py.suites.model.arrays import ArraySpec
@@ -22,6 +21,7 @@ from nd4py.suites.model.case import Case, CheckStep, Invocation, VariableStep
 from nd4py.suites.syntax.nodes import Path
 from nd4py.suites.validate.input_templates import parse_template
 from nd4py.suites.validate.rules import Problems, calls_of
+from nd4py.suites.validate.stored import stored_form, with_stored_format
 
 # An input no larger than this may hold sizes, as the repeats of `tile` do.
 _SMALL = 64
@@ -94,7 +94,8 @@ def _buffer_bytes(spec: ArraySpec) -> int:
         place = Placement(shape, spec.strides, 0, reach + 1)
         cells = max(cells, place.closed_up(0).length if len(shape) == len(spec.strides) else 0)
     cells += (spec.offset or 0) + (prod(spec.tile) if spec.tile else 0)
-    return cells * _itemsize(dtype)
+    floats = prod(spec.shape or ()) if spec.format and not spec.file else 0
+    return cells * _itemsize(dtype) + floats * _itemsize("float32")
 
 
 @lru_cache
@@ -103,14 +104,17 @@ def _itemsize(dtype: str) -> int:
 
 
 def _form(spec: ArraySpec) -> tuple[Shape, str]:
-    if spec.file is None:
-        return spec.shape or (), spec.dtype or "float32"
-    stored = find_entry(spec.file, spec.name)
-    if spec.shape is not None and prod(spec.tile or spec.shape) != prod(stored.shape):
-        raise FormatError(
-            f"holds shape {list(stored.shape)}, which does not fit {list(spec.shape)}"
-        )
-    return stored.shape if spec.shape is None else spec.shape, spec.dtype or stored.dtype
+    """The shape and dtype in which the array is stored."""
+    shape, dtype = spec.shape, spec.dtype
+    if spec.file is not None:
+        spec = with_stored_format(spec)
+        held, stored = stored_form(spec)
+        if shape is not None and prod(spec.tile or shape) != prod(held):
+            raise FormatError(f"holds shape {list(held)}, which does not fit {list(shape)}")
+        shape, dtype = held if shape is None else shape, dtype or stored.name
+    if spec.format and shape:
+        return find_format(spec.format).packed_shape(shape), "uint8"
+    return shape or (), dtype or "float32"
 
 
 def _results(call: Invocation, named: dict[str, ArraySpec], limit: int) -> list[ArraySpec | None]:
@@ -159,6 +163,8 @@ def stand_in(spec: ArraySpec) -> Array:
     """An array that takes no memory, and has the real values only if they are few."""
     shape, name = _form(spec)
     dtype = as_dtype(name)
+    if spec.format:
+        return np.broadcast_to(np.zeros((), dtype), shape)
     if spec.values is not None and len(spec.values) == prod(shape) <= _SMALL:
         return np.array(spec.values, dtype).reshape(shape)
     return np.broadcast_to(convert(float(spec.fill or 0), dtype), shape)

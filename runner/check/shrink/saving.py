@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.system import atomic_write
+from nd4py.core.formats.array_files import write_arrays
 from nd4py.runner.check.generate.cases import values_of
 from nd4py.runner.errors import UsageError
 from nd4py.suites.errors import SuiteError
@@ -35,8 +34,7 @@ def save(path: Path, case: Case) -> Case:
         return append_case(path, case)
     file = _claim_array_file(path)
     try:
-        with atomic_write(file) as archive:
-            np.savez_compressed(archive, allow_pickle=False, **arrays)
+        write_arrays(file, arrays, compress=True)
         return append_case(path, with_array_file(case, str(file))[0])
     except Exception:  # Not on an interrupt, which may come when the suite already names the file.
         file.unlink(missing_ok=True)
@@ -64,7 +62,9 @@ def with_array_file(case: Case, file: str) -> tuple[Case, dict[str, Array]]:
         if array is None:
             return spec
         name = f"input{len(arrays)}"
-        arrays[name] = array.astype(dtypes.in_plain_numpy(array.dtype), copy=False)
+        # NumPy can load bfloat16 only widened. A float8 stays, as widening would merge its NaNs.
+        is_widened = array.dtype == dtypes.BFLOAT16
+        arrays[name] = array.astype(dtypes.FLOAT32) if is_widened else array
         return replace(spec, values=None, file=file, name=name)
 
     def with_files(call: Any) -> Any:

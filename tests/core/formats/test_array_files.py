@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.formats.array_files import read_array
+from nd4py.core.formats import array_files
+from nd4py.core.formats.array_files import read_array, write_arrays
 from nd4py.core.formats.contents import describe_file
 from nd4py.core.formats.errors import FormatError
 from nd4py.core.formats.samediff import write_graph
@@ -117,3 +118,82 @@ def test_a_file_of_nothing_but_pickles_is_refused(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}]))
     with pytest.raises(FormatError, match="nothing is ever unpickled"):
         describe_file(tmp_path / "a.npy")
+
+
+def every_value(dtype):
+    return np.arange(256, dtype=np.uint8).reshape(8, 32).view(dtype)
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOAT8S, ids=str)
+def test_a_float8_that_numpy_saved_is_never_guessed(tmp_path, dtype):
+    path = tmp_path / "a.npz"
+    np.savez(path, x=every_value(dtype))
+    if dtype == dtypes.E5M2:  # Its descriptor is its own.
+        assert read_array(path).dtype == dtype
+        with pytest.raises(FormatError, match="cannot be the bits of float8_e4m3fn"):
+            read_array(path, bits_of="float8_e4m3fn")
+    else:
+        assert "does not say which dtype" in describe_file(path)[0][1][-1]
+        with pytest.raises(FormatError, match=r"'x' holds raw bytes, .* give the `dtype`"):
+            read_array(path)
+    got = read_array(path, bits_of=dtype)
+    assert got.dtype == dtype and got.tobytes() == bytes(range(256))
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.safetensors"])
+def test_every_dtype_comes_back_as_it_was_written(tmp_path, name):
+    arrays = {str(dtype): every_value(dtype).T for dtype in dtypes.STORABLE if dtype.kind != "b"}
+    arrays |= {"mask": X > 2, "scalar": np.array(3, dtypes.E4M3FN), "empty": X[:0]}
+    write_arrays(tmp_path / name, arrays)
+    for key, array in arrays.items():
+        got = read_array(tmp_path / name, key)
+        assert (got.dtype, got.shape, got.tobytes()) == (array.dtype, array.shape, array.tobytes())
+    assert len(describe_file(tmp_path / name)[0]) == 1 + len(arrays)
+
+
+def test_numpy_loads_the_archives_that_we_write(tmp_path):
+    write_arrays(tmp_path / "a.npz", {"x": X, "y": every_value(dtypes.E5M2)}, compress=True)
+    with np.load(tmp_path / "a.npz") as archive:
+        assert archive["x"].tolist() == X.tolist() and archive["y"].tobytes() == bytes(range(256))
+
+
+def test_float8_agrees_with_the_safetensors_package(tmp_path):
+    torch, theirs = pytest.importorskip("torch"), pytest.importorskip("safetensors.torch")
+    codes = torch.arange(256, dtype=torch.uint8)
+    tensors = {one.name: codes.clone().view(getattr(torch, one.name)) for one in dtypes.FLOAT8S}
+    theirs.save_file(tensors, tmp_path / "theirs.safetensors")
+    arrays = {name: read_array(tmp_path / "theirs.safetensors", name) for name in tensors}
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(array.astype(np.float32), tensors[name].float().numpy())
+    write_arrays(tmp_path / "ours.safetensors", arrays | {"wide": X})
+    loaded = theirs.load_file(tmp_path / "ours.safetensors")
+    assert loaded.pop("wide").tolist() == X.tolist() and len(loaded) == len(tensors)
+    for name, tensor in loaded.items():
+        assert tensor.dtype == tensors[name].dtype and tensor.view(torch.uint8).equal(codes)
+
+
+def test_one_array_is_read_without_the_others(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("other.npy", "not an array")
+        with archive.open("x.npy", "w") as member:
+            np.save(member, X)
+    assert read_array(tmp_path / "a.npz", "x").tolist() == X.tolist()
+
+
+def test_an_index_is_read_once_and_again_when_its_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(array_files, "_TICK_NANOSECONDS", 0)
+    path, before = tmp_path / "a.npz", array_files._kept_index.cache_info().misses
+    np.savez(path, x=X, y=X + 1)
+    assert [read_array(path, name)[0, 0] for name in "xyx"] == [0, 1, 0]
+    assert array_files._kept_index.cache_info().misses == before + 1
+    np.savez(path, z=X, y=X + 2, x=X)
+    assert read_array(path, "y")[0, 0] == 2
+
+
+def test_a_flipped_bit_of_an_archive_is_noticed(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.ones(10_000))
+    data = bytearray((tmp_path / "a.npz").read_bytes())
+    data[40_000] ^= 1
+    (tmp_path / "a.npz").write_bytes(data)
+    with pytest.raises(FormatError, match="Bad CRC"):
+        read_array(tmp_path / "a.npz")

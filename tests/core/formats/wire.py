@@ -1,5 +1,7 @@
 """Builds FlatVariables field by field with the FlatBuffers library, sharing nothing with ours."""
 
+import struct
+
 import flatbuffers
 import numpy as np
 
@@ -48,3 +50,21 @@ def stored_array(data):
         array.GetSlot(8, 0, kinds.Int8Flags),
         array.GetSlot(10, 0, kinds.Int8Flags),
     )
+
+
+def gguf_file(tensors, alignment=32):
+    """The bytes of a GGUF file. Each tensor is a name, a shape, ggml's type and its bytes."""
+
+    def string(text):
+        return struct.pack("<Q", len(text.encode())) + text.encode()
+
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), 2)
+    header += string("words") + struct.pack("<IIQ", 9, 8, 2) + string("a") + string("bc")
+    header += string("general.alignment") + struct.pack("<II", 4, alignment)
+    data = b""
+    for name, shape, kind, content in tensors:
+        data += bytes(-len(data) % alignment)
+        header += string(name)
+        header += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], kind, len(data))
+        data += content
+    return header + bytes(-len(header) % alignment) + data
