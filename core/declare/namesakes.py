@@ -74,6 +74,10 @@ _NOTES = {
     "pad": "PyTorch's `pad` lists the last axis first, and ONNX's all the starts and then all the"
     " ends. Here, as in NumPy, `padding` has a pair for each axis.",
     # Other defaults.
+    "resize": "NumPy's and PyTorch's `resize` refill the array. This is ONNX's `Resize`. PyTorch's"
+    " `interpolate` has `coordinates=asymmetric` and `nearest_mode=floor` for nearest,"
+    " `mode=adaptive` for area, and `exclude_outside=true` and `cubic_coefficient=-0.5` with"
+    " antialiasing.",
     "conv1d conv2d conv3d": "PyTorch's and ONNX's weights are `[out, in, *kernel]`: that is"
     " `weight_format=oiw`, `oihw` or `oidhw`. Here the kernel's axes come first by default.",
     "deconv1d deconv2d deconv3d": "PyTorch's and ONNX's weights are `[in, out, *kernel]`: that is"

@@ -15,13 +15,14 @@ from nd4py.core.declare.call import Call
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.errors import Unsupported
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
-from nd4py.runner.targets.peers.torch import coding, formulas, layers, moves, windows
+from nd4py.runner.targets.peers.torch import coding, formulas, images, layers, moves, windows
 
 RECIPES: Recipes = {
     **formulas.RECIPES,
     **layers.RECIPES,
     **moves.RECIPES,
     **windows.RECIPES,
+    **images.RECIPES,
     **coding.RECIPES,
 }
 # These differ from autograd's in their inputs or their outputs. At a negative base, `pow_bp` gives

@@ -1,0 +1,1 @@
+"""Ops on images: resizing, colour spaces and boxes."""
