@@ -15,7 +15,7 @@ from nd4py.core.backends.tracing import NeedsValues, StandIn
 # These write to their outputs by plans alone.
 _PLANNED = {
     "arg_reduce", "convolve", "convolve_input_grad", "convolve_weight_grad", "convolve_winograd",
-    "copy", "gather", "gemm", "gemm_bytes",
+    "copy", "decode_blocks", "gather", "gemm", "gemm_blocks", "gemm_bytes",
     "map", "map_pairs", "max_pool_grad", "normalize", "pool", "reduce", "scan",
     "softmax", "sum_pool_grad",
 }  # fmt: skip

@@ -16,6 +16,7 @@ _MODULES = {
     "kernels.sorting_network": "sort",
     "kernels.gemm": "gemm",
     "kernels.gemm.quads": "gemm_bytes",
+    "kernels.blocks": "decode_blocks gemm_blocks",
     "kernels.convolution": "convolve convolve_input_grad convolve_weight_grad convolve_winograd",
     "kernels.pooling": "pool sum_pool_grad max_pool_grad",
     "kernels.attention": "attention",

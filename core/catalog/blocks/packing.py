@@ -7,6 +7,8 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.backends import steps
+from nd4py.core.backends.engine import Engine
 from nd4py.core.catalog.blocks.domain import format_and_length, packed_weights
 from nd4py.core.catalog.blocks.fidelity import block_errors
 from nd4py.core.declare import FLOAT, PACKED, Delegated, Format, Like, Picker, find_format, op
@@ -71,6 +73,15 @@ def _infer_decoded(packed: Array, format: str) -> Like:
     return Like.any_of(shape, dtypes.FLOATS)
 
 
+def _decode(engine: Engine, out: Array, packed: Array, format: str) -> None:
+    codec = find_format(format)
+    blocks = steps.packed(engine, packed).reshape(packed.size // codec.nbytes, codec.nbytes)
+    whole = out if out.flags.c_contiguous else engine.empty(out.shape, out.dtype)
+    engine.decode_blocks(whole.reshape(len(blocks), codec.size), blocks, codec)
+    if whole is not out:
+        engine.copy(out, whole)
+
+
 def _bound(rounding: Rounding, packed: Array, format: str) -> Array:
     codec = find_format(format)
     parts = codec.parts(packed)
@@ -89,7 +100,7 @@ def _is_invalid(packed: Array, format: str) -> Array:
     infer=_infer_decoded,
     bound=_bound,
     unspecified={"a scale that is reserved or not finite": _is_invalid},
-    kernel=Delegated.SHAPE_ONLY,
+    kernel=_decode,
     domain=_domain_of_bytes,
 )
 def dequantize_blocks(packed: Array, format: str) -> Array:

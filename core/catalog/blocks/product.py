@@ -7,6 +7,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import require_rank
 from nd4py.core.arrays.types import Array
+from nd4py.core.backends.engine import Engine
 from nd4py.core.catalog.blocks.domain import format_and_length, packed_weights
 from nd4py.core.declare import FLOAT, PACKED, Delegated, Format, Like, Picker, find_format, op
 from nd4py.core.errors import require
@@ -23,6 +24,10 @@ def _infer(x: Array, packed: Array, format: str) -> Like:
     held = f"the {packed.shape[1]} bytes of a row of packed hold {k} {format} weights"
     require(x.shape[1] == k, f"a row of x has {x.shape[1]} elements, but {held}")
     return Like.any_of((x.shape[0], n), (x.dtype, dtypes.working_dtype(x.dtype)))
+
+
+def _kernel(engine: Engine, out: Array, x: Array, packed: Array, format: str) -> None:
+    engine.gemm_blocks(out, x, packed, find_format(format))
 
 
 def _domain(pick: Picker) -> list[Any]:
@@ -45,7 +50,7 @@ def _is_invalid(x: Array, packed: Array, format: str) -> Array:
     infer=_infer,
     bound=_bound,
     unspecified={"a scale that is reserved or not finite": _is_invalid},
-    kernel=Delegated.SHAPE_ONLY,
+    kernel=_kernel,
     domain=_domain,
     flops=lambda x, packed, format: 2 * x.size * packed.shape[0],
 )
