@@ -21,8 +21,8 @@ def constant(numbers: Sequence[Any], dtype: DType) -> Value:
     return Value(ir.Constant(ir_type(dtype, len(lanes)), lanes), dtype)
 
 
-def look_up(table: tuple[float, ...], dtype: DType, indices: Value) -> Value:
-    """The entries of a table that lies in memory."""
+def look_up(table: tuple[float, ...], dtype: DType, indices: Sequence[Value]) -> Value:
+    """A vector of the entries of a table that lies in memory."""
     module = builder().module
     tables = vars(module).setdefault("tables", {})
     if (table, dtype) not in tables:
@@ -31,9 +31,9 @@ def look_up(table: tuple[float, ...], dtype: DType, indices: Value) -> Value:
         made.linkage, made.global_constant = "internal", True
         made.initializer = ir.Constant(kind, table)
     entries = Pointer(tables[table, dtype], dtype)
-    found = constant([0] * indices.lanes, dtype).ir
-    for lane in range(indices.lanes):
-        found = builder().insert_element(found, entries[indices[lane]].ir, as_value(lane).ir)
+    found = constant([0] * len(indices), dtype).ir
+    for lane, index in enumerate(indices):
+        found = builder().insert_element(found, entries[index].ir, as_value(lane).ir)
     return Value(found, dtype)
 
 

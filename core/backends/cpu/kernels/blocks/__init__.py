@@ -8,7 +8,7 @@ from nd4py.core.arrays.types import Array
 from nd4py.core.backends.blocks import Packing, packing_of
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.blocks import product
-from nd4py.core.backends.cpu.kernels.blocks.decoding import weights
+from nd4py.core.backends.cpu.kernels.blocks.decoding import Decoder, every_half, staged_count
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.kernels.gemm.blocked import BLOCK_BYTES
 from nd4py.core.backends.cpu.kernels.operands import readable, writable
@@ -30,13 +30,18 @@ def decode_blocks(out: Array, blocks: Array, format: BlockFormat) -> None:
 
 @lru_cache(maxsize=64)
 def _decoding(format: BlockFormat, count: int) -> Launch:
-    kinds, time = (FLOAT32, UINT8), count * format.size / 8
-    return Launch.of(_decode, kinds, [], (0, UINT8), count, time, packing=packing_of(format))
+    packing, time = packing_of(format), count * format.size / 8
+    room = staged_count(packing), FLOAT32
+    return Launch.of(_decode, (FLOAT32, UINT8), [every_half()], room, count, time, packing=packing)
 
 
-def _decode(out: Pointer, blocks: Pointer, _: Pointer, *items: Any, packing: Packing) -> None:
-    for block in simd.loop(*items):
-        for index, vector in enumerate(weights(packing, blocks + block * packing.nbytes, FLOAT32)):
+def _decode(*operands: Any, packing: Packing) -> None:
+    out, blocks, halves, room, first, last = operands
+    decoder = Decoder(packing, FLOAT32, halves)
+    for block in simd.loop(first, last):
+        places = blocks + block * packing.nbytes, room
+        decoder.stage(*places)
+        for index, vector in enumerate(decoder.weights(*places)):
             out[block * packing.size + index * vector.lanes] = vector
 
 
@@ -60,14 +65,15 @@ def _multiplying(format: BlockFormat, out: Layout, x: Layout, packed: Layout) ->
 
     tile = min(_TILES, key=passes)
     band = max(BLOCK_BYTES // (depth * dtype.itemsize * tile), 1) * tile
+    packing, blocks = packing_of(format), depth // format.size
     steps = (steps_of(layout)[0] for layout in (out, x, packed))
     return Launch.of(
         product.multiply,
         (dtype, dtype, UINT8),
-        [product.Sizes(tokens, rows, depth // format.size, band, *steps)],
-        (0, UINT8),
+        [product.Sizes(tokens, rows, blocks, band, *steps), every_half()],
+        (product.ROWS * blocks * staged_count(packing), dtype),
         -(-rows // product.ROWS),
         passes(tile) * rows * depth / (8 * simd.lanes_of(dtype)),
-        packing=packing_of(format),
+        packing=packing,
         tile=tile,
     )
