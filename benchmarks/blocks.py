@@ -1,10 +1,10 @@
-"""Products with packed weights of 4,096 × 4,096, beside ggml's and our own in float32.
+"""Products with packed weights of 4,096 by 4,096, beside ggml's and our own in float32.
 
     GGML_LIB=FOLDER python benchmarks/blocks.py [--format NAME] [--tokens N] [--threads N]
 
 The folder holds a ggml that was built for this CPU. ggml is timed on the same bytes, and also on a
 copy in the order that llama.cpp repacks weights into as it loads them. For one token against q4_0
-and q8_0, the targets are 0.9× ggml on the same bytes and 2.5× our float32 product.
+and q8_0, the targets are 0.9 times ggml on the same bytes and 2.5 times our float32 product.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from nd4py_ggml.graph import Graph, library
 SIDE, DISTINCT_ROWS = 4096, 128
 TARGETED, LEAST = ("q4_0", "q8_0"), {"ggml": 0.9, "float32": 2.5}
 GGML_TYPES = {"q4_0": 2, "q8_0": 8, "q4_k": 12, "q6_k": 14, "mxfp4": 39, "nvfp4": 40}
-ROUNDS, BURST_SECONDS = 5, 0.02
+ROUNDS, BURST_SECONDS = 3, 0.1
 PAUSE_SECONDS = 0.02  # Each library's idle threads poll for a while, and would slow the other.
 
 
@@ -35,7 +35,10 @@ def in_ggml(x: np.ndarray, packed: np.ndarray, name: str, repacks: bool) -> Call
     graph, ggml = Graph(), library()
     weights = graph.new_tensor_2d(GGML_TYPES[name], SIDE, SIDE)
     if repacks:
-        kind, allocate = ggml._Z35ggml_backend_cpu_repack_buffer_typev, ggml.ggml_backend_buft_alloc_buffer
+        kind, allocate = (
+            ggml._Z35ggml_backend_cpu_repack_buffer_typev,
+            ggml.ggml_backend_buft_alloc_buffer,
+        )
         kind.restype = allocate.restype = ggml.ggml_backend_buffer_get_base.restype = c_void_p
         buffer = c_void_p(allocate(c_void_p(kind()), c_size_t(packed.nbytes)))
         base = c_void_p(ggml.ggml_backend_buffer_get_base(buffer))
@@ -74,7 +77,10 @@ def row(name: str, tokens: int, threads: int) -> bool:
     format, rng = FORMATS[name], np.random.default_rng(0)
     some = format.encode(rng.standard_normal((DISTINCT_ROWS, SIDE)))
     packed = np.tile(some, (SIDE // DISTINCT_ROWS, 1))
-    x, dense = rng.standard_normal((tokens, SIDE), np.float32), ops.dequantize_blocks(packed, format=name)
+    x, dense = (
+        rng.standard_normal((tokens, SIDE), np.float32),
+        ops.dequantize_blocks(packed, format=name),
+    )
     offered = {
         "ours": partial(ops.matmul_blocks, x, packed, format=name),
         "float32": partial(ops.matmul, x, dense, transpose_b=True),
@@ -98,13 +104,16 @@ def row(name: str, tokens: int, threads: int) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--format", action="append", choices=list(FORMATS))
     parser.add_argument("--tokens", action="append", type=int)
     parser.add_argument("--threads", action="append", type=int)
     options = parser.parse_args()
     print("Ours takes x in float32, and ggml quantises it to int8. Errors are relative, in RMS.")
-    heads = "Format, Tokens, Threads, Ours, Over float32, Over ggml, Over ggml repacked, Our error, ggml's error, Targets"
+    heads = "Format, Tokens, Threads, Ours, Over float32, Over ggml, Over ggml repacked"
+    heads += ", Our error, ggml's error, Targets"
     print(f"| {heads.replace(',', ' |')} |\n|{' --- |' * (heads.count(',') + 1)}")
     verdicts = [
         row(name, tokens, threads)

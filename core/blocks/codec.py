@@ -15,6 +15,7 @@ from nd4py.core.errors import OpError, require
 Quantizer: TypeAlias = Callable[[Array], Mapping[str, Any]]
 
 _PRODUCT = r"\w+(?:\*\w+)*"
+_DISTINCT_SCALES = 4096  # Quantising costs far more than drawing codes does.
 
 
 class Parts(NamedTuple):
@@ -173,10 +174,10 @@ class BlockFormat:
 
     def random(self, shape: Shape, rng: np.random.Generator) -> Array:
         """Valid bytes of this shape, with weights of order one, and any codes and inner scales."""
-        *rows, length = self.decoded_shape(shape)
-        weights = rng.standard_normal((*rows, length // self.size, self.size), np.float32)
-        weights *= 2 ** rng.uniform(-2, 1, (*weights.shape[:-1], 1))
-        blocks = self.blocks(self.encode(weights.reshape((*rows, length))))
+        count = prod(self.decoded_shape(shape)) // self.size
+        weights = rng.standard_normal((min(count, _DISTINCT_SCALES), self.size), np.float32)
+        some = self.encode(weights * 2 ** rng.uniform(-2, 1, (len(weights), 1)))
+        blocks = some if count == len(some) else rng.choice(some, count)
         for field in (self.code, *self.scales[1:], *self.offsets[1:]):
             if not field.is_float and (field is self.code or field.table is None):
                 valid = np.flatnonzero(field.is_valid(np.arange(2**field.width))).astype(np.uint8)

@@ -43,6 +43,17 @@ class Bits:
             word |= blocks.take(first + byte, axis=-1, mode="clip").astype(word.dtype) << 8 * byte
         return (word >> shift.astype(word.dtype)) & (2**self.width - 1)
 
+    def write(self, blocks: Array, patterns: Array) -> None:
+        """Takes the low bits of `patterns`. Entries at one shift share no byte."""
+        first, shifts = np.divmod(self.starts, 8)
+        for shift in set(shifts.tolist()):
+            entries, mask = np.flatnonzero(shifts == shift), 2**self.width - 1 << shift
+            word = patterns.take(entries, axis=-1).astype(np.min_scalar_type(mask)) << shift
+            for byte in range(-(-(shift + self.width) // 8)):
+                places, own = first[entries] + byte, mask >> 8 * byte & 0xFF
+                others = blocks.take(places, axis=-1) & 0xFF - own
+                blocks[..., places] = others | (word >> 8 * byte).astype(np.uint8) & own
+
 
 def bits(at: int, count: int, width: int, run: int | None = None, shift: int = 0) -> Bits:
     """`count` entries of `width` bits from byte `at` on, one after another, lowest bits first.
@@ -128,10 +139,10 @@ class Field:
     def write(self, blocks: Array, patterns: Any) -> None:
         """Puts `patterns`, which broadcast, into `blocks`. The other fields stay as they are."""
         patterns = np.asarray(patterns).astype(np.min_scalar_type(2**self.width - 1))
-        single = np.unpackbits(blocks, axis=-1, bitorder="little")
-        for bit, places in enumerate(self.places.T):
-            single[..., places] = patterns >> bit & 1
-        blocks[...] = np.packbits(single, axis=-1, bitorder="little")
+        patterns = np.broadcast_to(patterns, (*patterns.shape[:-1], self.count))
+        for piece in self.pieces:
+            piece.write(blocks, patterns)
+            patterns = patterns >> piece.width
 
     def values(self, patterns: Any) -> Array:
         """What the patterns stand for, as float64."""
@@ -163,7 +174,16 @@ class Field:
             held = dtypes.convert(np.clip(values, -largest, largest), self.dtype)
             return held.view(f"u{self.dtype.itemsize}")
         levels, patterns = self.levels
+        if levels[-1] - levels[0] == len(levels) - 1 and self.table is None:
+            places = np.ceil(np.clip(values - levels[0], 0, len(levels) - 1) - 0.5)
+            return patterns[places.astype(np.uint8)]
         return patterns[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest valid value."""
+        low, high = self.values(self.nearest([-np.inf, np.inf]))
+        return float(low), float(high)
 
     @cached_property
     def landmarks(self) -> dict[str, int]:

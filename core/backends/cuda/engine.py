@@ -22,6 +22,7 @@ _MODULES = {
     "scanning": "scan",
     "rows": "softmax normalize",
     "gemm": "gemm",
+    "blocks": "decode_blocks gemm_blocks",
     "convolution": "convolve convolve_input_grad convolve_weight_grad",
     "winograd": "convolve_winograd",
     "pooling": "pool sum_pool_grad max_pool_grad",

@@ -11,7 +11,8 @@ from nd4py.core.backends import steps
 from nd4py.core.backends.engine import Engine
 from nd4py.core.catalog.blocks.domain import format_and_length, packed_weights
 from nd4py.core.catalog.blocks.fidelity import block_errors
-from nd4py.core.declare import FLOAT, PACKED, Delegated, Format, Like, Picker, find_format, op
+from nd4py.core.catalog.blocks.quantizing import quantize
+from nd4py.core.declare import FLOAT, PACKED, Format, Like, Picker, find_format, op
 from nd4py.core.declare.call import Call
 from nd4py.core.declare.corners import Expect, taking
 from nd4py.core.oracle.expectation import Expected, errors_of
@@ -52,7 +53,7 @@ def _as_faithful(call: Call, got: Sequence[Array], expect: Expect) -> list[Expec
     widen=False,
     unspecified={"a block that is not finite": _is_not_finite},
     nearest=_as_faithful,
-    kernel=Delegated.SHAPE_ONLY,
+    kernel=quantize,
     domain=_domain_of_floats,
 )
 def quantize_blocks(x: Array, format: str) -> Array:

@@ -9,7 +9,7 @@ from nd4py.core.arrays.axes import require_rank
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine
 from nd4py.core.catalog.blocks.domain import format_and_length, packed_weights
-from nd4py.core.declare import FLOAT, PACKED, Delegated, Format, Like, Picker, find_format, op
+from nd4py.core.declare import FLOAT, PACKED, Format, Like, Picker, find_format, op
 from nd4py.core.errors import require
 from nd4py.core.oracle.expectation import errors_of
 from nd4py.core.oracle.rounding import Rounding

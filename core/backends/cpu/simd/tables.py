@@ -27,7 +27,9 @@ def look_up(table: tuple[float, ...], dtype: DType, indices: Sequence[Value]) ->
     tables = vars(module).setdefault("tables", {})
     if (table, dtype) not in tables:
         kind = ir.ArrayType(ir_type(dtype), len(table))
-        made = tables[table, dtype] = ir.GlobalVariable(module, kind, module.get_unique_name("table"))
+        made = tables[table, dtype] = ir.GlobalVariable(
+            module, kind, module.get_unique_name("table")
+        )
         made.linkage, made.global_constant = "internal", True
         made.initializer = ir.Constant(kind, table)
     entries = Pointer(tables[table, dtype], dtype)

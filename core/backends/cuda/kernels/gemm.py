@@ -4,9 +4,10 @@ The next slab of both operands is fetched while the current one is multiplied. N
 are used, so float32 operands keep every bit.
 """
 
+from collections.abc import Callable
 from functools import cache
 from math import isqrt, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -29,35 +30,62 @@ _TILES_FOR_LARGE = 8
 """The larger tile is used when it still gives this share of a GPU's threads work."""
 
 
+class Decoded(NamedTuple):
+    """A right operand that is worked out as it is read, by `read(source, sheet, column, k)`."""
+
+    read: Callable[..., Any]
+    source: Any
+
+
 def gemm(
     out: DeviceArray, a: DeviceArray, b: DeviceArray, alpha: float = 1, beta: float = 0
 ) -> None:
+    if out.size and _runs_along_last(out) is False:
+        out, a, b = out.mT, b.mT, a.mT
+    multiply(out, a, b, alpha, beta)
+
+
+def multiply(
+    out: DeviceArray, a: DeviceArray, b: DeviceArray | Decoded, alpha: float = 1, beta: float = 0
+) -> None:
     if not out.size:
         return
-    if _runs_along_last(out) is False:
-        out, a, b = out.mT, b.mT, a.mT
     device, geometry = out.device, out.device.geometry
     (*batch, rows, columns), depth = out.shape, a.shape[-1]
     real = real_dtype([out.dtype, a.dtype])
     accumulator = working_type(out.dtype, real)
     # Both operands are taken as `[sheet, line, k]`, so one function fetches either.
-    a, b = a.broadcast_to((*batch, rows, depth)), b.mT.broadcast_to((*batch, columns, depth))
-    groups = range(len(batch)), [len(batch)], [len(batch) + 1]
+    a, groups = (
+        a.broadcast_to((*batch, rows, depth)),
+        (range(len(batch)), [len(batch)], [len(batch) + 1]),
+    )
+    views = [view(array, *groups, reads=accumulator) for array in (out, a)]
+    if isinstance(b, Decoded):
+        right, b_along_k = b, True
+    else:
+        lines = b.mT.broadcast_to((*batch, columns, depth))
+        right = Decoded(_element, view(lines, *groups, reads=accumulator))
+        b_along_k = _runs_along_last(lines)
 
     side = isqrt(geometry.block)
     plenty = out.size // (2 * _QUAD) ** 2 >= geometry.busy_threads // _TILES_FOR_LARGE
     large = accumulator == dtypes.FLOAT32 and plenty and min(rows, columns) > side * _QUAD
-    quads = 2 if large else 1
+    quads = 2 if large and right is not b else 1  # The larger tile leaves a decoder no registers.
     down, across = (-(-size // (side * _QUAD * quads)) for size in (rows, columns))
-    along = _runs_along_last(a), _runs_along_last(b)
-    kernel = _gemm_kernel(geometry, accumulator, quads, *along, adds=beta != 0)
+    along = _runs_along_last(a), b_along_k
+    kernel = _gemm_kernel(geometry, accumulator, quads, *along, right.read, adds=beta != 0)
 
     tiles = prod(batch) * down * across
     scales = _as_factor(alpha, accumulator), _as_factor(beta, accumulator)
-    views = [view(array, *groups, reads=accumulator) for array in (out, a, b)]
     products = tiles * geometry.block * (_QUAD * quads) ** 2 * max(depth, 1)
     sizes = tiles, down, across, rows, columns, depth
-    device.launch(kernel, tiles, sizes, scales, *views, work=products // PRODUCTS_PER_ELEMENT)
+    work = products // PRODUCTS_PER_ELEMENT
+    device.launch(kernel, tiles, sizes, scales, *views, right.source, work=work)
+
+
+@device_function
+def _element(x: Any, sheet: Any, line: Any, k: Any) -> Any:
+    return x[sheet, line, k]
 
 
 def _as_factor(scale: float, accumulator: DType) -> Any:
@@ -71,7 +99,7 @@ def _runs_along_last(array: DeviceArray) -> bool:
 
 
 @cache
-def _slab(block: int, tile: int, accumulator: DType, along_k: bool) -> tuple[Any, Any]:
+def _slab(block: int, tile: int, accumulator: DType, along_k: bool, read: Any) -> tuple[Any, Any]:
     """Functions that fetch one operand's slab, by coalesced loads, and put it in shared memory."""
     items, zero, pitch = tile * _DEPTH // block, accumulator.type(0), tile + _QUAD
     steps, depth_bits, tile_bits = tuple(range(items)), bits_for(_DEPTH), bits_for(tile)
@@ -88,7 +116,7 @@ def _slab(block: int, tile: int, accumulator: DType, along_k: bool) -> tuple[Any
         # A line past the edge repeats the last one, and feeds only sums that are never written.
         line, step = spot(item)
         line = first + int(min(np.int32(line), last[0]))
-        return x[sheet, line, k + step] if np.int32(step) <= last[1] else zero
+        return read(x, sheet, line, k + step) if np.int32(step) <= last[1] else zero
 
     @device_function
     def fetch(x: Any, sheet: Any, first: Any, lines: Any, k: Any, depth: Any) -> Any:
@@ -105,7 +133,13 @@ def _slab(block: int, tile: int, accumulator: DType, along_k: bool) -> tuple[Any
 
 @cache
 def _gemm_kernel(
-    geometry: Geometry, accumulator: DType, quads: int, a_along_k: bool, b_along_k: bool, adds: bool
+    geometry: Geometry,
+    accumulator: DType,
+    quads: int,
+    a_along_k: bool,
+    b_along_k: bool,
+    read_b: Any,
+    adds: bool,
 ) -> Kernel:
     block, number = geometry.block, accumulator.type
     side, reach = isqrt(block), quads * _QUAD
@@ -114,8 +148,8 @@ def _gemm_kernel(
     pitch, band = tile + _QUAD, side * _QUAD
     slab, sums = pitch * _DEPTH, reach * reach
     both_slabs = 2 * slab
-    fetch_a, stage_a = _slab(block, tile, accumulator, a_along_k)
-    fetch_b, stage_b = _slab(block, tile, accumulator, b_along_k)
+    fetch_a, stage_a = _slab(block, tile, accumulator, a_along_k, _element)
+    fetch_b, stage_b = _slab(block, tile, accumulator, b_along_k, read_b)
     squares = tuple((i, j) for i in range(quads) for j in range(quads))
     steps = tuple(range(0, slab, pitch))
 

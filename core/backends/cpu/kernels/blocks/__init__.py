@@ -13,7 +13,6 @@ from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.kernels.gemm.blocked import BLOCK_BYTES
 from nd4py.core.backends.cpu.kernels.operands import readable, writable
 from nd4py.core.backends.cpu.runtime.programs import steps_of
-from nd4py.core.backends.cpu.simd import Pointer
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
 from nd4py.core.backends.cpu.tiling.launches import Launch
 from nd4py.core.blocks import BlockFormat

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nd4py.core.arrays.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, UINT16, UINT32
+from nd4py.core.arrays.dtypes import FLOAT16, FLOAT32, INT32, UINT8, UINT16, UINT32
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends.blocks import Entries, Packing
 from nd4py.core.backends.cpu import simd
