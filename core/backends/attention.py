@@ -6,7 +6,7 @@ Memory is linear in the length. A target's own fused kernel takes over where it 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,29 @@ _BLOCK_QUERIES = 96
 _LEAST_FUSED_QUERIES = 24
 
 
+class Scoring(NamedTuple):
+    """How scores are made. Query `i` sees the keys from `i + first` to `i + last`."""
+
+    scale: float
+    softcap: float
+    first: int
+    last: int
+
+    def keys_of(self, rows: range, keys: int) -> range:
+        """The keys that any of these queries sees."""
+        start = min(max(rows.start + self.first, 0), keys)
+        return range(start, min(max(rows.stop + self.last, start), keys))
+
+    def hides_any(self, rows: range, keys: range) -> bool:
+        return keys.start < rows.stop - 1 + self.first or keys.stop - 1 > rows.start + self.last
+
+    def seen(self, rows: range, keys: range) -> Array:
+        lead = np.arange(keys.start, keys.stop) - np.arange(rows.start, rows.stop)[:, None]
+        return (self.first <= lead) & (lead <= self.last)
+
+
 def attend(
-    engine: Engine, out: Array, q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: float
+    engine: Engine, out: Array, q: Array, k: Array, v: Array, mask: Any, scoring: Scoring
 ) -> None:
     """Writes the attention of `q`, `k` and `v` to `out`. `mask` has the shape of the scores."""
     if not (out.size and k.shape[2]):
@@ -35,9 +56,11 @@ def attend(
         with suppress(Unsupported):
             fused = engine.attention
         if fused and q.shape[2] >= _LEAST_FUSED_QUERIES:
-            fused(result, q, k, v, mask, causal, scale)
+            fused(result, q, k, v, mask, scoring)
             return
-        for rows, keys, weights in _weights(engine, q, k, mask, causal, scale):
+        if _has_blind_query(scoring, range(q.shape[2]), k.shape[2]):
+            engine.copy(result, 0)
+        for rows, keys, weights, _ in _weights(engine, q, k, mask, scoring):
             engine.gemm(_by_key_head(result, k)[rows], weights, v[:, :, None][keys])
 
 
@@ -49,20 +72,21 @@ def attend_back(
     v: Array,
     mask: Any,
     grad: Array,
-    causal: bool,
-    scale: float,
+    scoring: Scoring,
 ) -> None:
     q, k, v, grad = (widened(engine, array) for array in (q, k, v, grad))
     grad_q, grad_k, grad_v = sums = [engine.empty(out.shape, q.dtype) for out in outs]
     for total in sums:
         engine.copy(total, 0)
-    for rows, keys, weights in _weights(engine, q, k, mask, causal, scale) if grad.size else ():
+    for rows, keys, weights, capped in _weights(engine, q, k, mask, scoring) if grad.size else ():
         queries, grads = _by_key_head(q, k)[rows], _by_key_head(grad, k)[rows]
         slopes = engine.empty(weights.shape, q.dtype)
         means = engine.empty((*weights.shape[:-1], 1), q.dtype)
         engine.gemm(slopes, grads, v[:, :, None][keys].swapaxes(-1, -2))
         engine.reduce(SUM, means, weights, slopes, term=multiply)
-        engine.map(_softmax_slope, slopes, weights, slopes, means, scale)
+        engine.map(_softmax_slope, slopes, weights, slopes, means, scoring.scale)
+        if scoring.softcap:
+            engine.map(_cap_slope, slopes, slopes, capped)
         engine.gemm(_by_key_head(grad_q, k)[rows], slopes, k[:, :, None][keys])
         for head in range(weights.shape[2]):
             for total, left, right in ((grad_k, slopes, queries), (grad_v, weights, grads)):
@@ -77,28 +101,48 @@ def _by_key_head(array: Array, k: Array) -> Array:
 
 
 def _weights(
-    engine: Engine, q: Array, k: Array, mask: Any, causal: bool, scale: float
-) -> Iterator[tuple[Any, Any, Array]]:
-    """For each block: an index of its queries, one of the keys it sees, and their softmax."""
-    for first in range(0, q.shape[2] if k.shape[2] else 0, _BLOCK_QUERIES):
-        last = min(first + _BLOCK_QUERIES, q.shape[2])
-        count = min(last, k.shape[2]) if causal else k.shape[2]
-        rows, keys = (..., slice(first, last), slice(None)), (..., slice(count), slice(None))
-        queries = _by_key_head(q, k)[rows]
-        scores, weights = (engine.empty((*queries.shape[:-1], count), q.dtype) for _ in range(2))
-        engine.gemm(scores, queries, k[:, :, None][keys].swapaxes(-1, -2), scale)
+    engine: Engine, q: Array, k: Array, mask: Any, scoring: Scoring
+) -> Iterator[tuple[Any, Any, Array, Any]]:
+    """For each block that sees a key: an index of its queries, one of its keys, and their softmax.
+
+    Last comes the tanh of the scores, where they are capped.
+    """
+    for first in range(0, q.shape[2], _BLOCK_QUERIES):
+        block = range(first, min(first + _BLOCK_QUERIES, q.shape[2]))
+        if not (reach := scoring.keys_of(block, k.shape[2])):
+            continue
+        rows, keys = ((..., slice(one.start, one.stop), slice(None)) for one in (block, reach))
+        queries, capped = _by_key_head(q, k)[rows], None
+        shape = (*queries.shape[:-1], len(reach))
+        scores, weights = (engine.empty(shape, q.dtype) for _ in range(2))
+        engine.gemm(scores, queries, k[:, :, None][keys].swapaxes(-1, -2), scoring.scale)
+        if scoring.softcap:
+            capped = engine.empty(shape, q.dtype)
+            engine.map(_cap, (scores, capped), scores, scoring.softcap)
         if mask is not None:
             apply = _hide if mask.dtype == bool else add
-            engine.map(apply, scores, scores, _by_key_head(mask, k)[rows][..., :count])
-        if causal:
-            seen = np.arange(count) <= np.arange(first, last)[:, None]
-            engine.map(_hide, scores, scores, engine.asarray(seen))
+            engine.map(apply, scores, scores, _by_key_head(mask, k)[rows][..., keys[1]])
+        if scoring.hides_any(block, reach):
+            engine.map(_hide, scores, scores, engine.asarray(scoring.seen(block, reach)))
         engine.softmax(weights, scores)
-        if mask is not None:
+        if mask is not None or _has_blind_query(scoring, block, k.shape[2]):
             peaks = engine.empty((*scores.shape[:-1], 1), q.dtype)
             engine.reduce(MAXIMUM, peaks, scores)
             engine.map(_unless_blind, weights, weights, peaks)
-        yield rows, keys, weights
+        yield rows, keys, weights, capped
+
+
+def _has_blind_query(scoring: Scoring, rows: range, keys: int) -> bool:
+    return not (scoring.keys_of(rows[:1], keys) and scoring.keys_of(rows[-1:], keys))
+
+
+def _cap(score: float, softcap: float) -> tuple[float, float]:
+    bent = math.tanh(score / softcap)
+    return softcap * bent, bent
+
+
+def _cap_slope(slope: float, bent: float) -> float:
+    return slope * (1.0 - bent * bent)
 
 
 def _hide(score: float, is_seen: bool) -> float:

@@ -29,6 +29,11 @@ class Arg:
     _: KW_ONLY
     samples: Sequence[Any] = ()
     """Values for `check` to try, unless the op's domain offers its own."""
+    off: Sequence[Any] = ()
+    """Other ways to write a default that turns something off, such as -1 or `None` for 0."""
+
+    def is_off(self, value: Any) -> bool:
+        return any(type(value) is type(one) and value == one for one in self.off)
 
     def convert(self, value: Any) -> Any:
         """The value in its one canonical, hashable form. Raises `OpError` if it is not valid."""

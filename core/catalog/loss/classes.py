@@ -17,8 +17,10 @@ from nd4py.core.catalog.activation.softmax import (
     softmax,
     softmax_of,
 )
-from nd4py.core.declare import FLOAT, INDEX, Choice, Drawn, Int, Like, Picker, declare, op
+from nd4py.core.declare import FLOAT, INDEX, Choice, Drawn, Int, Like, Picker, Real, declare, op
 from nd4py.core.declare.gradients import backward
+from nd4py.core.errors import require
+from nd4py.core.oracle import leeway
 
 _NEVER_A_CLASS = -1
 _WILD_ROW = "a row that holds +inf or is wholly masked"
@@ -32,13 +34,28 @@ def _is_target(logits: Array, target: Array, axis: int) -> Array:
     return np.moveaxis(target[..., None] == np.arange(logits.shape[axis]), -1, axis)
 
 
-def _terms(logits: Array, target: Array, axis: int, ignored: int) -> Array:
+def _terms(logits: Array, target: Array, axis: int, ignored: int, smoothing: float = 0.0) -> Array:
     chosen = _is_target(logits, target, axis) & np.expand_dims(target != ignored, axis)
-    return np.where(chosen, -log_softmax(logits, axis), 0.0).sum(axis)
+    losses = -log_softmax(logits, axis)
+    terms = np.where(chosen, losses, 0.0).sum(axis)
+    if not (smoothing and logits.size):
+        return terms
+    # The same mean, in the two ways that kernels take it. Its bound is then the wider of theirs.
+    uniform = np.maximum(losses.mean(axis), losses.min(axis) + logits.max(axis) - logits.mean(axis))
+    uniform = leeway.unless_overflowing(
+        uniform, lambda sizes: sizes.sum(axis) + sizes.max(axis) * sizes.shape[axis], logits
+    )
+    return np.where(target != ignored, (1 - smoothing) * terms + smoothing * uniform, 0.0)
 
 
-def _slopes(logits: Array, target: Array, grad: Any, axis: int, ignored: int) -> Array:
+def _slopes(
+    logits: Array, target: Array, grad: Any, axis: int, ignored: int, smoothing: float = 0.0
+) -> Array:
     slope = softmax(logits, axis) - _is_target(logits, target, axis)
+    if smoothing and logits.size:
+        slope = (
+            slope - smoothing / logits.shape[axis] + smoothing * _is_target(logits, target, axis)
+        )
     scale = np.expand_dims(np.broadcast_to(grad, target.shape), axis)
     return np.where(np.expand_dims(target != ignored, axis), slope * scale, 0.0)
 
@@ -53,9 +70,16 @@ def _signed(engine: Engine, target: Array, axis: int) -> Array:
     return np.expand_dims(converted(engine, target, dtypes.INT64), axis)
 
 
-def _run_terms(engine: Engine, logits: Array, target: Array, axis: int, ignored: int) -> Array:
+def _run_terms(
+    engine: Engine, logits: Array, target: Array, axis: int, ignored: int, smoothing: float = 0.0
+) -> Array:
     def term(total: float, top: float, chosen: float, target: int, ignored: int) -> float:
         return 0.0 if target == ignored else math.log(total) - (chosen - top)
+
+    def smoothed(
+        term: float, total: float, gap: float, target: int, ignored: int, kept: float, share: float
+    ) -> float:
+        return 0.0 if target == ignored else kept * term + share * (math.log(total) + gap)
 
     top = folded(engine, MAXIMUM, axis, logits)
     total = folded(engine, SUM, axis, logits, top, term=lambda x, top: math.exp(x - top))
@@ -64,7 +88,11 @@ def _run_terms(engine: Engine, logits: Array, target: Array, axis: int, ignored:
     engine.map(lambda target, ignored: 0 if target == ignored else target, places, signed, ignored)
     if logits.size:
         engine.gather(*(array.swapaxes(axis, -1) for array in (chosen, logits, places)))
-    return mapped(engine, term, total, top, chosen, signed, ignored).reshape(target.shape)
+    terms = mapped(engine, term, total, top, chosen, signed, ignored)
+    if smoothing:
+        gap = folded(engine, SUM, axis, logits, top, term=lambda x, top: top - x, finish=per_term)
+        engine.map(smoothed, terms, terms, total, gap, signed, ignored, 1 - smoothing, smoothing)
+    return terms.reshape(target.shape)
 
 
 def _run_slopes(
@@ -76,15 +104,24 @@ def _run_slopes(
     axis: int,
     ignored: int,
     count: float = 1.0,
+    smoothing: float = 0.0,
 ) -> None:
     def slope(
-        weight: float, number: int, target: int, ignored: int, grad: float, count: float
+        weight: float,
+        number: int,
+        target: int,
+        ignored: int,
+        grad: float,
+        count: float,
+        on: float,
+        off: float,
     ) -> float:
-        gap = weight - 1.0 if number == target else weight
+        gap = weight - (on if number == target else off)
         return 0.0 if target == ignored else gap * grad / count
 
-    weights = softmax_of(engine, logits, axis)
-    engine.map(slope, out, weights, *_classes(engine, logits, target, axis), ignored, grad, count)
+    weights, off = softmax_of(engine, logits, axis), smoothing / max(logits.shape[axis], 1)
+    classes = _classes(engine, logits, target, axis)
+    engine.map(slope, out, weights, *classes, ignored, grad, count, 1 - smoothing + off, off)
 
 
 def _divisor(target: Array, ignore_index: int, reduction: str) -> float:
@@ -93,40 +130,62 @@ def _divisor(target: Array, ignore_index: int, reduction: str) -> float:
     return float(np.count_nonzero(np.asarray(target) != ignore_index))
 
 
-def cross_entropy(logits: Array, target: Array, ignore_index: int, reduction: str) -> Array:
+def cross_entropy(
+    logits: Array, target: Array, ignore_index: int, reduction: str, label_smoothing: float
+) -> Array:
     """-log_softmax(logits)[target], for logits `[batch, class, ...]` or `[class]`.
 
-    A target of `ignore_index` adds nothing, and does not count toward the mean.
+    A target of `ignore_index` adds nothing, and does not count toward the mean. `label_smoothing`
+    is the share of each target that is spread evenly over all the classes, its own too.
     """
-    terms = _terms(logits, target, _class_axis(logits), ignore_index)
+    terms = _terms(logits, target, _class_axis(logits), ignore_index, label_smoothing)
     return terms if reduction == "none" else terms.sum() / _divisor(target, ignore_index, reduction)
 
 
 def cross_entropy_bp(
-    logits: Array, target: Array, grad: Array, ignore_index: int, reduction: str
+    logits: Array,
+    target: Array,
+    grad: Array,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
 ) -> Array:
     share = grad / _divisor(target, ignore_index, reduction)
-    return _slopes(logits, target, share, _class_axis(logits), ignore_index)
+    return _slopes(logits, target, share, _class_axis(logits), ignore_index, label_smoothing)
 
 
 def _cross_entropy(
-    engine: Engine, out: Array, logits: Array, target: Array, ignore_index: int, reduction: str
+    engine: Engine,
+    out: Array,
+    *inputs: Array,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
 ) -> None:
-    terms = _run_terms(engine, logits, target, _class_axis(logits), ignore_index)
+    logits, target = inputs
+    terms = _run_terms(engine, logits, target, _class_axis(logits), ignore_index, label_smoothing)
     total = terms if reduction == "none" else folded(engine, SUM, None, terms).reshape(())
     engine.map(per_term, out, total, _divisor(target, ignore_index, reduction))
 
 
 def _cross_entropy_bp(
-    engine: Engine, out: Array, *inputs: Array, ignore_index: int, reduction: str
+    engine: Engine,
+    out: Array,
+    *inputs: Array,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
 ) -> None:
     logits, target, grad = inputs
     axis, count = _class_axis(logits), _divisor(target, ignore_index, reduction)
     spread = np.expand_dims(np.broadcast_to(grad, target.shape), axis)
-    _run_slopes(engine, out, logits, target, spread, axis, ignore_index, count)
+    _run_slopes(engine, out, logits, target, spread, axis, ignore_index, count, label_smoothing)
 
 
-def _infer(logits: Array, target: Array, ignore_index: int, reduction: str) -> Like:
+def _infer(
+    logits: Array, target: Array, ignore_index: int, reduction: str, label_smoothing: float
+) -> Like:
+    require(label_smoothing <= 1, f"label_smoothing must be at most 1, not {label_smoothing}")
     require_rank("logits", logits.shape, 1)
     axis, values = _class_axis(logits), np.asarray(target)
     require_shape("target", target.shape, reduced_shape(logits.shape, axis, keepdims=False))
@@ -149,7 +208,7 @@ def _wild_slopes(logits: Array, *others: Any, **args: Any) -> Array:
     return has_no_finite_maximum(logits, axis=_class_axis(logits))
 
 
-def _wild_terms(logits: Array, target: Array, ignore_index: int, reduction: str) -> Any:
+def _wild_terms(logits: Array, target: Array, reduction: str, **args: Any) -> Any:
     rows = _wild_slopes(logits)
     return rows.reshape(target.shape) if reduction == "none" and rows.ndim else rows.any()
 
@@ -160,6 +219,7 @@ CROSS_ENTROPY = declare(
     args={
         "ignore_index": Int(-100, samples=(0, -1)),
         "reduction": Choice("mean", among=("none", "sum", "mean")),
+        "label_smoothing": Real(0.0, low=0, samples=(0.1, 0.5)),
     },
     infer=_infer,
     backward_stable=True,

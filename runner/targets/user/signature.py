@@ -144,6 +144,11 @@ class Signature:
     def _fill(self, inputs: Sequence[Any], out: Any, args: Mapping[str, Any]) -> dict[str, Any]:
         filled = {"out": out} if self.has_out and out is not None else {}
         filled.update({key: args[name] for key, name in self.arguments.items() if name in args})
+        # Libraries write "no window" in several ways, and a kernel's default shows its own.
+        for key, own in self.defaults.items():
+            declared = self._op.args.get(self.arguments.get(key, "")) if self._op else None
+            if declared and declared.is_off(own) and filled.get(key) == declared.default:
+                filled[key] = own
         for position, entry in self.slots.items():
             given = inputs[position] if position < len(inputs) else None
             if given is not None or entry.default is entry.empty:

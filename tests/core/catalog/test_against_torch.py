@@ -86,6 +86,29 @@ def _segments(how):
     return reduce
 
 
+def _attention(q, k, v, mask, causal, scale, window, window_size, softcap, alignment):
+    k, v = (one.repeat_interleave(q.shape[1] // k.shape[1], 1) for one in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    scores = softcap * (scores / softcap).tanh() if softcap else scores
+    if mask is not None:
+        scores = (
+            scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+        )
+    own = k.shape[2] - q.shape[2] if alignment == "bottom_right" else 0
+    seen = torch.ones(scores.shape[2:], dtype=bool)
+    for left, right in (window_size, (-1, 0 if causal else -1), [(window or 0) - 1] * 2):
+        seen = seen if left < 0 else seen.triu(own - left)
+        seen = seen if right < 0 else seen.tril(own + right)
+    return scores.masked_fill(~seen, -torch.inf).softmax(-1) @ v
+
+
+def _rope_positions(x, positions, base, interleaved, rotary_dim):
+    width = rotary_dim or x.shape[-1]
+    angles = positions[..., None] / base ** (torch.arange(0, width, 2, dtype=float) / width)
+    turned = _rope(x[..., :width], angles.cos(), angles.sin(), interleaved)
+    return torch.cat([turned, x[..., width:]], -1)
+
+
 def _rope(x, cos, sin, interleaved):
     pairs = x.unflatten(-1, (-1, 2)) if interleaved else x.unflatten(-1, (2, -1)).mT
     turned = torch.view_as_real(torch.view_as_complex(pairs.contiguous()) * torch.complex(cos, sin))
@@ -180,6 +203,8 @@ COUNTERPARTS = {
     "batchnorm": _batchnorm,
     "lrn": _lrn,
     "rope": _rope,
+    "rope_positions": _rope_positions,
+    "attention": _attention,
     "embedding": lambda table, indices: F.embedding(indices, table),
     "cross_entropy": F.cross_entropy,
     "absolute_difference_loss": _unweighted(F.l1_loss),

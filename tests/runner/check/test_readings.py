@@ -29,6 +29,13 @@ def flushing(x):
 def lookup(ids, weight):
     return weight[ids]
 
+def decode(q, k, v):
+    k, v = (np.repeat(one, q.shape[1] // one.shape[1], 1) for one in (k, v))
+    seen = np.tri(q.shape[2], k.shape[2], k.shape[2] - q.shape[2], bool)
+    scores = np.where(seen, q @ k.mT * q.shape[-1] ** -0.5, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights @ v / weights.sum(-1, keepdims=True)
+
 def by_dim(x, dim, index):
     return np.take_along_axis(x, index, dim)
 
@@ -70,6 +77,7 @@ def reading_of(case):
         ("truncating_product --op matmul --rank 2", "--precision tf32"),
         ("flushing --op neg", "--allow ftz"),
         ("lookup --op embedding", "--bind ids=indices --bind weight=table"),
+        ("decode --op attention --arg causal=true", "--arg alignment=bottom_right"),
     ],
 )
 def test_the_reading_is_named_and_makes_the_check_pass(check, words, flags):

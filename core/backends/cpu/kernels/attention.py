@@ -13,12 +13,14 @@ import numpy as np
 
 from nd4py.core.arrays.dtypes import BOOL, FLOAT32, INT64
 from nd4py.core.arrays.types import Array
+from nd4py.core.backends.attention import Scoring
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels import gemm
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.kernels.gemm.packing import Matrix, Panels
 from nd4py.core.backends.cpu.kernels.gemm.products import Sizes
 from nd4py.core.backends.cpu.kernels.gemm.tiles import ROWS, VECTORS, Tile, strips
+from nd4py.core.backends.cpu.maths.exponential import tanh
 from nd4py.core.backends.cpu.maths.polynomials import horner, shortened
 from nd4py.core.backends.cpu.runtime import threads
 from nd4py.core.backends.cpu.runtime.programs import (
@@ -28,7 +30,7 @@ from nd4py.core.backends.cpu.runtime.programs import (
     table,
     workspace,
 )
-from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, minimum
+from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, maximum, minimum
 
 _KEYS = 24 * ROWS  # One block of keys, whose scores stay in the L1 cache.
 _PANELS = 4
@@ -52,7 +54,9 @@ class _Problem(NamedTuple):
     keys: Any
     width: Any
     value_width: Any
-    causal: Any
+    first: Any
+    last: Any
+    """Query `i` sees the keys from `i + first` to `i + last`."""
 
 
 @dataclass(frozen=True)
@@ -88,30 +92,32 @@ class _Panel(NamedTuple):
 
 
 def attention(
-    out: Array, q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float
+    out: Array, q: Array, k: Array, v: Array, mask: Array | None, scoring: Scoring
 ) -> None:
     """All but the mask have one working dtype. A query that sees no key gets zeros."""
     batch, heads, queries, width = q.shape
-    problem = _Problem(heads, heads // k.shape[1], queries, k.shape[2], width, v.shape[3], causal)
+    sizes = heads, heads // k.shape[1], queries, k.shape[2], width, v.shape[3]
+    problem, (scale, softcap) = _Problem(*sizes, scoring.first, scoring.last), scoring[:2]
     result = out if out.strides[-1] == out.itemsize else np.empty(out.shape, out.dtype)
     arrays = (result, q, k, v, q if mask is None else mask)
     steps = table([steps_of((array.shape, array.strides, array.dtype)) for array in arrays])
-    kinds = (*(array.dtype for array in arrays), INT64, INT64, float, q.dtype, int, int)
-    kernel = program(_attend, *kinds, masked=mask is not None)
+    kinds = (*(array.dtype for array in arrays), INT64, INT64, float, float, q.dtype, int, int)
+    kernel = program(_attend, *kinds, masked=mask is not None, capped=bool(softcap))
     tile = VECTORS * simd.lanes_of(q.dtype)
     size = tile * (_PANELS * (2 + width + v.shape[3] + ROWS) + 2 * _KEYS + 2 * ROWS) * q.itemsize
 
     def launch(first: int, last: int) -> None:
-        kernel((*arrays, steps, table(problem), scale, workspace(size), first, last))
+        kernel((*arrays, steps, table(problem), scale, softcap, workspace(size), first, last))
 
-    work = gemm.estimate(Sizes(batch * heads, queries, k.shape[2], width + v.shape[3]), q.dtype)
+    reach = min(k.shape[2], scoring.last - scoring.first + tile)
+    work = gemm.estimate(Sizes(batch * heads, queries, reach, width + v.shape[3]), q.dtype)
     threads.split(launch, batch * heads * -(-queries // (_PANELS * tile)), work)
     if result is not out:
         copy(out, result)
 
 
-def _attend(*operands: Any, masked: bool) -> None:
-    *arrays, steps, record, scale, scratch, first, last = operands
+def _attend(*operands: Any, masked: bool, capped: bool) -> None:
+    *arrays, steps, record, scale, softcap, scratch, first, last = operands
     problem, tile = read_record(_Problem, record), VECTORS * simd.lanes(scratch)
     blocks = (problem.queries + (_PANELS * tile - 1)) // (_PANELS * tile)
     scores, masks = _Rows(scratch), _Rows(scratch + (_KEYS + ROWS) * tile)
@@ -128,23 +134,27 @@ def _attend(*operands: Any, masked: bool) -> None:
         bottom = minimum(top + _PANELS * tile, problem.queries)
         for row, count, panel in _panels(states, top, bottom, problem):
             _begin(panel, q.starting(row, 0), count, problem, scale.astype(scratch.dtype))
-        for key in simd.loop(0, _keys_seen(problem, bottom), _KEYS):
+        for block in simd.loop(*_keys_seen(problem, top, bottom), _KEYS):
             for row, count, panel in _panels(states, top, bottom, problem):
-                keys = minimum(_KEYS, _keys_seen(problem, row + count) - key)
+                start, stop = _keys_seen(problem, row, row + count)
+                key = maximum(block, start)
+                keys = minimum(block + _KEYS, stop) - key
                 with simd.when(keys > 0):
                     _score(scores, k.starting(key, 0), panel, keys, problem.width)
+                    if capped:
+                        _cap(scores, keys, softcap.astype(scratch.dtype))
                     if masked:
                         _mask(scores, masks, mask.starting(row, key), keys, count)
-                    with simd.when((problem.causal != 0) & (key + keys - 1 > row)):
-                        _hide_later_keys(scores, keys, key - row)
+                    _hide_later_keys(scores, keys, key - row - problem.last)
+                    _hide_earlier_keys(scores, keys, key - row - problem.first, count)
                     fading = _exponentiate(scores, panel, keys)
                     _add_values(panel, fading, scores, v.starting(key, 0), keys, problem)
         for row, count, panel in _panels(states, top, bottom, problem):
             _finish(out.starting(row, 0), panel, count, problem.value_width)
 
 
-def _keys_seen(problem: _Problem, queries: Value) -> Value:
-    return (problem.causal != 0).pick(minimum(queries, problem.keys), problem.keys)
+def _keys_seen(problem: _Problem, top: Value, bottom: Value) -> tuple[Value, Value]:
+    return maximum(top + problem.first, 0), minimum(bottom + problem.last, problem.keys)
 
 
 def _panels(
@@ -175,6 +185,12 @@ def _score(scores: _Rows, k: Matrix, panel: _Panel, keys: Value, width: Value) -
             scores.at(first + row)[n * tile.lanes] = sums
 
 
+def _cap(scores: _Rows, keys: Value, softcap: Value) -> None:
+    inverse = 1 / softcap
+    for key in simd.loop(0, keys):
+        scores[key] = tanh(scores[key] * inverse) * softcap
+
+
 def _mask(scores: _Rows, masks: _Rows, mask: Matrix, keys: Value, count: Value) -> None:
     masks.take_transposed(mask, keys, count)
     for key in simd.loop(0, keys):
@@ -185,9 +201,15 @@ def _mask(scores: _Rows, masks: _Rows, mask: Matrix, keys: Value, count: Value) 
 
 
 def _hide_later_keys(scores: _Rows, keys: Value, lead: Value) -> None:
-    """The block's first key comes `lead` after the panel's first query."""
-    for key in simd.loop(simd.maximum(1 - lead, 0), keys):
+    """The block's first key comes `lead` after the last that the panel's first query sees."""
+    for key in simd.loop(maximum(1 - lead, 0), keys):
         scores[key] = (simd.iota(scores.width) < key + lead).pick(-math.inf, scores[key])
+
+
+def _hide_earlier_keys(scores: _Rows, keys: Value, lead: Value, count: Value) -> None:
+    """The block's first key comes `lead` after the first that the panel's first query sees."""
+    for key in simd.loop(0, minimum(count - 1 - lead, keys)):
+        scores[key] = (simd.iota(scores.width) > key + lead).pick(-math.inf, scores[key])
 
 
 def _exponentiate(scores: _Rows, panel: _Panel, keys: Value) -> Value:
@@ -198,7 +220,7 @@ def _exponentiate(scores: _Rows, panel: _Panel, keys: Value) -> Value:
     scores[keys] = -math.inf
     peak = Variable(panel.peak[0])
     for key in simd.loop(0, keys, 2):
-        peak.value = simd.maximum(simd.maximum(scores[key], scores[key + 1]), peak.value)
+        peak.value = maximum(maximum(scores[key], scores[key + 1]), peak.value)
     shift = (peak.value == -math.inf).pick(0, peak.value)
     fading = _exp_to_one(panel.peak[0] - shift)
     total = Variable(panel.total[0] * fading)
@@ -218,7 +240,7 @@ def _exp_to_one(x: Value) -> Value:
     bias, log2e = limits.maxexp - 1, 1 / math.log(2)
     series = [math.log(2) ** k / math.factorial(k) for k in range(1, 14)]
     series = shortened(series, -0.5, 0.5, 4) if x.dtype == FLOAT32 else series
-    x = simd.maximum(-bias / log2e, x)
+    x = maximum(-bias / log2e, x)
     shifter = 1.5 * 2.0**limits.nmant + bias
     rounded = simd.fma(x, log2e, shifter)
     power = (rounded.view(f"i{x.dtype.itemsize}") << limits.nmant).view(x.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nd4py.core.arrays.axes import axis_indices
 from nd4py.core.arrays.types import Array, Axes
+from nd4py.core.catalog.attention.scaled import scoring_of
 from nd4py.core.catalog.conv_pool.convolution import plan_convolution
 from nd4py.core.catalog.conv_pool.geometry import Geometry, arranged
 from nd4py.core.catalog.conv_pool.pooling import pool_geometry
@@ -88,6 +89,7 @@ def _matmul_integer(graph: Graph, a: Array, b: Array, *zero_points: Any) -> str:
 
 def _cross_entropy(graph: Graph, logits: Array, target: Array, **args: Any) -> str:
     lacks(logits.ndim < 2, "loss without a batch")
+    lacks(args.pop("label_smoothing"), "label smoothing")
     return graph.node("SoftmaxCrossEntropyLoss", logits, target, **args)
 
 
@@ -221,16 +223,21 @@ def _pooling(kind: str, graph: Graph, x: Array, **args: Any) -> str:
     return _windowed(graph, kind, x, at=geometry, layout=args["data_format"], **options)
 
 
-def _attention(
-    graph: Graph, q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Any
-) -> str:
+def _attention(graph: Graph, q: Array, k: Array, v: Array, mask: Any, **args: Any) -> str:
+    scoring, scale = scoring_of(q, k, **args), args["scale"]
     unmapped(
         mask is not None or (scale is not None and scale <= 0),
         "attention with a mask, or with such a scale",
     )
     graph.opset = _ATTENTION_OPSET
-    scaled: Any = {} if scale is None else {"scale": _as_attribute(scale, q)}
-    return graph.node("Attention", q, k, v, is_causal=causal, **scaled)
+    options: Any = {} if scale is None else {"scale": _as_attribute(scale, q)}
+    if scoring.softcap:
+        options["softcap"] = _as_attribute(scoring.softcap, q)
+    rows, keys = range(q.shape[2]), range(k.shape[2])
+    causal = args["causal"] and scoring.last == 0 and scoring.first <= 1 - len(rows)
+    is_masked = not causal and scoring.hides_any(rows, keys)
+    seen = graph.constant(scoring.seen(rows, keys)) if is_masked else None
+    return graph.node("Attention", q, k, v, seen, is_causal=causal, **options)
 
 
 _BUILDERS: dict[str, Any] = {

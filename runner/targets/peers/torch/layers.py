@@ -7,14 +7,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from nd4py.core.catalog.attention.scaled import scoring_of
 from nd4py.runner.targets.peers.recipes import Recipes, Staged, Thunk, lacks, unmapped
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: Any) -> Thunk:
-    lacks(causal and mask is not None, "mask beside `causal`")
+def _attention(q: Any, k: Any, v: Tensor, mask: Any, **args: Any) -> Thunk:
+    """A window, or `causal` from the last key or beside a mask, becomes a mask made beforehand."""
+    lacks(args["softcap"], "softcap in its fused attention")
+    scoring, causal, scale = scoring_of(q, k, **args), args["causal"], args["scale"]
     lacks(causal and scale is not None and scale <= 0, "causal attention with such a scale")
     if mask is not None:
         mask = torch.atleast_2d(mask if mask.dtype == torch.bool else mask.to(q.dtype))
+    rows, keys = range(q.shape[2]), range(k.shape[2])
+    causal = causal and mask is None and scoring.last == 0 and scoring.first <= 1 - len(rows)
+    if not causal and scoring.hides_any(rows, keys):
+        seen = torch.from_numpy(scoring.seen(rows, keys)).to(q.device)
+        hidden = False if mask is None or mask.dtype == torch.bool else -torch.inf
+        mask = seen if mask is None else torch.where(seen, mask, hidden)
     options = {"is_causal": causal, "scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
     return partial(functional.scaled_dot_product_attention, q, k, v, mask, **options)
 
@@ -36,9 +45,24 @@ def _rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Thunk:
     return rotated
 
 
-def _cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, reduction: str) -> Thunk:
-    options: Any = {"ignore_index": ignore_index, "reduction": reduction}
-    return partial(functional.cross_entropy, logits, target.long(), **options)
+def _rope_positions(
+    x: Tensor, positions: Tensor, base: float, interleaved: bool, rotary_dim: int | None
+) -> Thunk:
+    """The frequencies are a model's constants. The tables are made in each call."""
+    width = x.shape[-1] if rotary_dim is None else rotary_dim
+    wide = torch.promote_types(x.dtype, torch.float32)
+    frequencies = 1 / base ** (torch.arange(0, width, 2, dtype=wide, device=x.device) / width)
+
+    def rotated() -> Tensor:
+        angles = positions[..., None].to(wide) * frequencies
+        turned = _rope(x[..., :width].to(wide), angles.cos(), angles.sin(), interleaved)().to(x)
+        return turned if width == x.shape[-1] else torch.cat([turned, x[..., width:]], -1)
+
+    return rotated
+
+
+def _cross_entropy(logits: Tensor, target: Tensor, **args: Any) -> Thunk:
+    return partial(functional.cross_entropy, logits, target.long(), **args)
 
 
 def _embedding(table: Tensor, indices: Tensor) -> Thunk:
@@ -53,6 +77,7 @@ def _top_k(x: Tensor, k: int, axis: int, largest: bool) -> Thunk:
 RECIPES: Recipes = {
     "attention": Staged(_attention),
     "rope": Staged(_rope),
+    "rope_positions": Staged(_rope_positions),
     "cross_entropy": Staged(_cross_entropy),
     "embedding": Staged(_embedding),
     "top_k": Staged(_top_k),

@@ -16,6 +16,13 @@ _SIZES = {
     "decoding": (8, 2, 1, 700, 40, 40),
     "a few queries": (2, 1, 9, 300, 16, 8),
 }
+_ARGS = {
+    "causal": {"causal": True},
+    "from the last key": {"causal": True, "alignment": "bottom_right"},
+    "window": {"causal": True, "window": 37, "alignment": "bottom_right", "softcap": 2.0},
+    "two sides": {"window_size": (150, 3)},
+    "added": {"softcap": 30.0},
+}
 
 
 def _inputs(name, masking, store=dense):
@@ -26,11 +33,11 @@ def _inputs(name, masking, store=dense):
     seen = np.arange(keys) >= rng.integers(keys, size=(queries, 1))  # Whole blocks are hidden.
     added = np.where(seen, rng.normal(size=seen.shape), -np.inf).astype("float32")
     arrays += {"bool": [store(seen)], "added": [store(added)]}.get(masking, [])
-    return arrays, {"causal": masking == "causal"}
+    return arrays, dict(_ARGS.get(masking, {}))
 
 
 _sizes = pytest.mark.parametrize("name", _SIZES)
-_maskings = pytest.mark.parametrize("masking", ["none", "causal", "bool", "added"])
+_maskings = pytest.mark.parametrize("masking", ["none", "bool", *_ARGS])
 
 
 @_sizes
@@ -51,6 +58,25 @@ def test_gradients(name, masking):
     wanted = ops.attention_bp(*arrays, **args, target="reference")
     for got, other in zip(ops.attention_bp(*arrays, **args), wanted, strict=True):
         np.testing.assert_allclose(got, other, atol=5e-5)
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    ("args", "rows"),
+    [
+        ({"causal": True}, "10000 11000 11100"),
+        ({"causal": True, "alignment": "bottom_right"}, "11100 11110 11111"),
+        ({"causal": True, "alignment": "bottom_right", "window": 2}, "01100 00110 00011"),
+        ({"window": 2}, "11000 11100 01110"),
+        ({"window_size": (0, 2)}, "11100 01110 00111"),
+        ({"window_size": (1, -1), "alignment": "bottom_right"}, "01111 00111 00011"),
+        ({"window": -1, "window_size": None, "softcap": None}, "11111 11111 11111"),
+    ],
+)
+def test_which_keys_a_query_sees(args, rows, target):
+    q, v = np.zeros((1, 1, 3, 5), "float32"), np.eye(5, dtype="float32")[None, None]
+    weights = ops.attention(q, v, v, **args, target=target)[0, 0]
+    assert " ".join("".join(str(int(one > 0)) for one in row) for row in weights) == rows
 
 
 def test_large_scores_do_not_overflow():

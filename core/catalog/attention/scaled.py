@@ -10,12 +10,13 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import require_broadcastable, require_rank, require_shape
 from nd4py.core.arrays.types import Array, Shape
-from nd4py.core.backends.attention import attend, attend_back
+from nd4py.core.backends.attention import Scoring, attend, attend_back
 from nd4py.core.backends.engine import Engine
-from nd4py.core.declare import FLOAT, Drawn, Flag, Input, Like, Picker, Real, op
+from nd4py.core.declare import FLOAT, Choice, Drawn, Flag, Input, Int, Ints, Like, Picker, Real, op
 from nd4py.core.declare.corners import Corner, spreading
-from nd4py.core.errors import OpError
+from nd4py.core.errors import OpError, require
 from nd4py.core.oracle import leeway
+from nd4py.core.oracle.followed import Followed
 
 _INPUTS = {
     "q": FLOAT,
@@ -23,7 +24,22 @@ _INPUTS = {
     "v": FLOAT,
     "mask": Input((dtypes.BOOL, *dtypes.FLOATS), "mask").optional,
 }
-_ARGS = {"causal": Flag(), "scale": Real(None, samples=(1.0, 0.05, -0.5, 0.0))}
+_ARGS = {
+    "causal": Flag(),
+    "scale": Real(None, samples=(1.0, 0.05, -0.5, 0.0)),
+    "window": Int(None, low=1, samples=(3, 1, 16, 64, 100, 128, 1024), off=(0, -1)),
+    "window_size": Ints(
+        (-1, -1),
+        length=2,
+        low=-1,
+        samples=((2, 1), (2, 0), (0, 0), (3, -1), (-1, 2), (64, 0), (100, 17)),
+        off=(None,),
+    ),
+    "softcap": Real(0.0, low=0, samples=(2.0, 30.0, 50.0), off=(None,)),
+    "alignment": Choice("top_left", among=("top_left", "bottom_right")),
+}
+# A wider window makes an ordinary call too large, if the keys are to reach beyond it.
+_NARROW_WINDOW = 128
 # The reference takes this many scores at a time, so that long sequences fit in memory.
 _SCORES_AT_ONCE = 1 << 18
 
@@ -36,13 +52,29 @@ def _infer(q: Array, k: Array, v: Array, mask: Array | None, **args: Any) -> Lik
     require_shape("v", v.shape, (*k.shape[:3], v.shape[3]))
     if heads % k.shape[1] if k.shape[1] else heads:
         raise OpError(f"the {heads} heads of q do not divide among the {k.shape[1]} of k and v")
+    require(args["softcap"] < math.inf, "softcap must be finite: 0 turns it off")
     if mask is not None:
         require_broadcastable("mask", mask.shape, (batch, heads, queries, k.shape[2]))
     return Like((batch, heads, queries, v.shape[3]), q.dtype)
 
 
-def _scale(q: Array, scale: float | None) -> float:
-    return 1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale
+def scoring_of(
+    q: Array,
+    k: Array,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alignment: str = "top_left",
+) -> Scoring:
+    """What the arguments of `attention` come to."""
+    queries, keys = q.shape[2], k.shape[2]
+    reach = queries + keys if window is None else min(window - 1, queries + keys)
+    left, right = (reach if side < 0 else min(side, reach) for side in window_size)
+    own = keys - queries if alignment == "bottom_right" else 0
+    scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale
+    return Scoring(scale, softcap, own - left, own if causal else own + right)
 
 
 def _full_mask(q: Array, k: Array, mask: Array | None) -> Any:
@@ -53,14 +85,15 @@ def _for_each_head(shared: Any, q: Array) -> Array:
     return np.repeat(shared, q.shape[1] // max(shared.shape[1], 1), axis=1)
 
 
-def _blocks(q: Array, k: Array, mask: Any, causal: bool) -> Iterator[tuple[Array, Array, Any]]:
+def _blocks(q: Array, k: Array, mask: Any, **args: Any) -> Iterator[tuple[Array, Array, Any]]:
     """Runs of queries, each with the keys that it may see and what is added to its scores."""
     queries, keys = q.shape[2], k.shape[2]
-    mask = _full_mask(q, k, mask)
+    mask, scoring = _full_mask(q, k, mask), scoring_of(q, k, **args)
     count = max(_SCORES_AT_ONCE // max(len(q) * q.shape[1] * keys, 1), 32)
     for first in range(0, max(queries, 1), count):
         rows = slice(first, first + count)
-        seen = (np.arange(keys) <= np.arange(queries)[rows, None]) | (not causal)
+        lead = np.arange(keys) - np.arange(queries)[rows, None]
+        seen = (scoring.first <= lead) & (lead <= scoring.last)
         if mask is None or mask.dtype == bool:
             yield q[:, :, rows], seen if mask is None else seen & mask[:, :, rows], None
         else:
@@ -72,9 +105,21 @@ def _largest_score(scale: float, q: Array, k: Array) -> Array:
     return (q @ k.mT).max(-1, keepdims=True, initial=0) * max(abs(scale), 1)
 
 
-def _weights(q: Array, k: Array, seen: Array, added: Any, scale: float) -> tuple[Array, Array]:
+def _scores(q: Array, k: Array, scoring: Scoring) -> tuple[Array, Any]:
+    """The scores before any mask, and their tanh where they are capped."""
+    scores = leeway.rounded(q * scoring.scale) @ k.mT
+    if not scoring.softcap:
+        return scores, None
+    bent = np.tanh(scores / scoring.softcap)
+    if isinstance(bent, Followed):  # A kernel may take it as 2 * sigmoid(2x) - 1.
+        bent = bent.with_more(2 * bent.rounding.unit)
+    return scoring.softcap * bent, bent
+
+
+def _weights(
+    scores: Array, q: Array, k: Array, seen: Array, added: Any, scale: float
+) -> tuple[Array, Array]:
     """The weights and their totals. A query that sees no key keeps its weights of zero."""
-    scores = leeway.rounded(q * scale) @ k.mT
     scores = np.where(seen, scores if added is None else scores + added, -np.inf)
     scores = leeway.masked(
         leeway.unless_overflowing(scores, partial(_largest_score, scale), q, k), -1
@@ -86,9 +131,7 @@ def _weights(q: Array, k: Array, seen: Array, added: Any, scale: float) -> tuple
     return weights, np.where(sees_any, leeway.through_logsumexp(totals, peaks), 1.0)
 
 
-def _has_no_finite_maximum(
-    q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Any
-) -> Any:
+def _has_no_finite_maximum(q: Array, k: Array, v: Array, mask: Any, **args: Any) -> Any:
     """Also where a score is infinite: whether a kernel meets inf - inf depends on its tiles."""
     wild_keys = _for_each_head(~np.isfinite(k).all((2, 3)), q)[..., None]
     rows = [
@@ -97,7 +140,7 @@ def _has_no_finite_maximum(
         | ~seen.any(-1)
         | (not q.shape[3])
         | (added is not None and ~(added < np.inf).all(-1))
-        for block, seen, added in _blocks(q, k, mask, causal)
+        for block, seen, added in _blocks(q, k, mask, **args)
     ]
     return np.concatenate(rows, axis=2)[..., None]
 
@@ -108,19 +151,19 @@ def _is_some_mean(got: Array, own: Array, q: Array, k: Array, v: Array, *_: Any,
     return ~np.isfinite(got) | ~(np.abs(got) > 2 * largest)
 
 
-def _has_a_wild_value(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Any) -> Any:
+def _has_a_wild_value(q: Array, k: Array, v: Array, mask: Any, **args: Any) -> Any:
     """A weight of zero times it is NaN, unless the kernel skips that key."""
     if np.isfinite(v).all():
         return False
     nans = _for_each_head(np.isnan(v), q) * 1.0
-    hidden = np.concatenate([~seen @ nans > 0 for _, seen, _ in _blocks(q, k, mask, causal)], 2)
+    hidden = np.concatenate([~seen @ nans > 0 for _, seen, _ in _blocks(q, k, mask, **args)], 2)
     return hidden | _for_each_head(np.isinf(v).any(2, keepdims=True), q)
 
 
 def _kernel(
-    engine: Engine, out: Array, q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Any
+    engine: Engine, out: Array, q: Array, k: Array, v: Array, mask: Any, **args: Any
 ) -> None:
-    attend(engine, out, q, k, v, _full_mask(q, k, mask), causal, _scale(q, scale))
+    attend(engine, out, q, k, v, _full_mask(q, k, mask), scoring_of(q, k, **args))
 
 
 def _pick_mask(pick: Picker, scores: Shape) -> Drawn | None:
@@ -149,10 +192,24 @@ def _pick_mask(pick: Picker, scores: Shape) -> Drawn | None:
     return Drawn(shape, make=make, dtype=dtype, hazards=(f"masked keys: {pattern}",))
 
 
+def _pick_hidden_keys(pick: Picker) -> int:
+    """Settles the window, and gives how many keys to add so that it leaves some out."""
+    window = pick.arg("window")
+    sides = pick.arg("window_size", [(-1, -1)] if pick.portable and window else None)
+    reach = max([window or 0, *(side + 1 for side in np.ravel(-1 if sides is None else sides))])
+    if reach < 1:
+        return 0
+    is_narrow = bool(reach <= _NARROW_WINDOW)
+    if not pick.choice("the keys outnumber the window", (is_narrow, not is_narrow)):
+        return 0
+    return int(reach) - 1 + pick.size("keys beyond the window", 1)
+
+
 def _domain(pick: Picker) -> list[Any]:
     batch, shared = pick.size("batch"), pick.size("key heads", 1)
     heads = shared * pick.size("heads for each key head", 1, 8)
     keys, width = pick.size("keys", 1), pick.size("width", 1)
+    keys += (hidden := _pick_hidden_keys(pick))
     lengths = {
         "as many as keys": keys,
         "one": 1,
@@ -160,20 +217,25 @@ def _domain(pick: Picker) -> list[Any]:
         "somewhat more than keys": keys + keys // 4 + 1,
         "any number": None,
     }
+    # It comes first, so that it meets each window. It would change nothing in a square.
+    if pick.arg("alignment", ["bottom_right", "top_left"]) == "bottom_right":
+        lengths = {"about half as many as keys": (keys + 1) // 2, **lengths}
     queries = lengths[pick.choice("queries", list(lengths))] or pick.size("length")
     is_narrower = pick.choice("v has its own width", (False, True))
     v = (batch, shared, keys, pick.size("value width", 1) if is_narrower else width)
     mask = _pick_mask(pick, (batch, heads, queries, keys))
     if pick.portable:  # Fused kernels, PyTorch's among them, scale after masks and maxima.
-        is_masked = pick.arg("causal") or mask is not None
+        is_masked = pick.arg("causal") or mask is not None or hidden
         pick.arg("scale", [None, 1.0, 0.05, *([] if is_masked else [0.0])])
     return [(batch, heads, queries, width), (batch, shared, keys, width), v, mask]
 
 
-def _flops(q: Array, k: Array, v: Array, *others: Any, causal: bool, scale: Any) -> int:
-    queries, keys = q.shape[2], k.shape[2]
-    square = min(queries, keys) if causal else 0
-    scores = queries * keys - square * (2 * keys - square - 1) // 2
+def _flops(q: Array, k: Array, v: Array, *others: Any, **args: Any) -> int:
+    scoring, rows = scoring_of(q, k, **args), np.arange(q.shape[2])
+    starts, stops = (
+        np.clip(rows + end, 0, k.shape[2]) for end in (scoring.first, scoring.last + 1)
+    )
+    scores = int((stops - starts).sum())
     return 2 * len(q) * q.shape[1] * scores * (q.shape[3] + v.shape[3])
 
 
@@ -192,17 +254,23 @@ def _flops(q: Array, k: Array, v: Array, *others: Any, causal: bool, scale: Any)
     domain=_domain,
     flops=_flops,
 )
-def attention(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: float | None) -> Array:
+def attention(q: Array, k: Array, v: Array, mask: Any, **args: Any) -> Array:
     """`softmax(scale * q @ k.T + mask) @ v` for each head of `[batch, heads, length, width]`.
 
-    `scale` defaults to `1 / sqrt(width)`. A bool mask is true where a query may see a key. With
-    `causal`, query `i` sees keys 0 to `i`. Neighbouring heads of `q` may share one of `k` and `v`.
+    `scale` defaults to `1 / sqrt(width)`. `softcap` turns each score `s` into
+    `softcap * tanh(s / softcap)` before the mask. A bool mask is true where a query may see a key.
+    Query `i` stands at key `p = i`, or with `bottom_right` at `p = i + keys - queries`. With
+    `causal` it sees no key after `p`. `window` holds the keys `j` with `|p - j| < window`, and
+    `window_size` those from `p - left` to `p + right`, where -1 sets no limit. Neighbouring heads
+    of `q` may share one of `k` and `v`.
     """
     k, v, parts = _for_each_head(k, q), _for_each_head(v, q), []
-    for block, seen, added in _blocks(q, k, mask, causal):
-        weights, totals = _weights(block, k, seen, added, _scale(q, scale))
+    scoring = scoring_of(q, k, **args)
+    for block, seen, added in _blocks(q, k, mask, **args):
+        scores, _ = _scores(block, k, scoring)
+        weights, totals = _weights(scores, block, k, seen, added, scoring.scale)
         mean = leeway.narrowed_as_shares(weights, totals) @ v / totals
-        reach = partial(_largest_score, _scale(q, scale))
+        reach = partial(_largest_score, scoring.scale)
         parts.append(mean if added is not None else leeway.averaged(mean, v, reach, block, k))
     # Until a running maximum meets the peak, any value may have a weight of 1.
     result = np.concatenate(parts, axis=2)
@@ -210,7 +278,7 @@ def attention(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: floa
 
 
 def _infer_bp(q: Array, k: Array, v: Array, mask: Any, grad: Array, **args: Any) -> list[Like]:
-    require_shape("grad", grad.shape, _infer(q, k, v, mask).shape)  # type: ignore[arg-type]
+    require_shape("grad", grad.shape, _infer(q, k, v, mask, **args).shape)  # type: ignore[arg-type]
     return [Like(array.shape, array.dtype) for array in (q, k, v)]
 
 
@@ -220,9 +288,9 @@ def _is_undefined_bp(q: Array, k: Array, v: Array, mask: Any, grad: Array, **arg
     return np.any([one.any((1, 2, 3), keepdims=True) for one in wild], axis=0)
 
 
-def _kernel_bp(engine: Engine, outs: list[Array], *arrays: Any, causal: bool, scale: Any) -> None:
+def _kernel_bp(engine: Engine, outs: list[Array], *arrays: Any, **args: Any) -> None:
     q, k, v, mask, grad = arrays
-    attend_back(engine, outs, q, k, v, _full_mask(q, k, mask), grad, causal, _scale(q, scale))
+    attend_back(engine, outs, q, k, v, _full_mask(q, k, mask), grad, scoring_of(q, k, **args))
 
 
 def _domain_bp(pick: Picker) -> list[Any]:
@@ -241,14 +309,14 @@ def _domain_bp(pick: Picker) -> list[Any]:
     gradient_of="attention",
     flops=lambda *arrays, **args: 2.5 * _flops(*arrays, **args),
 )
-def attention_bp(
-    q: Array, k: Array, v: Array, mask: Any, grad: Array, causal: bool, scale: float | None
-) -> list[Array]:
+def attention_bp(q: Array, k: Array, v: Array, mask: Any, grad: Array, **args: Any) -> list[Array]:
     """The gradients of `attention` for `q`, `k` and `v`. The mask counts as a constant."""
-    scale, keys, values = _scale(q, scale), _for_each_head(k, q), _for_each_head(v, q)
-    parts = []
-    for block, seen, added in _blocks(q, k, mask, causal):
-        weights, totals = _weights(block, keys, seen, added, scale)
+    scoring, keys, values = scoring_of(q, k, **args), _for_each_head(k, q), _for_each_head(v, q)
+    parts, bends = [], []
+    for block, seen, added in _blocks(q, k, mask, **args):
+        scores, bent = _scores(block, keys, scoring)
+        weights, totals = _weights(scores, block, keys, seen, added, scoring.scale)
+        bends.append(bent)
         parts.append(weights / totals)
     weights = np.concatenate(parts, axis=2)
     slopes = grad @ values.mT
@@ -256,7 +324,9 @@ def attention_bp(
     means = np.maximum(
         *(terms.sum(-1, keepdims=True) for terms in (weights * slopes, grad * (weights @ values)))
     )
-    grad_scores = weights * (slopes - means) * scale
+    grad_scores = weights * (slopes - means) * scoring.scale
+    if scoring.softcap:
+        grad_scores = grad_scores * (1 - np.square(np.concatenate(bends, axis=2)))
 
     def by_key_head(array: Array) -> Array:
         rows = q.shape[1] // max(k.shape[1], 1) * q.shape[2]
