@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from nd4py.core.declare.corners import Corner, within_corners
 from nd4py.core.declare.namesakes import NAMESAKES
+from nd4py.core.declare.omissions import OMISSIONS
 from nd4py.core.declare.record import Op
 from nd4py.core.errors import OpError, suggestion
 from nd4py.core.forking import import_late
@@ -56,6 +57,8 @@ def find_op(name: str) -> Op:
     if name.lower() not in _by_name:
         load_op_plugins()
     if name.lower() not in _by_name:
+        if why := OMISSIONS.get(name.lower()):
+            raise OpError(f"ND4J's op {name!r} is left out of nd4py: {why}")
         raise OpError(f"unknown op {name!r}{suggestion(name, _by_name)}")
     return _by_name[name.lower()]
 
