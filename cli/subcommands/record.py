@@ -12,6 +12,7 @@ Examples:
   nd4py record generate.py -o model.yaml --values
   nd4py record train.py -o step.yaml -- --steps 1
   nd4py record generate.py -o mlp.yaml --module LlamaMLP
+  nd4py record bert.onnx -o bert.yaml --input batch_size=1 --input sequence_length=128
   nd4py run model.yaml --kernel rms_norm=fast.py:norm
 """
 _FAILED, _NOTHING, _INTERRUPTED = 1, 5, 130
@@ -47,6 +48,13 @@ _FAILED, _NOTHING, _INTERRUPTED = 1, 5, 130
     metavar="CLASS",
     help="Record each call of this PyTorch module as one `like` case. Repeatable.",
 )
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="What a graph leaves open: SIZE=N, INPUT=SHAPE[:LOW..HIGH] or INPUT=FILE.npy. Repeatable.",
+)
 @click.option("--force", is_flag=True, help="Replace SUITE and its values if they exist.")
 @click.pass_context
 def command(
@@ -57,11 +65,13 @@ def command(
     values: bool,
     max_values: float,
     modules: tuple[str, ...],
+    inputs: tuple[str, ...],
     force: bool,
 ) -> None:
     """Write the calls that a model makes as a suite, with one case for each distinct call.
 
     SOURCE is a Python script that runs a PyTorch model. It is run, with your rights and with ARGS.
+    Or it is a graph: an ONNX model (.onnx), or a SameDiff one (.fb) without control flow.
     """
     from nd4py.cli.recording import recording_lines
     from nd4py.reports.listing import print_lines
@@ -73,6 +83,7 @@ def command(
         suite=suite,
         value_bytes=round(max_values * 1e6) if values or is_typed("max_values") else 0,
         modules=modules,
+        inputs=inputs,
         arguments=arguments,
         force=force,
     )

@@ -48,7 +48,7 @@ _NOTES = {
     "mean": "ONNX's `Mean` averages several arrays: that is `mergeavg`.",
     "pack unpack": "ONNX's `Pack` and `Unpack` move small codes into and out of words. Here, as in"
     " TensorFlow, they are `stack` and `unstack`.",
-    "hardsigmoid": "PyTorch's `hardsigmoid` divides by 6. Here, as in ONNX, it divides by 5.",
+    "hardsigmoid": "PyTorch's `hardsigmoid` has `divisor=6`. Here, as in ONNX, it is 5.",
     "flatten": "PyTorch's `flatten` may keep axes, and ONNX's gives a matrix: use `reshape`.",
     "fill": "PyTorch's `fill` takes a tensor. This is its `full`, which takes a shape.",
     "range": "PyTorch's `range` includes the end. This is its `arange`.",

@@ -130,14 +130,16 @@ unary(
 )
 unary(
     "hardsigmoid",
-    "x / 5 + 1/2, limited to the range from 0 to 1.",
-    lambda x: np.clip(x / 5 + 0.5, 0, 1),
-    lambda x: clamp(0.2 * x + 0.5, 0.0, 1.0),
+    "x / divisor + 1/2, limited to the range from 0 to 1.",
+    lambda x, divisor: np.clip(x / divisor + 0.5, 0, 1),
+    lambda x, divisor: clamp(x * (1.0 / divisor) + 0.5, 0.0, 1.0),
+    args={"divisor": Real(5.0, low=1, samples=(6.0,))},
+    nd4j=None,
     gradient_nearest=between_slopes,
     gradients=[
         Formula(
-            lambda x, grad: np.where(np.abs(x) <= 2.5, grad / 5, 0.0),
-            lambda x, grad: 0.2 * grad if abs(x) <= 2.5 else 0.0,
+            lambda x, grad, divisor: np.where(np.abs(x) <= divisor / 2, grad / divisor, 0.0),
+            lambda x, grad, divisor: grad * (1.0 / divisor) if abs(x) <= 0.5 * divisor else 0.0,
         )
     ],
 )

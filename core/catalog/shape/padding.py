@@ -35,7 +35,7 @@ def _infer_pad(x: Array, padding: Pairs, mode: str, value: float = 0) -> Like:
     require(fits, f"padding must have a pair for each of {x.ndim} axes")
     for size, pair in zip(shape, padding, strict=True):
         most = max(size - (mode == "reflect"), 0)
-        if mode != "constant":
+        if mode != "constant" and not (mode == "edge" and size):
             require(max(pair) <= most, f"{mode} padding of an axis of {size} is at most {most}")
     return Like(tuple(size + sum(pair) for size, pair in zip(shape, padding, strict=True)), x.dtype)
 
@@ -47,11 +47,14 @@ def _pad(engine: Engine, out: Array, x: Array, padding: Pairs, mode: str, value:
     engine.copy(part(out, inside), x)
     if mode == "constant":
         return
-    edge = int(mode == "reflect")
+    skipped = int(mode == "reflect")
     for axis, pair in enumerate(padding):
         grown = np.moveaxis(out[(*[slice(None)] * (axis + 1), *inside[axis + 1 :])], axis, 0)
         for side, count in zip((grown, grown[::-1]), pair, strict=True):
-            engine.copy(side[:count], side[count + edge : 2 * count + edge][::-1])
+            own = side[count : count + len(grown) - sum(pair)]
+            if count:
+                borders = {"edge": own[:1], "wrap": own[-count:]}
+                engine.copy(side[:count], borders.get(mode, own[skipped : skipped + count][::-1]))
 
 
 def _pad_domain(pick: Picker) -> list[Shape]:
@@ -68,7 +71,7 @@ def _pad_domain(pick: Picker) -> list[Shape]:
     inputs={"x": ANY},
     args={
         "padding": Margins(),
-        "mode": Choice("constant", among=("constant", "reflect", "symmetric")),
+        "mode": Choice("constant", among=("constant", "reflect", "symmetric", "edge", "wrap")),
         "value": Number(0, samples=(1,)),
     },
     nd4j=Positional(inputs="x padding [value]", targs="[value]", iargs="mode"),
@@ -78,7 +81,10 @@ def _pad_domain(pick: Picker) -> list[Shape]:
     domain=_pad_domain,
 )
 def pad(x: Array, padding: Pairs, mode: Any, value: float = 0) -> Array:
-    """x with a border: of `value`, or a mirror image without ("reflect") or with its edge."""
+    """x with a border: of `value`, or a mirror image without ("reflect") or with its edge.
+
+    "edge" repeats the edge, and "wrap" goes on from the other end.
+    """
     if not any(map(sum, padding)):
         return x.reshape(x.shape or (1,) * len(padding))
     fill = {"constant_values": dtypes.convert(value, x.dtype)} if mode == "constant" else {}

@@ -265,7 +265,7 @@ COUNTERPARTS = {
     "tensormmul": lambda a, b, a_axes, b_axes: torch.tensordot(a, b, (list(a_axes), list(b_axes))),
     "xw_plus_b": lambda x, w, bias, transpose_w: F.linear(x, w if transpose_w else w.T, bias),
     "prelu": lambda x, alpha: x.clamp(min=0) + alpha * x.clamp(max=0),
-    "hardsigmoid": lambda x: F.hardsigmoid(x * 6 / 5),
+    "hardsigmoid": lambda x, divisor: F.hardsigmoid(x * 6 / divisor),
     "cast": lambda x, dtype: x.to(getattr(torch, dtype)) if dtype.startswith("int") else None,
     "dequantize": lambda x, scale, zero_point, dtype: (x.double() - zero_point) * scale,
     "count_nonzero": _over_axes(lambda x, **where: torch.sum(x != 0, **where)),

@@ -31,7 +31,7 @@ _ONE_NODE = """
     sin=Sin sqrt=Sqrt tanh=Tanh relu=Relu sigmoid=Sigmoid softplus=Softplus
     acos=Acos asin=Asin atan=Atan acosh=Acosh asinh=Asinh atanh=Atanh cosh=Cosh sinh=Sinh tan=Tan
     rint=Round sign=Sign isnan=IsNaN isinf=IsInf
-    hardsigmoid=HardSigmoid hardswish=HardSwish mish=Mish selu=Selu softsign=Softsign prelu=PRelu
+    hardswish=HardSwish mish=Mish selu=Selu softsign=Softsign prelu=PRelu
     add=Add subtract=Sub multiply=Mul realdiv=Div divide=Div maximum=Max minimum=Min pow=Pow
     equals=Equal greater=Greater greater_equal=GreaterOrEqual less=Less less_equal=LessOrEqual
     boolean_and=And boolean_or=Or boolean_xor=Xor boolean_not=Not
@@ -268,6 +268,7 @@ _BUILDERS: dict[str, Any] = {
     "fmod": _remainder,
     "elu": lambda graph, x, alpha: graph.node("Elu", x, alpha=_as_attribute(alpha, x)),
     "lrelu": lambda graph, x, alpha: graph.node("LeakyRelu", x, alpha=_as_attribute(alpha, x)),
+    "hardsigmoid": lambda graph, x, divisor: graph.node("HardSigmoid", x, alpha=1 / divisor),
     "clipbyvalue": _clip,
     "relu6": lambda graph, x, cutoff: _clip(graph, x, cutoff, 6),
     "hardtanh": lambda graph, x: _clip(graph, x, -1, 1),
