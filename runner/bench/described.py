@@ -8,12 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.declare import Input, find_op
+from nd4py.core.declare import Input, find_format, find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.declare.positional import spread
 from nd4py.core.errors import OpError
 from nd4py.runner.check.making.made import Order
 from nd4py.runner.check.making.maker import Maker, order_for
+from nd4py.runner.check.subject import with_format_of
 from nd4py.runner.errors import CaseError, UsageError
 from nd4py.runner.execute.isolated import new_worker
 from nd4py.runner.settings import Settings
@@ -22,7 +23,7 @@ from nd4py.suites.model.address import Address
 from nd4py.suites.model.arrays import ArraySpec, Range
 from nd4py.suites.model.case import Case, Domain, label
 from nd4py.suites.validate.input_templates import Template, parse_template
-from nd4py.suites.validate.sizes import size_problems
+from nd4py.suites.validate.sizes import size_problems, stand_in
 
 _SPAN = 4
 """The width of the values drawn, where only one end is known."""
@@ -69,24 +70,20 @@ def _with_inputs(case: Case, given: Domain) -> Case:
     templates = [parse_template(text) for text in given.input]
     for name in given.size.keys() - {letter for one in templates for letter in one.letters}:
         raise UsageError(f"--size {name}: no --input has that letter")
-    declared = _declared_inputs(case.op, len(templates))
+    case, declared = with_format_of(case, templates), _declared_inputs(case.op, len(templates))
     # One dtype holds for all the data, as in `--input float16:64,64 --input 64,64`.
     data = (one for one, role in zip(templates, declared, strict=True) if _is_data(role))
     named = [*map(dtypes.as_dtype, given.dtype), *(one.dtype for one in data if one.dtype)]
     dtype = named[0].name if named else "float32"
     specs = tuple(
-        _array(*entry, dtype, given.size)
+        _array(*entry, dtype, given.size, (case.args or {}).get("format"))
         for entry in zip(given.input, templates, declared, strict=True)
     )
     case = replace(case, dtype=dtype, inputs=specs)
     for _, problem in size_problems(case, Limits.from_environment()):
         raise UsageError(f"--input: {problem}")
     if case.op:
-        blanks = [
-            np.broadcast_to(np.zeros((), dtypes.as_dtype(each.dtype)), each.shape or ())
-            for each in specs
-        ]
-        bind(find_op(case.op), blanks, case.args or {})
+        bind(find_op(case.op), list(map(stand_in, specs)), case.args or {})
     return case
 
 
@@ -110,15 +107,29 @@ def _is_data(declared: Input | None) -> bool:
 
 
 def _array(
-    text: str, template: Template, declared: Input | None, dtype: str, sizes: Mapping[str, int]
+    text: str,
+    template: Template,
+    declared: Input | None,
+    dtype: str,
+    sizes: Mapping[str, int],
+    format_name: str | None,
 ) -> ArraySpec:
     for letter in (letter for letter in template.letters if letter not in sizes):
         fix = f"or give --size {letter}=N"
         raise UsageError(f"--input {text}: `bench` needs every size as a number; write one, {fix}")
+    is_bytes = declared and declared.is_packed and (template.dtype or dtypes.UINT8) == dtypes.UINT8
     try:
         shape, values = template.shape_at(sizes.__getitem__), template.values_at(sizes.__getitem__)
+        if format := template.format:
+            format.packed_shape(shape, "it")
+        elif format_name and is_bytes and not values:
+            format = find_format(format_name)
+            shape = format.decoded_shape(shape, "it")
     except OpError as error:
         raise UsageError(f"--input {text}: {error}") from None
+    if format:
+        random = Range(*_finite(*values)) if values else "normal"
+        return ArraySpec(format=format.name, shape=shape, random=random)
     chosen = template.dtype or dtypes.as_dtype(dtype)
     if template.dtype is None and declared is not None and chosen not in declared.dtypes:
         chosen = declared.dtypes[0]

@@ -19,6 +19,7 @@ from nd4py.core.declare import (
     AxisSet,
     Delegated,
     Drawn,
+    Format,
     Op,
     Picker,
     find_op,
@@ -35,10 +36,11 @@ from nd4py.runner.targets.declaration import Declaration, is_laid_out
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.case import Case, Domain, UpstreamStorage, UpstreamValues, label
 from nd4py.suites.validate.c_call import CCall
-from nd4py.suites.validate.input_templates import Template, parse_template
+from nd4py.suites.validate.input_templates import Sizes, Template, parse_template
 
 ANY_SIZE = "*"
 _ANY_SHAPE = (2, 2, 2, 2)  # Every way of storing an array makes a difference to this one.
+_WHOLE_BLOCKS = "a row must be a whole number of blocks, as it is with --input m,k --input q4_0:n,k"
 UPSTREAM_VALUES, UPSTREAM_STORAGE = "the upstream gradient", "the upstream gradient's storage"
 
 
@@ -169,14 +171,8 @@ class Subject:
         if not self.templates:
             return (self.op.domain or same_shapes)(pick)
         size = partial(self._letter, pick)
-        drawn = [
-            Drawn(
-                one.shape_at(size),
-                one.values_at(size),
-                dtype=one.dtype or (None if self.case.op else pick.dtype),
-            )
-            for one in self.templates
-        ]
+        dtype = None if self.case.op else pick.dtype
+        drawn = [_drawn(one, size, dtype) for one in self.templates]
         return self.as_inputs(pick, drawn)
 
     def vary(self, pick: Picker) -> None:
@@ -212,7 +208,9 @@ class Subject:
                 given.append(f"--{name.replace('_', '-')} {value}")
         given += [f"--inplace {position}" for position in self.case.inplace]
         found = f"found no valid call of {self.op.name} that is small enough to check"
-        return f"{found} with {' '.join(given)}" if given else found
+        found = f"{found} with {' '.join(given)}" if given else found
+        is_blocked = self.is_described and any(isinstance(a, Format) for a in self.op.args.values())
+        return f"{found}; {_WHOLE_BLOCKS}" if is_blocked else found
 
     def admits(self, drawn: Sequence[Drawn]) -> bool:
         """Whether these inputs keep to the user's limits."""
@@ -245,6 +243,7 @@ def subject_of(
 ) -> Subject:
     """The subject of a case. Raises `UsageError` for limits that do not fit the op."""
     templates = tuple(map(parse_template, limits.input))
+    case = with_format_of(case, templates)
     op = find_op(case.op) if case.op else _stand_in(len(templates))
     subject = Subject(case, limits, op, templates, signature, maker, parse_varied(limits.vary))
     _require_known_names(subject)
@@ -256,6 +255,31 @@ def subject_of(
     if templates and limits.rank not in (None, len(templates[0].sizes)):
         raise UsageError(f"--rank {limits.rank} contradicts --input {limits.input[0]}")
     return subject
+
+
+def _drawn(template: Template, size: Sizes, dtype: DType | None) -> Drawn:
+    shape, values, format = template.shape_at(size), template.values_at(size), template.format
+    if format is None:
+        return Drawn(shape, values, dtype=template.dtype or dtype)
+    if values is None:
+        return Drawn(format.packed_shape(shape), dtype=dtypes.UINT8, format=format.name)
+    return Drawn(
+        format.packed_shape(shape),
+        make=lambda rng: format.encode(rng.uniform(*values, shape)),
+        dtype=dtypes.UINT8,
+    )
+
+
+def with_format_of(case: Case, templates: Sequence[Template]) -> Case:
+    """An input in a block format settles the op's `format`."""
+    op = find_op(case.op) if case.op else None
+    for template, declared in zip(templates, op.inputs.values() if op else (), strict=False):
+        if template.format and declared.is_packed:
+            name, args = template.format.name, case.args or {}
+            if str(args.get("format", name)).lower() != name:
+                raise UsageError(f"--arg format={args['format']} contradicts an --input in {name}")
+            case = structs.replace(case, args={**args, "format": name})
+    return case
 
 
 def _require_known_names(subject: Subject) -> None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
+from nd4py.core.blocks import BlockFormat
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.errors import CaseError, Failed, Inconclusive
@@ -90,6 +91,8 @@ def _is_free(entry: Watched, trial: Trial) -> bool:
     """Whether an input may be given other values, which an index or a mask may not."""
     if entry.buffer.is_kept:
         return False
+    if trial.format_of(entry):
+        return True
     if trial.call is None:
         return dtypes.is_float(entry.buffer.dtype)
     return any(spec.role == "data" for spec in trial.call.declarations_of(entry.before))
@@ -99,9 +102,13 @@ def _sharp_values(
     trial: Trial, entries: list[Watched], are_drawn: bool
 ) -> Iterator[tuple[str, dict[Watched, Array]]]:
     rng = np.random.default_rng(0)
+    formats = {entry: format for entry in entries if (format := trial.format_of(entry))}
+    entries = [entry for entry in entries if entry not in formats]
     ranges = {entry: _range(entry, trial) for entry in entries}
+    packed = {entry: format.random(entry.before.shape, rng) for entry, format in formats.items()}
     if not are_drawn:
-        yield "random values", {entry: _drawn(rng, entry, ranges[entry]) for entry in entries}
+        drawn = {entry: _drawn(rng, entry, ranges[entry]) for entry in entries}
+        yield "random values", drawn | packed
     entries = [one for one in entries if ranges[one] is None and one.buffer.dtype != dtypes.BOOL]
     if not entries:
         return
@@ -112,6 +119,8 @@ def _sharp_values(
         )
         for entry in entries
     }
+    for entry, format in formats.items():
+        whole[entry] = _whole_weights(format, packed[entry])
     yield "small integers", whole
     # A long product stays in range on these.
     if any(sight.is_blunt or sight.is_patchy for sight in trial.sights):
@@ -121,6 +130,13 @@ def _sharp_values(
         if spike.size:
             spike.flat[position] = _SPIKE
             yield f"one spike in the {name} element", {**whole, entries[0]: spike}
+
+
+def _whole_weights(format: BlockFormat, packed: Array) -> Array:
+    """The same codes, under scales of one."""
+    for field in (*format.scales, *format.offsets):
+        field.write(format.blocks(packed), field.nearest(1))
+    return packed
 
 
 def _signs(rng: np.random.Generator, entry: Watched) -> Array:

@@ -17,7 +17,8 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
-from nd4py.core.declare import find_op
+from nd4py.core.blocks import BlockFormat
+from nd4py.core.declare import find_format, find_op
 from nd4py.core.declare.call import Call, check_args
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.arrays.buffer import Buffer
@@ -117,6 +118,14 @@ class Trial:
         call = self._live_call(live)
         with self.context.code.in_state_of(self.contender):
             return self.contender.prepare(Request(call, inputs, outputs, self.args))
+
+    def format_of(self, entry: Watched) -> BlockFormat | None:
+        """The block format of an input, where its description or the op tells it."""
+        declared = self.call.declarations_of(entry.before) if self.call else []
+        if any(one.is_packed for one in declared):
+            return find_format(self.args["format"])
+        spec = entry.buffer.spec
+        return find_format(spec.format) if spec and spec.format else None
 
     def reset(self) -> None:
         """Puts back what the call may have changed, the poison included."""

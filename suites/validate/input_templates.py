@@ -3,15 +3,20 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import accumulate
 from typing import TypeAlias
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType, Shape
-from nd4py.core.errors import OpError
+from nd4py.core.blocks import BlockFormat
+from nd4py.core.declare import all_formats, find_format
+from nd4py.core.errors import OpError, suggestion
 from nd4py.suites.validate.arithmetic import (
     Expression,
+    Operation,
     letters_of,
     parse_expression,
     step_of,
@@ -55,6 +60,8 @@ class Template:
     sizes: tuple[Expression, ...]
     dtype: DType | None = None
     values: Interval | None = None
+    format: BlockFormat | None = None
+    """In place of a dtype. The sizes and values are then those of the weights."""
 
     @property
     def letters(self) -> list[str]:
@@ -68,7 +75,8 @@ class Template:
 
     def step(self, letter: str) -> int:
         """What the letter must be a multiple of, as 2 for `k/2`."""
-        return math.lcm(*(step_of(size, letter) for size in self.sizes))
+        blocks = [Operation("/", self.sizes[-1], Fraction(self.format.size))] if self.format else []
+        return math.lcm(*(step_of(size, letter) for size in (*self.sizes, *blocks)))
 
     def shape_at(self, size: Sizes) -> Shape:
         """Raises `OpError` where a size is no whole number, or is negative."""
@@ -85,15 +93,29 @@ def parse_template(text: str) -> Template:
         values = parse_interval(parts.pop(), f"the input {text!r} must end in")
     if len(parts) > 2:
         raise OpError(f"the input {text!r} is not {_FORM}")
-    try:
-        dtype = dtypes.as_dtype(parts[0]) if len(parts) == 2 else None
-    except OpError as error:
-        raise OpError(f"the input {text!r} has an {error}") from None
+    dtype, format = _kind(text, parts[0]) if len(parts) == 2 else (None, None)
     words = _unwrapped(parts[-1]).removesuffix(",")
     sizes = [word.strip() for word in words.split(",")] if words else []
     if len(sizes) == 1 and len(sizes[0]) > 1 and sizes[0].lower() in dtypes.NAMES:
         raise OpError(f"the input {text!r} needs a shape after its dtype, as in {sizes[0]}:m,n")
-    return Template(tuple(_size(text, size) for size in sizes), dtype, values)
+    template = Template(tuple(_size(text, size) for size in sizes), dtype, values, format)
+    if format and not (sizes and letters_of(template.sizes[-1])):
+        format.packed_shape(template.fixed_sizes, f"the input {text!r}")
+    return template
+
+
+def _kind(text: str, name: str) -> tuple[DType | None, BlockFormat | None]:
+    with suppress(OpError):
+        return dtypes.as_dtype(name), None
+    with suppress(OpError):
+        return None, find_format(name)
+    formats = [format.name for format in all_formats()]
+    fix = suggestion(name, [*dtypes.NAMES, *formats])
+    is_like_a_format = re.search(r"(?i)^i?q\d|fp4", name)
+    what = f"block format {name!r}; the formats are {', '.join(formats)}"
+    raise OpError(
+        f"the input {text!r} has an unknown {what if is_like_a_format else f'dtype {name!r}{fix}'}"
+    )
 
 
 def parse_interval(text: str, complaint: str, keeps_integers: bool = False) -> Interval:

@@ -160,6 +160,7 @@ def _most_elements(call: Invocation, inputs: list[ArraySpec]) -> float:
 
 
 def stand_in(spec: ArraySpec) -> Array:
+    """An array for a shape rule to look at, which takes no memory."""
     """An array that takes no memory, and has the real values only if they are few."""
     shape, name = _form(spec)
     dtype = as_dtype(name)

@@ -149,6 +149,8 @@ def _other_values(
         if is_blunt and is_free and dtypes.is_float(before.dtype):
             return rng.choice([-1.0, 1.0, 2.0], before.shape)  # these sum exactly
         return trial.context.values(spec, position)
+    if format := trial.format_of(entry):
+        return format.random(before.shape, rng)
     if not is_data:
         return None
     if not dtypes.is_float(before.dtype):

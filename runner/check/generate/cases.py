@@ -8,15 +8,18 @@ from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.declare import find_format
 from nd4py.runner.check.generate.example import OUT, Example
 from nd4py.runner.check.hazards import memory, storage
 from nd4py.runner.check.making.made import strided
 from nd4py.runner.check.subject import UPSTREAM_STORAGE, UPSTREAM_VALUES
-from nd4py.suites.model.arrays import Arange, ArraySpec, Patch, Range, Span
+from nd4py.suites.model.arrays import Arange, ArraySpec, FieldValues, Patch, Range, Span
 from nd4py.suites.model.case import Backward, Case, Invocation, OpStep
+from nd4py.suites.validate.block_rules import field_shape
 from nd4py.suites.writer import spec_of
 
 _SHORT = 48  # So many values still read well in a report.
+_MOST_ENTRIES = 512  # Of a field: the codes of two of the largest blocks.
 _MOST_PATCHES = 8  # More would be no easier to read than the values.
 
 
@@ -25,8 +28,9 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
     subject, call = example.sketch.subject, example.call
     inputs = tuple(_input(example, name) for name in example.data)
     is_added_to = call is not None and call.reads_output
+    block = _block_bytes(call.results[0].format if call and call.results else None)
     outputs = tuple(
-        _output(shape, example.storage.get(OUT, storage.CONTIGUOUS), is_added_to)
+        _output(shape, example.storage.get(OUT, storage.CONTIGUOUS), is_added_to, block)
         for shape in (result_shapes if is_added_to or OUT in example.storage else ())
     )
     if memory.ALIAS in example.memory:
@@ -64,7 +68,7 @@ def _input(example: Example, name: str) -> ArraySpec:
         keys |= {"shares": list(example.data).index(sharing.first), "offset": sharing.shift or None}
         if sharing.shift + array.size <= example.data[sharing.first].size:
             del keys["values"]
-    keep = bool(draft.subject.maker and draft.inputs[name].make)
+    keep = bool((draft.subject.maker and draft.inputs[name].make) or draft.inputs[name].format)
     return ArraySpec(dtype=array.dtype.name, shape=array.shape, keep=keep, **keys)
 
 
@@ -131,6 +135,27 @@ def written_exactly(spec: ArraySpec, most_values: int = _SHORT) -> ArraySpec | N
     return None
 
 
+def written_by_field(spec: ArraySpec, name: str) -> ArraySpec | None:
+    """Packed bytes as the values of their fields, if those are few and tell every bit."""
+    format, data = find_format(name), values_of(spec)
+    assert data is not None
+    weights, fields, patterns = format.decoded_shape(data.shape), {}, {}
+    for field in format.fields.values() if data.size else ():
+        values = field.values(field.read(format.blocks(data)))
+        patterns[field.name] = field.nearest(values)
+        array = dtypes.convert(values, field.dtype or dtypes.FLOAT32)
+        carried: Any = array.ravel()
+        shape = field_shape(format, field, weights)
+        if not (exact := written_exactly(ArraySpec(shape=shape, values=carried), _MOST_ENTRIES)):
+            return None
+        keys = {key: getattr(exact, key) for key in FieldValues.__struct_fields__}
+        fields[field.name] = FieldValues(**keys)
+    if patterns and not np.array_equal(format.pack(patterns), data):
+        return None
+    unpacked: Any = {"dtype": None, "values": None, "keep": False}
+    return replace(spec, **unpacked, shape=weights, format=name, fields=fields or None)
+
+
 def lookalikes(spec: ArraySpec) -> Iterator[ArraySpec]:
     """Random arrays that are short to write and may fail just as well."""
     array = values_of(spec)
@@ -155,7 +180,12 @@ def _stored(example: Example, name: str) -> dict[str, Any]:
     if made and way == storage.MISALIGNED:
         keys = strided(shape, made)
         return keys | {"offset": (keys["offset"] or 0) + 1}
-    return storage.spec_keys(way, shape) if way else strided(shape, made)
+    block = _block_bytes(example.sketch.inputs[name].format)
+    return storage.spec_keys(way, shape, block) if way else strided(shape, made)
+
+
+def _block_bytes(format: str | None) -> int:
+    return find_format(format).nbytes if format else 1
 
 
 def _is_blind_to_order(example: Example) -> bool:
@@ -165,10 +195,10 @@ def _is_blind_to_order(example: Example) -> bool:
     return example.call is not None and all((one == 1).all() for one in example.data.values())
 
 
-def _output(shape: Shape | None, way: str, is_added_to: bool) -> ArraySpec:
+def _output(shape: Shape | None, way: str, is_added_to: bool, block: int) -> ArraySpec:
     if shape is None:
         return ArraySpec()
-    keys = storage.spec_keys(storage.effective(way, shape), shape)
+    keys = storage.spec_keys(storage.effective(way, shape), shape, block)
     return ArraySpec(shape=shape, random=Range(1, 5, 1) if is_added_to else None, **keys)
 
 

@@ -1,6 +1,6 @@
 """A recipe names the hazards of one call. An example is that call with its data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.layouts import strided
 from nd4py.core.arrays.types import Array, DType, Shape
-from nd4py.core.declare import INDEX, Drawn
+from nd4py.core.blocks import BlockFormat
+from nd4py.core.declare import INDEX, Drawn, Format, find_format
 from nd4py.core.declare.call import Call, bind
 from nd4py.core.errors import OpError
 from nd4py.runner.check.generate.picker import Improvise, Question, RecipePicker
 from nd4py.runner.check.hazards import memory, storage
+from nd4py.runner.check.hazards.blocks import FLOAT_HAZARDS, packed_hazards, paint_blocks
 from nd4py.runner.check.hazards.painting import confine, is_within, paint
 from nd4py.runner.check.hazards.values import ORDINARY, hazards_for
 from nd4py.runner.check.subject import Subject
@@ -93,6 +95,24 @@ class Sketch:
     def paintable(self) -> list[str]:
         """The inputs whose values are free."""
         return [name for name, drawn in self.inputs.items() if not drawn.make]
+
+    @property
+    def format(self) -> BlockFormat | None:
+        """The block format that the call works in."""
+        names = [drawn.format for drawn in self.inputs.values()]
+        declared = self.subject.op.args
+        names += [self.args[name] for name in declared if isinstance(declared[name], Format)]
+        return next((find_format(name) for name in names if name), None)
+
+    def hazards_of(self, name: str) -> Collection[str]:
+        """The hazards of values that an input can carry."""
+        drawn = self.inputs[name]
+        if drawn.format:
+            return packed_hazards(find_format(drawn.format))
+        dtype, format = np.dtype(drawn.dtype), self.format
+        usual = hazards_for(dtype, self.subject.limits.finite)
+        has_blocks = format and prod(drawn.shape) > 1 and drawn.shape[-1] % format.size == 0
+        return usual | FLOAT_HAZARDS if has_blocks and dtypes.is_float(dtype) else usual
 
     @property
     def arrays(self) -> list[str]:
@@ -208,11 +228,17 @@ class Example:
         )
         if draft is None or draft.elements > MOST_ELEMENTS:
             return None
+        if around and draft.format:  # Elsewhere a row would be cut within a block.
+            around = (*around[:-1], 0)
         data = {}
         for name, drawn in draft.inputs.items():
             old = self.data.get(name)
             if old is None or drawn.make or old.dtype != drawn.dtype or old.size == 0:
                 data[name] = _painted(draft, name)
+            elif drawn.format and (before := self.sketch.inputs[name].format) != drawn.format:
+                format, weights = find_format(drawn.format), find_format(before or "").decode(old)
+                shape = format.decoded_shape(drawn.shape)
+                data[name] = format.encode(_fitted(weights, shape, around, end))
             else:
                 fitted = _fitted(old, drawn.shape, around, end)
                 data[name] = confine(fitted, drawn, np.random.default_rng(self.recipe.seed))
@@ -298,6 +324,8 @@ def _shared(draft: Sketch, data: Mapping[str, Array], stored: dict[str, str]) ->
             return {}
         if stored[name] not in (storage.CONTIGUOUS, storage.FORTRAN, storage.TRANSPOSED):
             return {}
+        if draft.inputs[name].format:
+            return {}
     if data[sharing.first].dtype != data[sharing.second].dtype:
         return {}
     places = {
@@ -335,7 +363,14 @@ def _suits_results(draft: Sketch, call: Call, way: str) -> bool:
     """Whether storing the outputs so changes one, and the kernel can be told of it."""
     shapes = {at: like.shape for at, like in enumerate(call.results) if not callable(like.shape)}
     is_new = any(storage.effective(way, one) != storage.CONTIGUOUS for one in shapes.values())
+    if any(_parts_blocks(draft, way, shapes[at]) for at in shapes if call.results[at].format):
+        return False
     return is_new and all(_is_passable(draft, output_name(at), way, shapes[at]) for at in shapes)
+
+
+def _parts_blocks(draft: Sketch, way: str, shape: Shape) -> bool:
+    """The bytes of a block are adjacent by definition, so no user's kernel gets them apart."""
+    return draft.subject.case.kernel is not None and not storage.has_dense_rows(way, shape)
 
 
 def _fits_in_place(call: Call, positions: tuple[int, ...]) -> bool:
@@ -360,6 +395,8 @@ def _storage(draft: Sketch, name: str) -> str:
     subject, drawn = draft.subject, draft.inputs[name]
     if not _is_passable(draft, name, way, drawn.shape):
         return storage.CONTIGUOUS
+    if drawn.format and _parts_blocks(draft, way, drawn.shape):
+        return storage.CONTIGUOUS
     is_written = list(draft.inputs).index(name) in (*subject.case.inplace, *subject.op.mutates)
     if way in storage.BROADCAST_AXIS and (is_written or drawn.make):
         return storage.CONTIGUOUS
@@ -379,8 +416,8 @@ def _is_passable(draft: Sketch, name: str, way: str, shape: Shape) -> bool:
 def _value_hazard(draft: Sketch, name: str) -> str:
     chosen, drawn = draft.recipe.values, draft.inputs[name]
     hazard = chosen.get(name, chosen.get(EVERY, ORDINARY))
-    known = hazards_for(np.dtype(drawn.dtype), draft.subject.limits.finite)
-    return hazard if hazard in known and not drawn.make else ORDINARY
+    is_carried = hazard != ORDINARY and not drawn.make and hazard in draft.hazards_of(name)
+    return hazard if is_carried else ORDINARY
 
 
 def _painted(draft: Sketch, name: str) -> Array:
@@ -391,10 +428,14 @@ def _painted(draft: Sketch, name: str) -> Array:
     )
     if position < draft.made and hazard == ORDINARY and (maker := draft.subject.maker):
         return maker.array(recipe.answers, recipe.dtype, recipe.seed, position)
-    rng = np.random.default_rng([recipe.seed, position])
+    rng, drawn = np.random.default_rng([recipe.seed, position]), draft.inputs[name]
+    if drawn.format or hazard in FLOAT_HAZARDS:
+        format = find_format(drawn.format) if drawn.format else draft.format
+        assert format is not None
+        return paint_blocks(hazard, drawn, format, rng)
     return paint(
         hazard,
-        draft.inputs[name],
+        drawn,
         rng,
         draft.args,
         axis=_row_axis(draft, name),

@@ -61,6 +61,7 @@ def _items(plan: Plan) -> Iterator[Item]:
     if home.subject.case.op is None:
         yield from (Item(replace(plan.roomy, values=one), "values") for one in _each_input(plan))
         yield from (Item(recipe, "other") for recipe in _skewed(plan))
+    yield from (Item(recipe, "other") for recipe in plan.each_format())
     for size in home.sizes:
         yield from _along(plan, size)
     if len(home.sizes) > 1:
@@ -110,8 +111,7 @@ def _bearer(home: Sketch, hazard: str) -> str:
     """The first input that can carry a hazard, or all of them where they are alike."""
     if len(home.paintable) > 1 and (home.subject.op.elementwise or hazard == values.SUMMABLE):
         return EVERY
-    kinds = {name: np.dtype(home.inputs[name].dtype) for name in home.paintable}
-    return next(name for name, dtype in kinds.items() if hazard in values.hazards_for(dtype))
+    return next(name for name in home.paintable if hazard in home.hazards_of(name))
 
 
 def _along(plan: Plan, size: Question) -> Iterator[Item]:

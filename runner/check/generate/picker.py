@@ -7,8 +7,9 @@ from functools import partial
 from math import lcm
 from typing import Any, TypeVar
 
+from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType
-from nd4py.core.declare import Drawn, Picker
+from nd4py.core.declare import Drawn, Picker, find_format
 from nd4py.core.errors import OpError
 from nd4py.runner.check.hazards import sizes
 from nd4py.runner.check.making.made import Made
@@ -69,7 +70,7 @@ class RecipePicker(Picker):
         try:
             self._subject.vary(self)
             every = self._draw_made(maker, seed) if maker else self.draw(self._subject.domain)
-            drawn = [self._typed(one) for one in every if one is not None]
+            drawn = [self._packed(self._typed(one)) for one in every if one is not None]
         except OpError:
             return None
         self.args.update(self._subject.settled_args)
@@ -127,6 +128,17 @@ class RecipePicker(Picker):
         written = {one.dtype for one in self._subject.templates}
         is_open = element in declared.dtypes and drawn.dtype not in written
         return replace(drawn, dtype=element) if is_open else drawn
+
+    def _packed(self, drawn: Drawn) -> Drawn:
+        """The bytes of blocks are free, as the hazards of blocks keep them valid."""
+        declared = self.op.inputs.get(drawn.name)
+        if drawn.format:
+            return replace(drawn, make=None)
+        if not (declared and declared.is_packed) or drawn.make or drawn.values:
+            return drawn
+        format = find_format(self.args["format"])
+        format.decoded_shape(drawn.shape)
+        return replace(drawn, format=format.name) if drawn.dtype == dtypes.UINT8 else drawn
 
     def _wanted(self, size: Question) -> int:
         """Sizes that are tied all take the largest that is given for any."""

@@ -21,6 +21,12 @@ from nd4py.runner.check.generate.shapes import (
 )
 from nd4py.runner.check.generate.variants import variants_of, with_a_flag
 from nd4py.runner.check.hazards import memory, sizes, storage, values
+from nd4py.runner.check.hazards.blocks import (
+    CONSTANT_BLOCKS,
+    FLOAT_HAZARDS,
+    LARGEST_CODES,
+    LOWEST_CODES,
+)
 from nd4py.runner.check.subject import Subject
 
 _Item = TypeVar("_Item")
@@ -42,6 +48,7 @@ _LARGEST_TILING = 2**24  # Elements. A larger call would take much of a budget.
 _SWEEP_ELEMENTS = 2**16  # Room for every value of a half type.
 _FEW_ROWS, _MANY_ROWS = 3, 24  # Few rows keep a long axis cheap, and many cross a block of rows.
 _LARGEST_WITH_ROWS = 2**17  # A longer axis gets one row, to stay affordable.
+_BLOCK_COUNTS = (1, 2, 3, 8, 9)  # In a row: kernels take blocks in pairs, or by the vector.
 _FOR_ONE_OF_MEMORY = 3  # So many other hazards take turns with one of memory, which are fewer.
 
 
@@ -51,13 +58,7 @@ class Plan:
     def __init__(self, subject: Subject, home: Sketch, seed: int) -> None:
         self.subject, self.home, self._seed = subject, home, seed
         self.value_hazards = list(
-            dict.fromkeys(
-                hazard
-                for name in home.paintable
-                for hazard in values.hazards_for(
-                    np.dtype(home.inputs[name].dtype), subject.limits.finite
-                )
-            )
+            dict.fromkeys(hazard for name in home.paintable for hazard in home.hazards_of(name))
         )
         native = subject.signature.native
         is_dense = subject.limits.contiguous or (native and not native.call.has_strides)
@@ -104,6 +105,28 @@ class Plan:
             start = base if has_effect or base is not self.home else deep
             yield replace(start.recipe, storage=dict.fromkeys(names, way))
 
+    def each_format(self) -> Iterator[Recipe]:
+        """The hazards of blocks in each format, as a kernel has code of its own for each."""
+        if self.home.format is None:
+            return
+        bases = {base.format: base for base in (*self.variants[::-1], self.home)}
+        for base in reversed(bases.values()):
+            packed = [name for name in base.paintable if base.inputs[name].format]
+            floats = [name for name in base.paintable if name not in packed]
+            for name in packed:
+                for hazard in base.hazards_of(name):
+                    yield replace(base.recipe, values={name: hazard})
+            for name, hazard in product(floats, FLOAT_HAZARDS):
+                if hazard in base.hazards_of(name):
+                    yield replace(base.recipe, values={name: hazard})
+            # A sum of products in narrow integers overflows only where both sides are at an end.
+            for hazard in (LOWEST_CODES, LARGEST_CODES) if packed and floats else ():
+                ends = dict.fromkeys(packed, hazard) | dict.fromkeys(floats, CONSTANT_BLOCKS)
+                yield replace(base.recipe, values=ends)
+            for name, count in product(self.last_axis, _BLOCK_COUNTS):
+                step = base.questions[name].nearest(1) if name in base.questions else 0
+                yield base.recipe.answering({name: count * step})
+
     def alone(self) -> Iterator[Recipe]:
         """Every hazard by itself, on a small call."""
         variants = self.variants
@@ -114,6 +137,7 @@ class Plan:
                 self._short_sizes(variants),
                 self._storage_alone(variants),
                 self._values_alone(variants),
+                self.each_format(),
                 self._blocks(),
             ),
             self._sweeps(),

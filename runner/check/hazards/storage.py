@@ -47,8 +47,8 @@ def _sliced(shape: Shape) -> Strides:
     return [2 * stride for stride in _packed(shape)]
 
 
-def _padded_rows(shape: Shape) -> Strides:
-    return _packed((*shape[:-1], shape[-1] + _ROW_PADDING))
+def _padded_rows(shape: Shape, block: int = 1) -> Strides:
+    return _packed((*shape[:-1], shape[-1] + _ROW_PADDING * block))
 
 
 def _scaled(axis: int, factor: int) -> Callable[[Shape], Strides]:
@@ -137,13 +137,18 @@ def strides_of(storage: str, shape: Shape) -> Shape:
     return tuple(_STRIDES[effective(storage, shape)][1](shape))
 
 
-def spec_keys(storage: str, shape: Shape) -> dict[str, Any]:
-    """The keys of a suite's array that store it so."""
+def has_dense_rows(storage: str, shape: Shape) -> bool:
+    return strides_of(storage, shape)[-1:] in ((), (1,))
+
+
+def spec_keys(storage: str, shape: Shape, block: int = 1) -> dict[str, Any]:
+    """The keys of a suite's array that store it so. Packed bytes move by whole blocks."""
     if storage == CONTIGUOUS:
         return {}
     if storage == FORTRAN:
         return {"order": "f"}
-    strides = _STRIDES[storage][1](shape)
+    is_padded = storage == "padded rows"
+    strides = _padded_rows(shape, block) if is_padded else _STRIDES[storage][1](shape)
     behind = sum((1 - size) * min(stride, 0) for size, stride in zip(shape, strides, strict=True))
-    offset = behind + (storage == MISALIGNED)
+    offset = behind + block * (storage == MISALIGNED)
     return {"strides": tuple(strides), "offset": offset or None}

@@ -67,7 +67,7 @@ def call_from(
             if not array.flags.c_contiguous:
                 strides[name] = tuple(step // array.itemsize for step in array.strides)
             is_float = dtypes.is_float(array.dtype)
-            if is_kept or not is_float or _overlaps(array):
+            if is_kept or not (is_float or names.is_packed(len(arrays))) or _overlaps(array):
                 protected.add(name)
             if convert_to is not None and is_float and (order.is_problem or not is_kept):
                 array = dtypes.convert(array, convert_to)
@@ -100,6 +100,11 @@ class _Names:
         if order.adds_gradient:
             inputs = [one for one in self._names if case.bind.get(one, one) not in self._op.args]
             self._names = [name for name in self._names if [name] != inputs[-1:]]
+
+    def is_packed(self, number: int) -> bool:
+        """Whether the op takes its input of this number as blocks."""
+        declared = list(self._op.inputs.values())[number:] if self._op else []
+        return bool(declared) and declared[0].is_packed
 
     def of_array(self, position: int) -> str:
         return self._names[position] if position < len(self._names) else f"input {position}"

@@ -9,6 +9,8 @@ from nd4py.core.arrays import dtypes
 from nd4py.suites.model.arrays import ArraySpec, Range
 from nd4py.suites.model.case import Case
 
+_STORAGE = ("order", "layout", "padding", "strides", "offset")
+
 
 def redrawn(case: Case, seed: int, floats: Range | None = None) -> Case:
     """The case with new values, each input within its own range or that of `floats`."""
@@ -16,6 +18,9 @@ def redrawn(case: Case, seed: int, floats: Range | None = None) -> Case:
     def fresh(spec: Any) -> Any:
         if not isinstance(spec, ArraySpec) or spec.shape is None or spec.keep:
             return spec
+        if spec.format:
+            blank = ArraySpec(format=spec.format, shape=spec.shape, random="normal")
+            return replace(blank, **{key: getattr(spec, key) for key in _STORAGE})
         is_float = dtypes.is_float(dtypes.as_dtype(spec.dtype or case.dtype))
         if not is_float and (floats or spec.values is None or spec.dtype == "bool"):
             return spec

@@ -6,7 +6,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.declare import find_format
 from nd4py.runner.check.executor import Executor, Outcome
+from nd4py.runner.check.shrink.blocks import odd_fields
 from nd4py.runner.check.shrink.faults import Fault, is_same_scale
 from nd4py.runner.errors import CaseError
 from nd4py.runner.execute.context import CaseContext
@@ -14,6 +16,7 @@ from nd4py.runner.execute.trial import Trial
 from nd4py.runner.settings import Settings
 from nd4py.runner.workers.worker import WorkerLost
 from nd4py.suites.model.case import Case
+from nd4py.suites.validate.block_rules import packed_inputs
 
 # Shrinking leaves small whole numbers, or a count of the elements, unless a fault needs others.
 _SMALLEST_PLAIN, _LARGEST_PLAIN = 2.0**-10, 8
@@ -95,5 +98,9 @@ def traits_of(case: Case, settings: Settings) -> Traits | None:
         "extreme values": is_extreme.any() and not np.isnan(values).any(),
         **{f"{name}=": trial.args[name] != arg.default for name, arg in declared.items()},
     }
+    for position, _ in packed_inputs(case, case.arrays) if trial.call else ():
+        format, entry = find_format(trial.args["format"]), trial.inputs[position]
+        fields = odd_fields(format, entry.before) if entry else []
+        has |= {f"an odd {field.name} of {format.name}": True for field in fields}
     oddities = frozenset(name for name, holds in has.items() if holds)
     return Traits(frozenset(array.dtype.name for array in inputs), elements, oddities)

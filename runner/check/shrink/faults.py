@@ -9,6 +9,7 @@ from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Example
 from nd4py.runner.check.hazards.memory import STRETCH
 from nd4py.runner.check.readings.verifying import Verified
+from nd4py.runner.check.shrink.blocks import fields_in_words
 from nd4py.runner.check.shrink.causes import Cause, MemoryCause, StorageCause, ValueCause
 from nd4py.runner.check.shrink.explain import Explainer
 from nd4py.runner.check.shrink.memory_words import memory_in_words
@@ -135,7 +136,8 @@ def _explained(
     is_explained = any(not (isinstance(one, MemoryCause) and one.side) for one in causes)
     causes += size_causes(prober, explained=is_explained)
     is_by_chance = prober.needs_values and not causes
-    remarks = list(filter(None, [_BY_CHANCE if is_by_chance else None, prober.error_pattern()]))
+    remarks = list(fields_in_words(prober)) or [_BY_CHANCE] * is_by_chance
+    remarks += filter(None, [prober.error_pattern()])
     return Fault(steps, causes, earlier, remarks, is_by_chance, verified)
 
 

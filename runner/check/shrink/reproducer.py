@@ -8,7 +8,7 @@ from dataclasses import replace as replaced
 from msgspec.structs import replace
 
 from nd4py.runner.check.executor import Executor, Outcome
-from nd4py.runner.check.generate.cases import after, lookalikes, written_exactly
+from nd4py.runner.check.generate.cases import after, lookalikes, written_by_field, written_exactly
 from nd4py.runner.check.generate.example import Example, build
 from nd4py.runner.check.shrink.faults import FLAKY_REPEATS, Fault
 from nd4py.runner.check.shrink.ranking import ranked
@@ -131,6 +131,7 @@ def _shortened(executor: Executor, outcome: Outcome, case: Case | None = None) -
         assert isinstance(spec, ArraySpec)
         if spec.values is None:  # It is a view of another input.
             continue
+        format = list(outcome.example.sketch.inputs.values())[index].format
 
         def having(form: ArraySpec, case: Case = case, index: int = index) -> Case:
             inputs = (*case.inputs[:index], form, *case.inputs[index + 1 :])
@@ -142,7 +143,7 @@ def _shortened(executor: Executor, outcome: Outcome, case: Case | None = None) -
             if outcome.passed
             or executor.run_case(having(form), outcome.example).fails_like(outcome)
         )
-        exact = written_exactly(spec)
+        exact = (format and written_by_field(spec, format)) or written_exactly(spec)
         case = having(
             exact or next(forms, None) or written_exactly(spec, _MOST_WRITTEN_OUT) or spec
         )

@@ -8,16 +8,18 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
+from nd4py.core.declare import find_format
 from nd4py.runner.check.cost_model import Allowance
 from nd4py.runner.check.executor import Executor, Outcome
 from nd4py.runner.check.generate.example import Example, build
 from nd4py.runner.check.generate.picker import Question, is_same
 from nd4py.runner.check.hazards import memory, sizes, storage
 from nd4py.runner.check.hazards.painting import is_within
+from nd4py.runner.check.shrink.blocks import BlockShrinker
+from nd4py.runner.check.shrink.chunks import level_in_chunks
 
 _PLAINEST_STORAGE = (storage.FORTRAN, "sliced")
 _OPTIONS_TRIED = 6  # The simplest ones, which keeps shrinking quick.
-_CHUNKS_TRIED = 48  # Bounds the calls that are spent on zeroing one array.
 _SHORT_AXIS = 130  # Just past the largest common tile.
 _SIDES_AT_ONCE = (1, 2, 4)  # Most faults show on one of these.
 _REDRAWS = 2  # A maker's lengths and indices change with its sizes, and a fault may need some.
@@ -184,6 +186,11 @@ class Shrinker:
         array = self.best.data[name]
         if array.size == 0:
             return
+        if format := self.best.sketch.inputs[name].format:
+            BlockShrinker(
+                find_format(format), array, lambda form: self._take_values(name, [form])
+            ).shrink()
+            return
         plain = _plain_forms(array)
         if any(_same(array, form) for form in plain) or self._take_values(name, plain):
             return
@@ -195,19 +202,17 @@ class Shrinker:
 
     def _zero_chunks(self, name: str) -> None:
         """Tries zeros in an input's halves, then its quarters, and so on."""
-        chunks = [(0, self.best.data[name].size)]
-        for _ in range(_CHUNKS_TRIED):
-            if not chunks:
-                return
-            start, stop = chunks.pop(0)
+
+        def zeroed(chunk: slice) -> bool:
             array = self.best.data[name].copy()
-            part = array.reshape(-1)[start:stop]
+            part = array.reshape(-1)[chunk]
             if not part.any():
-                continue
+                return True
             part[:] = 0
             # An array of zeros would let an unwritten result pass by luck.
-            if not (array.any() and self._take_values(name, [array])) and stop - start > 1:
-                chunks += [(start, (start + stop) // 2), ((start + stop) // 2, stop)]
+            return bool(array.any()) and self._take_values(name, [array])
+
+        level_in_chunks(self.best.data[name].size, zeroed)
 
     def _take_values(self, name: str, forms: Iterable[Array]) -> bool:
         best = self.best
