@@ -123,9 +123,9 @@ class Plan:
             for hazard in (LOWEST_CODES, LARGEST_CODES) if packed and floats else ():
                 ends = dict.fromkeys(packed, hazard) | dict.fromkeys(floats, CONSTANT_BLOCKS)
                 yield replace(base.recipe, values=ends)
-            for name, count in product(self.last_axis, _BLOCK_COUNTS):
+            for name, blocks in product(self.last_axis, _BLOCK_COUNTS):
                 step = base.questions[name].nearest(1) if name in base.questions else 0
-                yield base.recipe.answering({name: count * step})
+                yield base.recipe.answering({name: blocks * step})
 
     def alone(self) -> Iterator[Recipe]:
         """Every hazard by itself, on a small call."""

@@ -120,8 +120,11 @@ def _odd_entries(format: BlockFormat, data: Array, field: Field) -> Array:
 
 def _entries_in_words(format: BlockFormat, data: Array, field: Field) -> str:
     patterns = field.read(format.blocks(data))
-    background = 0 if field is format.code else plain_value(format, field)
-    places = np.argwhere(patterns != field.nearest(background)).tolist()
+    if patterns.size > 1 and (patterns == patterns.flat[0]).all():
+        return f"every {field.name} = {float(field.values(patterns.flat[0])):.5g}"
+    background = max((0, 1), key=lambda value: np.sum(patterns == field.nearest(value)))
+    is_odd = patterns != field.nearest(background)
+    places = np.argwhere(is_odd | (patterns.size == 1)).tolist()
     words = []
     for *block, entry in places[:_ENTRIES_NAMED]:
         held = field.bytes_of(entry)
@@ -130,7 +133,7 @@ def _entries_in_words(format: BlockFormat, data: Array, field: Field) -> str:
     if len(places) > _ENTRIES_NAMED:
         words.append(f"{len(places) - _ENTRIES_NAMED} more")
     elif len(places) < patterns.size:
-        words.append(f"{background} elsewhere" if places else f"{background} everywhere")
+        words.append(f"{background} elsewhere")
     return ", and ".join(words)
 
 
