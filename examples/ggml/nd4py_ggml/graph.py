@@ -12,6 +12,7 @@ from nd4py.core import Unsupported, thread_count
 from nd4py.runner.targets.target import Unavailable
 
 TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}
+FORMATS = {"q4_0": 2, "q8_0": 8, "q4_k": 12, "q6_k": 14, "mxfp4": 39, "nvfp4": 40}
 _MOST_AXES = 4
 _CONTEXT_BYTES = 1 << 18  # For the descriptions of a few tensors and one graph, and no data.
 
@@ -79,7 +80,8 @@ class Graph:
     def computing(self, result, out):
         """The bare call. ggml writes straight into `out`, so that nd4py sees a stray write."""
         ggml, graph = self._ggml, c_void_p(self._ggml.ggml_new_graph(self._context))
-        require(result.contents.type == TYPES.get(out.dtype.name), "another dtype of result")
+        types = FORMATS.values() if out.dtype == np.uint8 else [TYPES.get(out.dtype.name)]
+        require(result.contents.type in types, "another dtype of result")
         assert ggml.ggml_nbytes(result) == out.nbytes, "the mapping gives another shape"
         result.contents.data = out.ctypes.data
         ggml.ggml_build_forward_expand(graph, result)
@@ -99,15 +101,21 @@ class Graph:
 
     def _argument(self, value):
         if isinstance(value, np.ndarray):
-            return self._view(value)
+            return self.tensor(value)
         return {int: c_int64, float: c_float}.get(type(value), lambda same: same)(value)
 
-    def _view(self, array):
-        """A tensor that shares the array's memory and strides, as one from `ggml_view_4d` would."""
+    def tensor(self, array, format=None):
+        """A tensor that shares the array's memory and strides, as one from `ggml_view_4d` would.
+
+        With a `format`, the array holds the bytes of blocks.
+        """
         require(array.ndim <= _MOST_AXES, "at most four axes")
-        require(array.dtype.name in TYPES, f"another dtype than {array.dtype}")
+        kind = FORMATS.get(format) if format else TYPES.get(array.dtype.name)
+        require(kind is not None, f"another type than {format or array.dtype}")
+        if format:  # The stride of ggml's first axis is that from one block to the next.
+            array = array.view(f"V{self._ggml.ggml_type_size(kind)}")
         sizes = (*array.shape[::-1], *[1] * (_MOST_AXES - array.ndim))
-        tensor = self.new_tensor_4d(TYPES[array.dtype.name], *sizes)
+        tensor = self.new_tensor_4d(kind, sizes[0] * self._ggml.ggml_blck_size(kind), *sizes[1:])
         view = tensor.contents
         for axis, size in enumerate(sizes):
             dense = view.nb[axis - 1] * sizes[axis - 1] if axis else array.itemsize

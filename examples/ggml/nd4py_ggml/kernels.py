@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nd4py_ggml.graph import TYPES, require
+from nd4py_ggml.graph import FORMATS, TYPES, require
 
 F32, F32_F16 = ["float32"], ["float32", "float16"]
 FLOATS = [*F32_F16, "bfloat16"]
@@ -99,6 +99,20 @@ def cast(graph, x, dtype):
     return graph.cast(x, TYPES[dtype])
 
 
+def quantize_blocks(graph, x, format):
+    require(format in FORMATS, "one of its own formats")
+    return graph.cast(x, FORMATS[format])
+
+
+def dequantize_blocks(graph, packed, format):
+    return graph.cast(graph.tensor(packed, format), TYPES["float32"])
+
+
+def matmul_blocks(graph, x, packed, format):
+    require(all(one.strides[0] >= one.strides[1] for one in (x, packed)), "rows that lie apart")
+    return graph.mul_mat(graph.tensor(packed, format), x)
+
+
 KERNELS = {
     **{name: plain(name, dtype=FLOATS) for name in ("abs", "neg", "exp", "log", "sqrt", "sin")},
     **{name: plain(name, dtype=FLOATS) for name in ("cos", "tanh", "sigmoid", "floor", "ceil")},
@@ -129,6 +143,10 @@ KERNELS = {
         args={"alpha": 1.0, "beta": 0.0, "transpose_a": False, "transpose_b": True}
         | {"transpose_result": False},
     ),
+    "quantize_blocks": kernel(quantize_blocks),
+    "dequantize_blocks": kernel(dequantize_blocks, dtype=["uint8"]),
+    # It quantises x by block too, and multiplies the codes.
+    "matmul_blocks": kernel(matmul_blocks, precision="int8"),
     "maxpool2d": pool(MAX, finite=True),
     "avgpool2d": pool(AVERAGE, args={"count_include_pad": True}),
     "conv2d": kernel(
