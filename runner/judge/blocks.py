@@ -118,7 +118,8 @@ def _of_quantizer(failure: Failure, format: BlockFormat, got: Array, x: Array) -
                 f"{entry_in_words(field, first, has[first])} "
                 f"against {float(field.values(wanted[first])):.5g}{count}"
             )
-    failure.error, failure.bound, failure.worst = float(error), float(allowed), None
+    failure.error, failure.bound = float(error), float(allowed)
+    failure.got = failure.wanted = failure.worst = None  # They would be single bytes.
     failure.message = (
         f"{format.name} block {[*row, block]} of {failure.array} decodes with an RMS error of "
         f"{error:.3g}, {allowed:.3g} allowed; the reference quantiser's is {reference:.3g}. "
