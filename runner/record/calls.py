@@ -52,7 +52,10 @@ class Operand(NamedTuple):
 
     def peak(self) -> float:
         """The largest finite magnitude."""
-        sizes = np.abs(self.read().astype(np.float64))
+        values = self.read()
+        sizes = np.abs(values.astype(np.float32) if values.itemsize < 4 else values)
+        if np.isfinite(peak := sizes.max(initial=0)):
+            return float(peak)
         return float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
 

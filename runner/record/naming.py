@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from itertools import accumulate
 
 _NUMBER = re.compile(r"(\d+)")
+_LEAF = re.compile(r"[^./]*\Z")
 _MOST_NAMED = 3
 
 
@@ -19,13 +19,11 @@ def name_of(places: Iterable[str]) -> str:
     for place in places:
         alike.setdefault(pattern_of(place), []).append(_NUMBER.split(place))
     names = ["".join(map(_span, zip(*group, strict=False))) for group in alike.values()]
-    parents = accumulate(re.findall(r"[^./]*[./]", names[0]), initial="")
-    head = [parent for parent in parents if all(name.startswith(parent) for name in names)][-1]
-    tails = [name.removeprefix(head) for name in names]
-    if len(names) > _MOST_NAMED or any(re.search("[./]", tail) for tail in tails[1:]):
-        name = f"{names[0]} and {len(names) - 1} more"
-    else:
-        name = head + "+".join(tails)
+    parent = _LEAF.sub("", names[0])
+    leaves = [one.removeprefix(parent) for one in names if _LEAF.sub("", one) == parent]
+    leaves = leaves[:_MOST_NAMED]
+    others = len(names) - len(leaves)
+    name = parent + "+".join(leaves) + (f" and {others} more" if others else "")
     # A suite reads a dollar sign as a variable.
     return "".join(c if c.isprintable() and c != "$" else "_" for c in name).strip("/ ")
 

@@ -33,8 +33,8 @@ class Entry:
     flops: float
     is_mapped: bool
     counters: dict[str, int] = field(default_factory=dict)
-    peak: float = -1
-    """That of the call whose values are kept."""
+    peaks: list[float] | None = None
+    """Those of the call whose values are kept, the largest first."""
     files: Sequence[str | None] = ()
     ranked: Sequence[int] = ()
     """The inputs by whose magnitude one call is more extreme than another."""
@@ -52,10 +52,8 @@ class Tally:
         """Counts one call of the module or node `place`, and keeps its values if they are due."""
         entry = self.entry(call)
         self.count(entry, place)
-        if self.keeps_values and entry.is_mapped:
-            assert isinstance(call, Recorded)
-            peak = max((call.inputs[at].peak() for at in entry.ranked), default=0)
-            self.offer(entry, call.inputs, peak)
+        if self.keeps_values and isinstance(call, Recorded):
+            self.offer(entry, call.inputs)
         return entry
 
     def note(self, text: str) -> None:
@@ -77,13 +75,14 @@ class Tally:
             counter = entry.counters[place] = self._journal.counter(entry.number, place)
         self._journal.counts[counter] += calls
 
-    def offer(self, entry: Entry, inputs: Sequence[Operand], peak: float) -> None:
-        """Keeps these values if they are the most extreme so far. `peak` is that of `ranked`."""
-        if peak <= entry.peak:
+    def offer(self, entry: Entry, inputs: Sequence[Operand]) -> None:
+        """Keeps these values if they are the most extreme so far."""
+        peaks = sorted((inputs[at].peak() for at in entry.ranked), reverse=True)
+        if not entry.is_mapped or (entry.peaks is not None and peaks <= entry.peaks):
             return
         saved = [one if one.shape and prod(one.shape) and not one.exact else None for one in inputs]
         files, unused = self._store.replace(entry.files, saved)
-        entry.peak, entry.files = peak, files
+        entry.peaks, entry.files = peaks, files
         self._journal.write("files", entry.number, files)
         for file in unused:
             os.unlink(file)
@@ -105,7 +104,7 @@ class Tally:
             raise OpError(self._limits.refusal("case_bytes", "with its result it may be too large"))
         arrays = [_for_binding(one) for one in recorded.inputs]
         call = _bound(recorded, arrays) if recorded.op else None
-        flops = float(call.flop_count() if call and recorded.flops is None else recorded.flops or 0)
+        flops = float(_flops(call) if call and recorded.flops is None else recorded.flops or 0)
         case: dict[str, Any] = {"op": call.op.name} if call else {}
         case |= recorded.keys
         case["inputs"] = [
@@ -140,6 +139,12 @@ def _identity(call: Recorded) -> Hashable:
         pair for pair in _plain(call.args).items() if pair[0] != _DRIFTING.get(call.op or "")
     )
     return call.op, *inputs, repr((args, call.keys))
+
+
+def _flops(call: Call) -> float:
+    """A gather has no count of its own, and does no work on most of its table."""
+    is_sparse = call.op.traffic and not call.op.flops
+    return sum(map(prod, call.result_shapes())) if is_sparse else call.flop_count()
 
 
 def _bytes(operand: Operand) -> int:

@@ -91,7 +91,7 @@ def test_a_call_that_its_op_refuses_is_listed_with_its_share(tmp_path):
     [
         (["h.9.q", "h.10.q", "h.9.o"], "h.9-10.q and 1 more"),
         (["h.0.q", "h.1.q", "h.0.o", "h.1.o"], "h.0-1.q+o"),
-        (["a", "b", "c", "d"], "a and 3 more"),
+        (["a", "b", "c", "d"], "a+b+c and 1 more"),
         (["/net/$x\n"], "net/_x_"),
     ],
 )

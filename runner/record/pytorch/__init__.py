@@ -1,0 +1,1 @@
+"""Records a Python script that runs a PyTorch model."""
