@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.axes import require_shape
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine, Scalar
-from nd4py.core.declare import INTEGER, Input, Like, op
+from nd4py.core.backends.folds import SUM
+from nd4py.core.backends.steps import with_rank
+from nd4py.core.declare import INTEGER, NUMBER, Input, Like, Positional, op, promotion
 from nd4py.core.declare.elementwise import Elementwise, binary_front
 
 family = Elementwise("bitwise")
@@ -87,4 +91,49 @@ _shift(
     lambda x, y: _rotated_left(x, np.asarray(8 * x.itemsize - y)),
     lambda x, y, width: x >> (y & (width - 1)) | x << ((width - y) & (width - 1)),
     unsigned=True,
+)
+
+
+def _set_bits(x: Any, y: Any) -> Any:
+    rest, count = x ^ y, x ^ x
+    while rest != 0:
+        rest, count = rest & (rest - 1), count + 1
+    return count
+
+
+def _hamming(engine: Engine, out: Array, x: Array, y: Array) -> None:
+    counts = engine.empty(x.shape, dtypes.UINT8)
+    engine.map(_set_bits, counts, _unsigned(x), _unsigned(y))
+    engine.reduce(SUM, with_rank(out, x.ndim), counts)
+
+
+def _infer_hamming(x: Array, y: Array) -> Like:
+    require_shape("y", y.shape, x.shape)
+    return Like.indices(())
+
+
+def _any_shape_of_that_length(named: dict[str, Any]) -> None:
+    if named["x"].size == named["y"].size:
+        named["y"] = named["y"].reshape(named["x"].shape)
+
+
+@op(
+    inputs={"x": INTEGER, "y": INTEGER},
+    nd4j=Positional(adapt=_any_shape_of_that_length, output_dtypes=(dtypes.INT32,)),
+    promote=promotion.none_allowed,
+    infer=_infer_hamming,
+    kernel=_hamming,
+)
+def bits_hamming_distance(x: Array, y: Array) -> Array:
+    """The number of bits in which x and y differ."""
+    return np.bitwise_count(_unsigned(x) ^ _unsigned(y)).sum(dtype=np.int64)
+
+
+family.binary(
+    "compare_and_bitpack",
+    "x > y, as a byte for each element.",
+    np.greater,
+    lambda x, y: x > y,
+    x=NUMBER,
+    result=dtypes.UINT8,
 )

@@ -13,6 +13,7 @@ from nd4py.core.declare.args import (
     Margins,
     Number,
     Real,
+    Reals,
 )
 from nd4py.core.declare.block_formats import Format, all_formats, declare_format, find_format
 from nd4py.core.declare.domain import Drawn, Picker
@@ -59,6 +60,7 @@ __all__ = [
     "Picker",
     "Positional",
     "Real",
+    "Reals",
     "all_formats",
     "all_ops",
     "declare",

@@ -113,6 +113,20 @@ class Ints(Arg):
 
 
 @dataclass(frozen=True)
+class Reals(Arg):
+    """A tuple of finite floats."""
+
+    kind = "some numbers"
+
+    def convert(self, value: Any) -> tuple[float, ...]:
+        listed = value if isinstance(value, list | tuple) else np.ravel(value).tolist()
+        values = tuple(map(Real().convert, listed))
+        if not np.isfinite(values).all():
+            raise OpError(f"must be finite, not {list(values)}")
+        return values
+
+
+@dataclass(frozen=True)
 class Margins(Arg):
     """How much lies before and after each axis: a tuple of pairs, given nested or flat."""
 

@@ -59,6 +59,11 @@ _NOTES = {
     " axes that `im2col` gives.",
     "huber_loss": "PyTorch's `huber_loss` takes predictions and labels. Here the weights come"
     " between them.",
+    "compare_and_bitpack": "TensorFlow's `compare_and_bitpack` packs eight results into a byte.",
+    "choose": "NumPy's `choose` picks among arrays by index. This is its `extract`.",
+    "norm": "Of a matrix, NumPy's and PyTorch's `norm` of order 1, 2 or infinity are operator"
+    " norms. Here every norm is of the elements.",
+    "histogram": "NumPy's and PyTorch's `histogram` also give the edges. This is `torch.histc`.",
     # Other results, or another order of the inputs.
     "sort": "PyTorch's `sort` also gives the positions, which are `argsort` here.",
     "where": "Of a condition alone, NumPy's and PyTorch's `where` give an array for each axis. Here"

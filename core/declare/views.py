@@ -1,6 +1,7 @@
 """Declares an op whose result is a rearrangement of its input."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import pour
+from nd4py.core.declare.gradients import backward
+from nd4py.core.declare.positional import Positional
 from nd4py.core.declare.record import ANY, Like, Op
 from nd4py.core.declare.registry import declare
 
@@ -20,11 +23,13 @@ def rearrangement(
     view: Callable[..., Array] = lambda x, **args: x,
     shape: Callable[..., Shape] | None = None,
     reference: Callable[..., Array] | None = None,
+    gradient_inputs: str | None = None,
     **fields: Any,
 ) -> Op:
     """Declares an op that gives `view(x, **args)`, read in row-major order into its `shape`.
 
-    `view` uses view operations alone, and it or `shape` makes the refusals.
+    `view` uses view operations alone, and it or `shape` makes the refusals. Given ND4J's
+    `gradient_inputs`, it declares the backward op too, for a view that shows no element twice.
     """
     name, *synonyms = names.split()
 
@@ -39,7 +44,7 @@ def rearrangement(
             pour(engine, out, source)
 
     defaults: dict[str, Any] = {"family": "shape", "inputs": {"x": ANY}}
-    return declare(
+    forward = declare(
         reference or (lambda x, **args: np.reshape(view(x, **args), result_shape(x, args))),
         name,
         summary=summary,
@@ -53,3 +58,21 @@ def rearrangement(
         ),
         **(defaults | fields),
     )
+    if gradient_inputs:
+        _declare_backward(forward, view, gradient_inputs)
+    return forward
+
+
+def _declare_backward(forward: Op, view: Callable[..., Array], inputs: str) -> None:
+    def reference(x: Array, grad: Array, **args: Any) -> Array:
+        result = np.zeros(x.shape, grad.dtype)
+        view(result, **args)[...] = grad
+        return result
+
+    def kernel(engine: Engine, out: Array, x: Array, grad: Array, **args: Any) -> None:
+        if grad.size < out.size:
+            engine.copy(out, 0)
+        engine.copy(view(out, **args), grad)
+
+    front = replace(forward.nd4j or Positional(), inputs=inputs)
+    backward(forward, reference, kernel, nd4j=front, widen=False, flops=lambda *_, **__: 0)

@@ -98,6 +98,38 @@ unary(
         )
     ],
 )
+# LeCun's scaled tanh, and the weight of the fourth power in its rational approximation.
+_HEIGHT, _QUARTIC = 1.7159, 1.41645
+
+
+def _denominator(y: Any) -> Any:
+    return 1 + y + y**2 + _QUARTIC * y**4
+
+
+def _rational_gradient(x: Array, grad: Array) -> Array:
+    y = 2 / 3 * np.abs(x)
+    slope = (1 + 2 * y + 4 * _QUARTIC * y**3) / _denominator(y) ** 2
+    return _HEIGHT * 2 / 3 * np.where(np.isinf(x), 0.0, slope) * grad
+
+
+def _rational_share(y: float) -> float:
+    return 1.0 / (1.0 + y * (1.0 + y * (1.0 + _QUARTIC * y * y)))
+
+
+def _rational_slope(x: float, grad: float) -> float:
+    y = abs(x) * (2.0 / 3.0)
+    share = _rational_share(y)
+    slope = 0.0 if share == 0.0 else (1.0 + y * (2.0 + 4.0 * _QUARTIC * y * y)) * share * share
+    return _HEIGHT * (2.0 / 3.0) * slope * grad
+
+
+unary(
+    "rationaltanh",
+    "1.7159 * sign(y) * (1 - 1 / (1 + |y| + y² + 1.41645 y⁴)), for y = 2x / 3.",
+    lambda x: _HEIGHT * np.sign(x) * (1 - 1 / _denominator(2 / 3 * np.abs(x))),
+    lambda x: math.copysign(_HEIGHT * (1.0 - _rational_share(abs(x) * (2.0 / 3.0))), x),
+    gradients=[Formula(_rational_gradient, _rational_slope)],
+)
 unary(
     "sigmoid expit",
     "1 / (1 + exp(-x))",

@@ -227,6 +227,21 @@ for _names in ("floormod remainder", "mod"):
         gradients=[_PASSED, _BY_MODULUS],
     )
 _whole_division(
+    "reversemod",
+    "The remainder of y / x, with the sign of x.",
+    lambda x, y: np.remainder(y, x),
+    lambda x, y: _floored_remainder(y, x),
+    lambda x, y: y % x,
+    unspecified={
+        name: Corner(
+            lambda x, y: _undefined_quotient(y, x),
+            lambda got, own, x, y: _by_infinity(got, own, y, x),
+        )
+        for name in _DIVISION_CORNER
+    },
+    gradients=[_swapped(_BY_MODULUS), _PASSED],
+)
+_whole_division(
     "fmod",
     "The remainder of x / y, with the sign of x.",
     np.fmod,

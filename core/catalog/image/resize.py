@@ -1,8 +1,7 @@
 """`resize`, which has the modes of ONNX's Resize, PyTorch's interpolate and TensorFlow's resize."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,29 +11,16 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.catalog.image import geometry, kernels, reference
 from nd4py.core.catalog.image.geometry import BOXES, CROPPING, RADII, Plan, plan_resize
-from nd4py.core.declare import ANY, Arg, Choice, Flag, Ints, Like, Picker, Real, declare
+from nd4py.core.declare import ANY, Choice, Flag, Ints, Like, Picker, Real, Reals, declare
 from nd4py.core.declare.call import Call
 from nd4py.core.declare.corners import Expect, agrees
 from nd4py.core.declare.gradients import backward
-from nd4py.core.errors import VALIDATION, OpError, require
+from nd4py.core.errors import VALIDATION, OpError
 from nd4py.core.oracle.expectation import Expected
 
 _AXIS_NAMES = ("depth", "height", "width")
 _SCALES = ((2, 2, 2), (0.5, 0.5, 0.5), (1.5, 3, 1.25), (2.7, 0.6, 0.75), (1, 1, 1.1), (4, 0.3, 7))
 _REGIONS = ((0, 1), (0.25, 0.75), (0.4, 1.2), (0.9, -0.3))
-
-
-@dataclass(frozen=True)
-class Reals(Arg):
-    """A tuple of finite floats."""
-
-    kind = "some numbers"
-
-    def convert(self, value: Any) -> tuple[float, ...]:
-        listed = value if isinstance(value, list | tuple) else np.ravel(value).tolist()
-        values = tuple(map(Real().convert, listed))
-        require(all(map(math.isfinite, values)), f"must be finite, not {list(values)}")
-        return values
 
 
 _ARGS = {

@@ -302,3 +302,41 @@ def _sequence_mask(engine: Engine, out: Array, lengths: Array, **args: Any) -> N
 def sequence_mask(lengths: Array, width: int, dtype: str) -> Array:
     """A new last axis, true for the first `lengths` steps. It is at least `width` long."""
     return np.arange(_width(lengths, width)) < lengths[..., None]
+
+
+def _infer_lookup(tables: list[Array], indices: Array) -> Like:
+    require_rank("indices", indices.shape, 1)
+    if len(tables) == 1:
+        return _infer_gather(tables[0], indices, 0)
+    for number, table in enumerate(tables):
+        require_shape(f"table {number}", table.shape, tables[0].shape)
+    require_indices("indices", indices, len(tables))
+    return Like((*indices.shape, *tables[0].shape), tables[0].dtype)
+
+
+def _lookup(engine: Engine, out: Array, tables: list[Array], indices: Array) -> None:
+    rows = tables[0]
+    if len(tables) > 1:
+        rows = engine.empty((len(tables), *rows.shape), rows.dtype)
+        for number, table in enumerate(tables):
+            engine.copy(rows[number, ...], table)
+    take(engine, out, rows, indices)
+
+
+def _lookup_domain(pick: Picker) -> list[Any]:
+    shape, count = pick.shape("table", 1, 3, low=1), pick.size("tables", 1, 3)
+    indices = drawn_indices(pick, (pick.size("taken"),), count if count > 1 else shape[0])
+    return [[shape] * count, indices]
+
+
+@op(
+    inputs={"tables": ANY.many, "indices": INDEX},
+    nd4j=Positional(iargs="_", adapt=indices_from_floats("indices")),
+    infer=_infer_lookup,
+    widen=False,
+    kernel=_lookup,
+    domain=_lookup_domain,
+)
+def embedding_lookup(tables: list[Array], indices: Array) -> Array:
+    """The rows of one table at `indices`. Of several tables, it picks whole tables."""
+    return gather(tables[0] if len(tables) == 1 else np.stack(tables), indices, 0)

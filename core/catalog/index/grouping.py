@@ -14,6 +14,7 @@ from nd4py.core.catalog.compare import rows_chosen_whole
 from nd4py.core.catalog.shape.making import counting
 from nd4py.core.declare import (
     ANY,
+    FLOAT,
     INDEX,
     MASK,
     NUMBER,
@@ -36,13 +37,18 @@ def _infer_where(condition: Array, x: Array | None, y: Array | None) -> Like:
     return Like(broadcast_shape(condition.shape, x.shape, y.shape), x.dtype)
 
 
+def true_positions(engine: Engine, mask: Array, count: int) -> Array:
+    """The first row-major positions at which the mask holds. A stable sort brings them forward."""
+    flat = engine.empty((count,), dtypes.INT64)
+    engine.argsort(flat, packed(engine, mask).reshape(mask.size).view(dtypes.UINT8), True)
+    return flat
+
+
 def _where(engine: Engine, out: Array, condition: Array, x: Array | None, y: Array | None) -> None:
     if x is not None:
         engine.map(lambda condition, x, y: x if condition else y, out, condition, x, y)
         return
-    # A stable sort brings the true positions to the front, in order.
-    flat = engine.empty((len(out),), dtypes.INT64)
-    engine.argsort(flat, packed(engine, condition).reshape(condition.size).view(dtypes.UINT8), True)
+    flat = true_positions(engine, condition, len(out))
     pitches = [prod(condition.shape[axis + 1 :]) for axis in range(condition.ndim)]
     grid = (engine.asarray(np.array(one, dtypes.INT64)) for one in (pitches, condition.shape))
     engine.map(lambda position, pitch, size: position // pitch % size, out, flat[:, None], *grid)
@@ -106,6 +112,50 @@ def _partition_domain(pick: Picker) -> list[Any]:
 def dynamic_partition(x: Array, indices: Array, count: int) -> list[Array]:
     """For each number below `count`, the slices of x whose index is that number."""
     return [x[indices == part] for part in range(count)]
+
+
+def _infer_unpartitioned(x: Array, indices: Array, grads: list[Array], count: int) -> Like:
+    likes = _infer_partition(x, indices, count)
+    require(len(grads) == count, f"needs a gradient for each of {count} parts, not {len(grads)}")
+    for number, (grad, like) in enumerate(zip(grads, likes, strict=True)):
+        require_shape(f"gradient {number}", grad.shape, like.shape)  # type: ignore[arg-type]
+    return Like(x.shape, x.dtype)
+
+
+def _unpartition(
+    engine: Engine, out: Array, x: Array, indices: Array, grads: list[Array], count: int
+) -> None:
+    rows = engine.empty((indices.size, *x.shape[indices.ndim :]), out.dtype)
+    order, start = sorting_order(engine, indices), np.count_nonzero(np.asarray(indices) < 0)
+    engine.copy(rows, 0)
+    for grad in grads:
+        fold_rows(engine, None, rows, order[start : start + len(grad)], grad)
+        start += len(grad)
+    pour(engine, out, rows)
+
+
+def _parts_domain(pick: Picker) -> list[Any]:
+    sizes = [pick.size(f"part {number}") for number in range(pick.arg("count"))]
+    row, labels = pick.shape("row", 0, 2), np.arange(len(sizes))
+    indices = Drawn((sum(sizes),), make=lambda rng: rng.permutation(labels.repeat(sizes)))
+    return [(sum(sizes), *row), indices, [(size, *row) for size in sizes]]
+
+
+@op(
+    inputs={"x": FLOAT, "indices": INDEX, "grads": FLOAT.many},
+    args={"count": Int(low=1, samples=(2, 1, 4))},
+    nd4j=Positional(iargs="count", adapt=indices_from_floats("indices")),
+    infer=_infer_unpartitioned,
+    widen=False,
+    kernel=_unpartition,
+    domain=_parts_domain,
+)
+def dynamic_partition_bp(x: Array, indices: Array, grads: list[Array], count: int) -> Array:
+    """The gradient of `dynamic_partition`, from one for each part."""
+    result = np.zeros(x.shape, x.dtype)
+    for part, grad in enumerate(grads):
+        result[indices == part] = grad
+    return result
 
 
 def _halves(arrays: list[Array]) -> list[tuple[Array, Array]]:

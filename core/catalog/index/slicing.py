@@ -47,6 +47,7 @@ rearrangement(
     args={"begin": Ints(low=0), "size": Ints(low=-1)},
     nd4j=Positional(inputs="x [begin] [size]", iargs="*joined", adapt=_read_box),
     domain=_box_domain,
+    gradient_inputs="x [begin] [size] grad",
 )
 
 _MASKS = ("begin_mask", "ellipsis_mask", "end_mask", "new_axis_mask", "shrink_axis_mask")
@@ -101,4 +102,5 @@ rearrangement(
         adapt=_read_ranges,
     ),
     domain=_strided_domain,
+    gradient_inputs="x grad [begin] [end] [strides]",
 )

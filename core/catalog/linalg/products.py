@@ -20,6 +20,7 @@ from nd4py.core.declare import (
     Picker,
     Positional,
     Real,
+    Reals,
     declare,
     op,
     promotion,
@@ -265,3 +266,63 @@ def _cross(engine: Engine, out: Array, a: Array, b: Array) -> None:
 def cross(a: Array, b: Array) -> Array:
     """The cross product of the vectors on the last axis."""
     return np.roll(a, -1, -1) * np.roll(b, 1, -1) - np.roll(a, 1, -1) * np.roll(b, -1, -1)
+
+
+def _pairs(matrices: list[Array], alpha: Any) -> list[tuple[Array, Array, float]]:
+    count = len(matrices) // 2
+    require(len(matrices) % 2 == 0, "takes the left matrices and then as many right ones")
+    require(len(alpha) in (1, count), f"alpha must have 1 or {count} entries, not {len(alpha)}")
+    return list(zip(matrices[:count], matrices[count:], alpha * count, strict=False))
+
+
+def _infer_batched(matrices: list[Array], alpha: Any) -> list[Like]:
+    likes = []
+    for number, (a, b, _) in enumerate(_pairs(matrices, alpha)):
+        fits = a.ndim == b.ndim == 2 and a.shape[1] == len(b)
+        require(fits, f"pair {number} has the shapes {list(a.shape)} and {list(b.shape)}")
+        likes.append(Like((len(a), b.shape[1]), a.dtype, "F"))
+    return likes
+
+
+def _batched_gemm(engine: Engine, out: list[Array], matrices: list[Array], alpha: Any) -> None:
+    for product, (a, b, factor) in zip(out, _pairs(matrices, alpha), strict=True):
+        engine.gemm(product, a, b, factor)
+
+
+def _read_blas(named: dict[str, Any]) -> None:
+    """BLAS's flags and leading dimensions say how the matrices are stored, as strides do here."""
+    flags, (m, n, k), count = named.pop("flags"), named.pop("sizes"), named.pop("count")
+    require(set(flags) <= {0, 1, 111, 112}, f"the flags must be 0, 1, 111 or 112, not {flags}")
+    require(min(m, n, k, count, *named.pop("leading")) > 0, "the sizes must be positive")
+    require(not np.asarray(named.pop("beta")).any(), "beta must be 0: nothing is added onto")
+    given = [one.shape for one in named["matrices"]]
+    wanted = [(m, k)] * count + [(k, n)] * count
+    require(given == wanted, f"iargs call for the shapes {wanted}, not {given}")
+
+
+def _batched_domain(pick: Picker) -> list[Any]:
+    (m, n, k), count = pick.sizes("m n k"), pick.size("pairs", 1, 3)
+    pick.arg("alpha", [(1.0,), (2.0, -0.5, 3.0)[:count]])
+    return [[(m, k)] * count + [(k, n)] * count]
+
+
+@op(
+    inputs={"matrices": FLOAT.many},
+    args={"alpha": Reals((1.0,))},
+    nd4j=Positional(
+        inputs="alpha beta *matrices",
+        iargs="flags:2 sizes:3 leading:3 count",
+        adapt=_read_blas,
+        floats_only=True,
+    ),
+    promote=promotion.none_allowed,
+    infer=_infer_batched,
+    kernel=_batched_gemm,
+    domain=_batched_domain,
+    flops=lambda matrices, alpha: sum(
+        2 * a.size * b.shape[1] for a, b, _ in _pairs(matrices, alpha)
+    ),
+)
+def batched_gemm(matrices: list[Array], alpha: Any) -> list[Array]:
+    """Takes n left matrices and then n right ones, and gives each product times its `alpha`."""
+    return [factor * (a @ b) for a, b, factor in _pairs(matrices, alpha)]

@@ -168,6 +168,25 @@ def svd(
     return found
 
 
+def qr(
+    rounding: Rounding, got: list[Array], expected: list[Expected], a: Array, **args: Any
+) -> list[Expected]:
+    """`q` is orthonormal, `r` is a triangle, and their product is `a`."""
+    (q, r), (own_q, own_r) = got, expected
+    q_stored, r_stored = _stored(q, own_q.dtype), _stored(r, own_r.dtype)
+    allowed = own_q.bound + _of_stored_product(q.mT, q_stored.mT, q, q_stored)
+    skew = _excess(q.mT @ q - np.eye(q.shape[-1]), largest(allowed))
+    allowed = largest(own_r.bound) + _of_stored_product(q, q_stored, r, r_stored)
+    misfit = np.maximum(_excess(q @ r - a, allowed), _excess(np.tril(r, -1), own_r.bound))
+    excess = np.maximum(skew, misfit)
+    # A failure shows our own factors, with the signs that the kernel chose.
+    signs = np.where((q * own_q.value).sum(-2, keepdims=True) < 0, -1.0, 1.0)
+    return [
+        _settled(replace(own, value=np.where(excess <= 1, one, own.value * sign)), one, excess)
+        for own, one, sign in ((own_q, q, signs), (own_r, r, signs.mT))
+    ]
+
+
 def _settled(own: Expected, got: Array, excess: Array) -> Expected:
     """With a bound that passes `got` where its excess is at most 1, and fails it elsewhere.
 

@@ -310,6 +310,38 @@ def svd(a: Array, full_matrices: bool, compute_uv: bool) -> list[Array]:
     return [s, u, transposed_v.mT] if compute_uv else [s]
 
 
+def _infer_qr(a: Array, full_matrices: bool) -> list[Like]:
+    require_rank("a", a.shape, 2)
+    *batch, rows, columns = a.shape
+    inner = rows if full_matrices else min(rows, columns)
+    return [Like((*batch, rows, inner), a.dtype), Like((*batch, inner, columns), a.dtype)]
+
+
+@_solver(
+    _infer_qr,
+    args={"full_matrices": Flag()},
+    nd4j=Positional(bargs="[full_matrices]"),
+    bound=lambda rounding, a, full_matrices: [
+        share := bounds.backward_error(rounding, a),
+        share * bounds.lengths(a, -2) + a.shape[-2] * rounding.tiny,
+    ],
+    nearest=by_residual(residuals.qr),
+    domain=_rectangular,
+)
+def qr(a: Array, full_matrices: bool) -> list[Array]:
+    """The orthonormal q and the upper triangle r for which q @ r is a. A kernel may give any such.
+
+    Ours have ND4J's signs: r's diagonal is positive where a's is, and a square q is a product of
+    one reflection for each row but the last.
+    """
+    q, r = np.linalg.qr(a, "complete" if full_matrices else "reduced")
+    signs, count = np.ones(r.shape[:-1]), min(a.shape[-2:])
+    signs[..., :count] = np.where((np.linalg.diagonal(r) > 0) == (np.linalg.diagonal(a) > 0), 1, -1)
+    if 0 < count == a.shape[-2]:
+        signs[..., -1] *= np.where(np.linalg.det(q) * signs.prod(-1) * (-1) ** count > 0, -1, 1)
+    return [q * signs[..., None, :], np.triu(r * signs[..., None])]
+
+
 def _iterated_root(a: Array) -> Array:
     """The iteration of Denman and Beavers, which needs an invertible matrix."""
     root, inverse = a, np.eye(len(a))

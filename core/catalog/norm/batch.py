@@ -5,14 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from nd4py.core.arrays.axes import axis_indices, require_shape
+from nd4py.core.arrays.axes import axis_indices, require_rank, require_shape
 from nd4py.core.arrays.types import Array, Axes, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
-from nd4py.core.backends.steps import folded, mapped
-from nd4py.core.declare import FLOAT, AxisSet, Like, Picker, Positional, Real, declare, promotion
+from nd4py.core.backends.steps import folded, mapped, per_term
+from nd4py.core.catalog.reduce.moments import mean_and_spread, variance
+from nd4py.core.declare import (
+    FLOAT,
+    AxisSet,
+    Choice,
+    Flag,
+    Like,
+    Picker,
+    Positional,
+    Real,
+    declare,
+    op,
+    promotion,
+)
 from nd4py.core.declare.corners import Corner, spreading
 from nd4py.core.declare.gradients import backward
+from nd4py.core.declare.reductions import term_count
 from nd4py.core.errors import VALIDATION, OpError
 from nd4py.core.oracle import leeway
 
@@ -161,3 +175,81 @@ BATCHNORM = declare(
 )
 # With the statistics held fixed this is not the derivative, so it is no op's true gradient.
 backward(BATCHNORM, batchnorm_bp, _batchnorm_bp, gradient_of=None, promote=promotion.none_allowed)
+
+
+_LEAST_EPSILON = 1.001e-5  # cuDNN's, to which TensorFlow and ND4J raise a smaller one.
+
+
+def _infer_fused(x: Array, gamma: Array, beta: Array, mean: Any, var: Any, **args: Any) -> Any:
+    require_rank("x", x.shape, 4, 4)
+    if not args["training"] and var is None:
+        raise OpError("needs mean and var, unless it is training", VALIDATION)
+    axis = args["data_format"].index("c")
+    y = _infer(x, mean, var, gamma, beta, axis=axis, epsilon=args["epsilon"])
+    return [y, *[Like(gamma.shape, x.dtype)] * 2]
+
+
+def _fused(engine: Engine, out: list[Array], *inputs: Any, **args: Any) -> None:
+    x, gamma, beta, mean, var = inputs
+    axis = args["data_format"].index("c")
+    if args["training"]:
+        mean, spread = mean_and_spread(engine, x, _other_axes(x, axis))
+        count = float(term_count(x, _other_axes(x, axis)))
+        var = mapped(engine, per_term, spread, count)
+        engine.copy(out[1].reshape(mean.shape), mean)
+        engine.map(per_term, out[2].reshape(mean.shape), spread, max(count - 1, 1.0))
+    else:
+        engine.copy(out[1], 0)
+        engine.copy(out[2], 0)
+    _batchnorm(engine, out[0], x, mean, var, gamma, beta, axis=axis, epsilon=args["epsilon"])
+
+
+def _fused_domain(pick: Picker) -> list[Any]:
+    shape = pick.shape("x", 4, 4, low=1)
+    one = (shape[pick.arg("data_format").index("c")],)
+    return [shape, one, one, *[None if pick.arg("training") else one] * 2]
+
+
+def _has_infinite_fused_gain(x: Array, gamma: Array, *_: Any, data_format: str, **__: Any) -> Any:
+    return [np.isinf(gamma).reshape(_channel_shape(x.shape, data_format.index("c"))), False, False]
+
+
+@op(
+    inputs={
+        "x": FLOAT,
+        "gamma": FLOAT,
+        "beta": FLOAT,
+        "mean": FLOAT.optional,
+        "var": FLOAT.within(0, math.inf).optional,
+    },
+    args={
+        "data_format": Choice("nhwc", among=("nhwc", "nchw")),
+        "training": Flag(True),
+        "epsilon": Real(1e-3, low=_LEAST_EPSILON, samples=(1.0,)),
+    },
+    nd4j=Positional(
+        targs="[epsilon]",
+        iargs="data_format training",
+        defaults={"epsilon": 1e-3},
+        adapt=lambda named: named.update(epsilon=max(named["epsilon"], _LEAST_EPSILON)),
+    ),
+    infer=_infer_fused,
+    backward_stable=True,
+    unspecified={"an infinite gain": Corner(_has_infinite_fused_gain, spreading)},
+    kernel=_fused,
+    domain=_fused_domain,
+    flops=lambda x, *_, training, **__: (7 if training else 3) * x.size,
+)
+def fused_batch_norm(
+    x: Array, gamma: Array, beta: Array, mean: Any, var: Any, **args: Any
+) -> list[Array]:
+    """`batchnorm` of images by their own statistics, their mean, and their unbiased variance.
+
+    Without `training` it uses the given `mean` and `var`, and the last two results are zeros.
+    """
+    axis, statistics = args["data_format"].index("c"), [np.zeros(gamma.shape)] * 2
+    if args["training"]:
+        over = _other_axes(x, axis)
+        mean, var, count = x.mean(over), variance(x, over).reshape(gamma.shape), term_count(x, over)
+        statistics = [mean, var * (count / max(count - 1, 1))]
+    return [batchnorm(x, mean, var, gamma, beta, axis=axis, epsilon=args["epsilon"]), *statistics]

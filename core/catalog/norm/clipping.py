@@ -13,6 +13,7 @@ from nd4py.core.backends.steps import folded, mapped
 from nd4py.core.catalog.reduce.sums import norm2, root, squared
 from nd4py.core.declare import FLOAT, AxisSet, Like, Positional, Real, declare, op
 from nd4py.core.declare.domain import over_axes
+from nd4py.core.declare.gradients import backward
 from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import term_count
 
@@ -27,6 +28,10 @@ def _clipped(x: Array, norm: Array, limit: float) -> Array:
 
 def _scaled(x: float, norm: float, limit: float) -> float:
     return x if norm <= limit else x * (limit / norm)
+
+
+def _slope(x: float, grad: float, norm: float, along: float, limit: float) -> float:
+    return grad if norm <= limit else (grad - x / norm * along) * (limit / norm)
 
 
 def _by_norm(name: str, what: str, averaged: bool) -> None:
@@ -44,7 +49,23 @@ def _by_norm(name: str, what: str, averaged: bool) -> None:
     def reference(x: Array, limit: float, axis: Axes) -> Array:
         return _clipped(x, norm2(x, axis_indices(axis, x.ndim)), allowed(x, limit, axis))
 
-    declare(
+    def gradient(x: Array, grad: Array, limit: float, axis: Axes) -> Array:
+        axes, most = axis_indices(axis, x.ndim), allowed(x, limit, axis)
+        norm = norm2(x, axes)
+        direction = np.where(norm == 0, 0.0, x / norm)
+        # As a step and no branch, so that a norm within rounding of the limit may go either way.
+        is_clipped = np.maximum(np.sign(norm - most), 0)
+        outward = is_clipped * direction * (direction * grad).sum(axes, keepdims=True)
+        return _clipped(grad - outward, norm, most)
+
+    def gradient_kernel(
+        engine: Engine, out: Array, x: Array, grad: Array, limit: float, axis: Axes
+    ) -> None:
+        norm = folded(engine, SUM, axis, x, term=squared, finish=root)
+        along = folded(engine, SUM, axis, x, norm, grad, term=lambda x, norm, g: x / norm * g)
+        engine.map(_slope, out, x, grad, norm, along, allowed(x, limit, axis))
+
+    forward = declare(
         reference,
         name,
         summary=f"x, scaled down where {what} along `axis` exceeds `limit`.",
@@ -54,6 +75,16 @@ def _by_norm(name: str, what: str, averaged: bool) -> None:
         infer=infer,
         kernel=kernel,
         domain=over_axes,
+    )
+    backward(
+        forward,
+        gradient,
+        gradient_kernel,
+        unspecified={
+            "an infinity or NaN among the elements of a norm": lambda x, grad, axis, **_: (
+                ~(np.isfinite(x) & np.isfinite(grad.reshape(x.shape))).all(axis, keepdims=True)
+            )
+        },
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +21,12 @@ from nd4py.core.backends.steps import folded, mapped, per_term, sum_onto
 from nd4py.core.catalog.reduce.moments import centered
 from nd4py.core.declare import FLOAT, AxisSet, Int, Like, Picker, Positional, Real, declare
 from nd4py.core.declare.corners import Corner, one_of, spreading
+from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.gradients import backward
+from nd4py.core.declare.positional import each_axis_once
 from nd4py.core.errors import require
 from nd4py.core.oracle import leeway
+from nd4py.core.oracle.followed import plain
 
 _EPSILON = Real(1e-5, low=0, samples=(1e-3, 0.5))
 
@@ -298,4 +301,69 @@ _Normalization(_in_groups, center=True).declare(
     {"groups": Int(1, low=1, samples=(2, 3))},
     synonyms=("GroupNormalization",),
     domain=_group_domain,
+)
+
+
+def _unless_nan(value: float) -> float:
+    return value if value == value else 0.0
+
+
+def _has_no_spread(x: Array, *_: Array, axis: Axes) -> Any:
+    deviation = standardized(x, axis_indices(axis, x.ndim), 0.0)[1]
+    return ~((deviation > 0) & (deviation < np.inf))
+
+
+def standardize(x: Array, axis: Axes) -> Array:
+    """(x - mean) / deviation along `axis`, and 0 where that is NaN."""
+    unit = standardized(x, axis_indices(axis, x.ndim), 0.0)[0]
+    return np.where(_has_no_spread(plain(x), axis=axis), 0.0, unit)
+
+
+def _standardize_gradient(x: Array, grad: Array, axis: Axes) -> Array:
+    gradient = standardized_bp(x, grad, axis_indices(axis, x.ndim), 0.0)
+    return np.where(np.isnan(gradient), 0.0, gradient)
+
+
+def _standardize_kernel(engine: Engine, out: Array, x: Array, axis: Axes) -> None:
+    engine.map(_unless_nan, out, _standardize(engine, x, axis, 0.0)[0])
+
+
+def _standardize_gradient_kernel(
+    engine: Engine, out: Array, x: Array, grad: Array, axis: Axes
+) -> None:
+    _standardize_bp(engine, out, *_standardize(engine, x, axis, 0.0), grad, axis)
+    engine.map(_unless_nan, out, out)
+
+
+def _infer_standardized(x: Array, axis: Axes) -> Like:
+    require(axis_indices(axis, x.ndim), "needs an axis")
+    return Like(x.shape, x.dtype)
+
+
+_NO_SPREAD = "elements that have no finite spread"
+_STANDARDIZE_FRONT = Positional(
+    inputs="x [axis]", iargs="*axis", defaults={"axis": ()}, adapt=each_axis_once, floats_only=True
+)
+backward(
+    declare(
+        standardize,
+        inputs={"x": FLOAT},
+        args={"axis": AxisSet(-1)},
+        nd4j=_STANDARDIZE_FRONT,
+        infer=_infer_standardized,
+        backward_stable=True,
+        unspecified={_NO_SPREAD: _has_no_spread},
+        kernel=_standardize_kernel,
+        domain=over_axes,
+        flops=lambda x, axis: 5 * x.size,
+    ),
+    _standardize_gradient,
+    _standardize_gradient_kernel,
+    nd4j=replace(_STANDARDIZE_FRONT, inputs="x [axis] grad"),
+    unspecified={
+        _NO_SPREAD: _has_no_spread,
+        "an infinite or NaN gradient": lambda x, grad, axis: (
+            ~np.isfinite(grad.reshape(x.shape)).all(axis, keepdims=True)
+        ),
+    },
 )

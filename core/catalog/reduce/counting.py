@@ -10,8 +10,8 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import extent, require_indices, require_shape
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.folds import SUM
-from nd4py.core.backends.steps import converted, fold_rows, ones, pour, scratch
+from nd4py.core.backends.folds import MAXIMUM, MINIMUM, SUM
+from nd4py.core.backends.steps import converted, fold_rows, folded, ones, pour, scratch
 from nd4py.core.catalog.elementwise.unary import clamp
 from nd4py.core.declare import INDEX, NUMBER, Drawn, Dtype, Int, Like, Picker, Positional, Real, op
 from nd4py.core.declare.call import Call
@@ -187,12 +187,13 @@ def _read_range(named: dict[str, Any]) -> None:
     named["low"], named["high"] = edges
 
 
-def _histogram(engine: Engine, out: Array, x: Array, low: float, high: float, bins: int) -> None:
-    def bin_of(x: float, low: float, width: float, last: float) -> float:
-        return clamp(math.floor((x - low) / width), 0.0, last) if x == x else 0.0
+def _histogram(engine: Engine, out: Array, x: Array, low: Any, high: Any, bins: int) -> None:
+    def bin_of(x: float, low: float, high: float, bins: float) -> float:
+        place = math.floor((x - low) / ((high - low) / bins))
+        return clamp(place, 0.0, bins - 1.0) if place == place else 0.0
 
     wide, chosen = converted(engine, x, dtypes.FLOAT64), engine.empty(x.shape, dtypes.INT64)
-    engine.map(bin_of, chosen, wide, low, (high - low) / bins, bins - 1.0)
+    engine.map(bin_of, chosen, wide, low, high, float(bins))
     engine.copy(out, _run_tally(engine, chosen, None, bins))
 
 
@@ -217,3 +218,41 @@ def histogram_fixed_width(x: Array, low: float, high: float, bins: int) -> Array
     """How many elements fall in each of `bins` equal parts of a range. The ends take the rest."""
     places = np.floor((x.astype(np.float64) - low) / ((high - low) / bins))
     return _tally(np.clip(np.nan_to_num(places), 0, bins - 1), None, bins)
+
+
+def _ends(x: Array) -> dict[str, Any]:
+    wide = x.astype(np.float64)
+    return {"low": wide.min(initial=np.inf), "high": wide.max(initial=-np.inf)}
+
+
+def _has_no_range(x: Array, bins: int) -> bool:
+    ends, limits = _ends(x), np.finfo(np.float64 if x.itemsize == 8 else np.float32)
+    return bool(x.size) and not bins * limits.tiny < ends["high"] - ends["low"] < limits.max
+
+
+def _any_spanning_histogram(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
+    (x,) = call.inputs
+    with np.errstate(all="ignore"):
+        is_valid = _is_a_histogram(got[0], x, **_ends(x), **call.args)
+    return [taking(np.asarray(is_valid), got[0], *expect(call))]
+
+
+def _spanning_histogram(engine: Engine, out: Array, x: Array, bins: int) -> None:
+    wide = converted(engine, x, dtypes.FLOAT64)
+    low, high = (folded(engine, fold, None, wide) for fold in (MINIMUM, MAXIMUM))
+    _histogram(engine, out, wide, low, high, bins)
+
+
+@op(
+    inputs={"x": NUMBER},
+    args={"bins": Int(low=1, samples=(4, 1, 100))},
+    nd4j=Positional(iargs="bins", output_dtypes=(dtypes.INT32,)),
+    infer=lambda x, bins: Like.indices((bins,)),
+    widen=False,
+    unspecified={"values that span no finite range": _has_no_range},
+    nearest=_any_spanning_histogram,
+    kernel=_spanning_histogram,
+)
+def histogram(x: Array, bins: int) -> Array:
+    """`histogram_fixed_width` from the least element to the largest."""
+    return histogram_fixed_width(x, **_ends(x), bins=bins)

@@ -13,6 +13,7 @@ from nd4py.core.backends.steps import folded, per_term
 from nd4py.core.declare import FLOAT, AxisSet, Flag, Like, Positional, Real, op
 from nd4py.core.declare.corners import Corner, one_of
 from nd4py.core.declare.domain import over_axes
+from nd4py.core.declare.elementwise import keeping_integers
 from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import of_nothing, reduction, term_count
 from nd4py.core.errors import require
@@ -125,6 +126,34 @@ def moments(x: Array, axis: Axes, keepdims: bool) -> list[Array]:
     """The mean and the biased variance."""
     mean = x.mean(axis_indices(axis, x.ndim), keepdims=keepdims)
     return [mean, variance(x, axis).reshape(mean.shape)]
+
+
+def _infer_sufficient(x: Array, axis: Axes, shift: float | None) -> list[Like]:
+    number, each = Like((), x.dtype), Like(reduced_shape(x.shape, axis, False), x.dtype)
+    return [number, each, each, *[number] * (shift is not None)]
+
+
+def _sufficient(engine: Engine, out: list[Array], x: Array, axis: Axes, shift: Any) -> None:
+    kept = reduced_shape(x.shape, axis)
+    engine.reduce(SUM, out[1].reshape(kept), x)
+    engine.reduce(SUM, out[2].reshape(kept), x, term=lambda x: x * x)
+    for target, number in zip((out[0], *out[3:]), (term_count(x, axis), shift), strict=False):
+        engine.copy(target, engine.asarray(np.array(number)))
+
+
+@op(
+    inputs={"x": FLOAT},
+    args={"axis": AxisSet(), "shift": Real(None, samples=(0.5,))},
+    nd4j=keeping_integers(inputs="x axis", targs="[shift]", adapt=whole_array_axis),
+    infer=_infer_sufficient,
+    kernel=_sufficient,
+    domain=over_axes,
+)
+def sufficient_statistics(x: Array, axis: Axes, shift: float | None) -> list[Any]:
+    """The count, the sum and the sum of squares; and then any `shift`, which is not applied."""
+    over = axis_indices(axis, x.ndim)
+    sums = x.sum(over), np.square(x).sum(over)
+    return [term_count(x, axis), *sums, *[shift] * (shift is not None)]
 
 
 def _infer_normalized(count: Array, sums: Array, squares: Array, shift: float) -> list[Like]:

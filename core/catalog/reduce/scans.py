@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.axes import axis_indices
+from nd4py.core.arrays.dtypes import INT64
 from nd4py.core.arrays.types import Array, Axes
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.folds import PRODUCT, SUM, Fold
-from nd4py.core.backends.steps import packed, pour
+from nd4py.core.backends.folds import PRODUCT, SUM, Fold, multiply
+from nd4py.core.backends.steps import mapped, packed, pour, scratch
 from nd4py.core.catalog.reduce.sums import total_dtypes
 from nd4py.core.declare import NUMBER, AxisSet, Flag, Like, Op, Positional, declare
 from nd4py.core.declare.domain import along_axis
@@ -89,7 +90,51 @@ def _cumsum_bp(
     _scan(engine, SUM, out, grad, reverse=not reverse, **args)
 
 
-_declare("cumprod", "product", np.multiply, PRODUCT)
+def cumprod_bp(x: Array, grad: Array, axis: Axes, exclusive: bool, reverse: bool) -> Array:
+    """It holds at a zero too."""
+
+    def onward(terms: Array) -> Array:
+        return _running(np.add, terms, axis, exclusive, not reverse)
+
+    zeros_before = _running(np.add, (x == 0) * 1, axis, True, reverse)
+    is_first_zero = (x == 0) & (zeros_before == 0)
+    by_factor = onward(grad * _running(np.multiply, x, axis, exclusive, reverse)) / x
+    skipping = _running(np.multiply, np.where(is_first_zero, 1.0, x), axis, exclusive, reverse)
+    by_zero = np.where(is_first_zero, onward(grad * skipping), 0.0)
+    return np.where((x == 0) | (zeros_before > 0), by_zero, by_factor)
+
+
+def _product_slope(x: float, zeros_before: int, total: float, skipping: float) -> float:
+    return 0.0 if zeros_before > 0 else skipping if x == 0.0 else total / x
+
+
+def _cumprod_bp(
+    engine: Engine, out: Array, x: Array, grad: Array, axis: Axes, exclusive: bool, reverse: bool
+) -> None:
+    zeros, before = (engine.empty(x.shape, INT64) for _ in range(2))
+    engine.map(lambda x: x == 0.0, zeros, x)
+    _scan(engine, SUM, before, zeros, axis, True, reverse)
+    skipping = mapped(engine, lambda x, before: 1.0 if (x == 0.0) & (before == 0) else x, x, before)
+    totals = [scratch(engine, x.shape, x.dtype) for _ in range(2)]
+    for total, factors in zip(totals, (x, skipping), strict=True):
+        _scan(engine, PRODUCT, total, factors, axis, exclusive, reverse)
+        _scan(
+            engine, SUM, total, mapped(engine, multiply, total, grad), axis, exclusive, not reverse
+        )
+    engine.map(_product_slope, out, x, before, *totals)
+
+
+backward(
+    _declare("cumprod", "product", np.multiply, PRODUCT),
+    cumprod_bp,
+    _cumprod_bp,
+    nd4j=replace(_FRONT, inputs="x [axis] grad"),
+    unspecified={
+        "an infinity or NaN in the line": lambda x, grad, axis, **_: (
+            ~np.isfinite(x * grad).all(axis, keepdims=True)
+        )
+    },
+)
 backward(
     _declare("cumsum", "sum", np.add, SUM),
     lambda x, grad, reverse, **args: _running(np.add, grad, reverse=not reverse, **args),

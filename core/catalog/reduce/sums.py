@@ -11,8 +11,9 @@ from nd4py.core.arrays.types import Array, Axes, DType, Shape
 from nd4py.core.backends.engine import Engine, Scalar
 from nd4py.core.backends.folds import MAXIMUM, MINIMUM, PRODUCT, SUM, Fold
 from nd4py.core.backends.steps import folded, per_term
-from nd4py.core.declare import ANY, NUMBER, promotion
+from nd4py.core.declare import ANY, NUMBER, Choice, Positional, find_op, promotion
 from nd4py.core.declare.corners import nothing_folded, one_of
+from nd4py.core.declare.positional import whole_array_axis
 from nd4py.core.declare.reductions import (
     in_input_dtype,
     of_nothing,
@@ -20,6 +21,7 @@ from nd4py.core.declare.reductions import (
     reduction,
     term_count,
 )
+from nd4py.core.errors import require
 from nd4py.core.oracle import leeway
 from nd4py.core.oracle.expectation import errors_of
 from nd4py.core.oracle.rounding import Rounding, finite_size
@@ -125,6 +127,35 @@ reduction(
     norm2,
     folding(SUM, squared, root),
     gradient=(lambda x, grad, axis: x / norm2(x, axis) * grad, _norm2_bp),
+)
+
+
+_NORMS = {
+    **dict.fromkeys(("frobenius", "euclidean"), "reduce_norm2"),
+    "l1": "reduce_norm1",
+    "l2": "reduce_norm2",
+    "max": "reduce_norm_max",
+}
+
+
+def _norm(engine: Engine, out: Array, x: Array, axis: Shape, kind: str) -> None:
+    kernel: Any = find_op(_NORMS[kind]).kernel
+    kernel(engine, out, x, axis=axis, keepdims=True)
+
+
+def _read_norm(named: dict[str, Any]) -> None:
+    whole_array_axis(named)
+    count = named["x"].ndim if named.get("axis") is None else np.size(named["axis"])
+    require(named["kind"] != 0 or count == 2, f"a Frobenius norm takes 2 axes, not {count}")
+
+
+reduction(
+    "norm",
+    "`reduce_norm2`, `reduce_norm1` or `reduce_norm_max`, as `kind` says.",
+    lambda x, axis, kind: find_op(_NORMS[kind]).reference(x, axis=axis, keepdims=True),
+    _norm,
+    args={"kind": Choice("euclidean", among=tuple(_NORMS))},
+    nd4j=Positional(inputs="x [axis]", targs="kind", iargs="*axis", adapt=_read_norm),
 )
 
 

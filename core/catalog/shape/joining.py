@@ -6,12 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from nd4py.core.arrays.axes import axis_index, require_shape, resized
+from nd4py.core.arrays.axes import axis_index, axis_indices, require_shape, resized
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.steps import along, packed, pour
+from nd4py.core.backends.steps import along, packed, part, pour
 from nd4py.core.catalog.shape.reshaping import ORDER, ORDER_CODES
-from nd4py.core.declare import ANY, Choice, Int, Like, Picker, Positional, declare, op
+from nd4py.core.declare import (
+    ANY,
+    Choice,
+    Drawn,
+    Input,
+    Int,
+    Ints,
+    Like,
+    Picker,
+    Positional,
+    declare,
+    op,
+)
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import require
@@ -195,6 +207,79 @@ def _split_domain(pick: Picker) -> list[Shape]:
 def split(x: Array, sections: int, axis: int) -> list[Array]:
     """Equal pieces along `axis`."""
     return np.split(x, sections, axis)
+
+
+def _lengths(x: Array, sizes: Shape, axis: int) -> Shape:
+    length = x.shape[axis_index(axis, x.ndim)]
+    rest = length - sum(size for size in sizes if size >= 0)
+    fits = rest >= 0 if sizes.count(-1) == 1 else not (rest or -1 in sizes)
+    require(sizes and fits, f"the sizes {list(sizes)} do not make up an axis of {length}")
+    return tuple(rest if size < 0 else size for size in sizes)
+
+
+def _uneven_domain(pick: Picker) -> list[Shape]:
+    (shape,) = along_axis(pick)
+    pieces = [pick.size(f"length {i}") for i in range(pick.size("outputs", 1, 4))]
+    return [resized(shape, pick.arg("axis"), int(np.sum(pick.arg("sizes", [tuple(pieces)]))))]
+
+
+@op(
+    synonyms=("split_with_sizes",),
+    inputs={"x": ANY},
+    args={"sizes": Ints(low=-1), "axis": Int(0)},
+    nd4j=Positional(inputs="x sizes [axis]", iargs="[axis]", lists_first=("axis",)),
+    infer=lambda x, sizes, axis: [
+        Like(resized(x.shape, axis, size), x.dtype) for size in _lengths(x, sizes, axis)
+    ],
+    kernel=lambda engine, out, x, sizes, axis: _copy_each(
+        engine, out, _cut(x, _lengths(x, sizes, axis), axis)
+    ),
+    domain=_uneven_domain,
+)
+def split_v(x: Array, sizes: Shape, axis: int) -> list[Array]:
+    """Pieces of these `sizes` along `axis`. One size may be -1."""
+    return np.split(x, np.cumsum(_lengths(x, sizes, axis))[:-1], axis)
+
+
+def tear(x: Array, axes: Shape) -> list[Array]:
+    """Every slice of x that spans `axes`, in row-major order of the other axes."""
+    spanned = sorted(axis_indices(axes, x.ndim))
+    moved = np.moveaxis(x, spanned, range(-len(spanned), 0))
+    return [part(moved, index) for index in np.ndindex(moved.shape[: x.ndim - len(spanned)])]
+
+
+def _tear_domain(pick: Picker) -> list[Shape]:
+    shape = pick.shape("x", 1, 3)
+    axes = pick.arg("axes", [(-1,), (0,), *[(0, -1)] * (len(shape) > 1)])
+    spanned = axis_indices(axes, len(shape))
+    return [tuple(size if at in spanned else min(max(size, 1), 3) for at, size in enumerate(shape))]
+
+
+declare(
+    tear,
+    inputs={"x": ANY},
+    args={"axes": Ints()},
+    nd4j=Positional(iargs="*axes"),
+    infer=lambda x, axes: [Like(piece.shape, x.dtype) for piece in tear(x, axes)],
+    widen=False,
+    kernel=lambda engine, out, x, axes: _copy_each(engine, out, tear(x, axes)),
+    domain=_tear_domain,
+)
+
+
+@op(
+    family="elementwise",
+    inputs={"arrays": Input(ANY.dtypes, "own").many},
+    infer=lambda arrays: [Like(x.shape, x.dtype) for x in arrays],
+    widen=False,
+    kernel=_copy_each,
+    domain=lambda pick: [
+        [Drawn(pick.shape(f"x{i}"), dtype=pick.dtype) for i in range(pick.size("inputs", 1, 3))]
+    ],
+)
+def identity_n(arrays: list[Array]) -> list[Array]:
+    """A copy of each array."""
+    return arrays
 
 
 def _flatten(engine: Engine, out: Array, arrays: list[Array], order: str) -> None:

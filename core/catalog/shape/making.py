@@ -6,28 +6,39 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.axes import broadcast_shape, require_rank
-from nd4py.core.arrays.types import Array, DType, Shape
+from nd4py.core.arrays.axes import (
+    axis_index,
+    axis_indices,
+    broadcast_shape,
+    reduced_shape,
+    require_rank,
+)
+from nd4py.core.arrays.types import Array, Axes, DType, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
 from nd4py.core.backends.steps import ones
+from nd4py.core.catalog.shape.reshaping import ORDER, ORDER_CODES
 from nd4py.core.declare import (
     ANY,
     INTEGER,
+    AxisSet,
     Delegated,
     Drawn,
     Dtype,
+    Flag,
     Input,
     Int,
     Ints,
     Like,
     Number,
+    Picker,
     Positional,
     Real,
     declare,
     op,
     promotion,
 )
+from nd4py.core.declare.domain import along_axis
 from nd4py.core.errors import require
 
 DTYPE = Dtype(None, samples=("float64", "float16", "int32"))
@@ -112,6 +123,42 @@ def _infer_fill(shape: Shape, value: float, dtype: str | None) -> Like:
 def fill(shape: Shape, value: float, dtype: str | None) -> Array:
     """An array of one value."""
     return np.full(shape, value)
+
+
+def _read_value(named: dict[str, Any]) -> None:
+    if "integer" in named:
+        named.setdefault("value", named.pop("integer"))
+
+
+@op(
+    synonyms=("fill_like", "filllike", "full_like"),
+    inputs={"x": ANY},
+    args={"value": Number(samples=(1, 2.5))},
+    nd4j=Positional(inputs="x [value]", targs="[value]", iargs="[integer]", adapt=_read_value),
+    widen=False,
+    kernel=lambda engine, out, x, value: engine.copy(out, engine.asarray(np.array(value))),
+)
+def fill_as(x: Array, value: float) -> Array:
+    """An array of one value, shaped and typed like x."""
+    return np.full(x.shape, value)
+
+
+@op(
+    inputs={},
+    args={"shape": Ints(low=0, samples=[(3,), (2, 5), ()]), "order": ORDER, "dtype": DTYPE},
+    nd4j=Positional(
+        inputs="shape",
+        iargs="order dtype",
+        adapt=lambda named: named.update(order=ORDER_CODES.get(named["order"], "?")),
+    ),
+    infer=lambda shape, order, dtype: _infer_fill(shape, 0, dtype)._replace(order=order.upper()),
+    widen=False,
+    kernel=lambda engine, out, **args: engine.copy(out, 0),
+    domain=lambda pick: [],
+)
+def create(shape: Shape, order: str, dtype: str | None) -> Array:
+    """An array of zeros. Unless an output is supplied, it is stored in `order`."""
+    return np.zeros(shape)
 
 
 def _steps(start: float, stop: float, step: float) -> int:
@@ -272,3 +319,42 @@ def _infer_broadcast_shape(x: Array, y: Array) -> Like:
 def broadcast_dynamic_shape(x: Array, y: Array) -> Array:
     """The shape that two shapes broadcast to."""
     return np.array(broadcast_shape(tuple(x.tolist()), tuple(y.tolist())), x.dtype)
+
+
+def _infer_size_at(x: Array, axis: int) -> Like:
+    axis_index(axis, x.ndim)
+    return Like.indices(())
+
+
+@_describes(
+    args={"axis": Int()}, nd4j=Positional(iargs="axis"), infer=_infer_size_at, domain=along_axis
+)
+def size_at(x: Array, axis: int) -> int:
+    """The size of one axis."""
+    return x.shape[axis]
+
+
+def _infer_reduction_shape(shape: Array, **args: Any) -> Like:
+    require_rank("shape", shape.shape, 1, 1)
+    return Like.indices(evaluate_reduction_shape(np.asarray(shape), **args).shape)
+
+
+def _reduction_shape_domain(pick: Picker) -> list[Drawn]:
+    pick.axes(count := pick.size("axes", 0, 5))
+    return [Drawn((count,), (0, 100))]
+
+
+@_describes(
+    inputs={"shape": INTEGER},
+    args={"axis": AxisSet(), "keepdims": Flag(), "as_matrix": Flag()},
+    nd4j=Positional(inputs="shape axis", bargs="[keepdims] [as_matrix]"),
+    infer=_infer_reduction_shape,
+    domain=_reduction_shape_domain,
+)
+def evaluate_reduction_shape(shape: Array, axis: Axes, keepdims: bool, as_matrix: bool) -> Array:
+    """What a reduction leaves of `shape`. `as_matrix` pads that to two axes, as old ND4J did."""
+    left = reduced_shape(tuple(shape.tolist()), axis, keepdims)
+    if as_matrix and len(left) < 2:
+        is_row = 0 in axis_indices(axis, len(shape))
+        left = (1, 1, *left)[-2:] if is_row else (*left, 1, 1)[:2]
+    return np.array(left, dtypes.INT64)

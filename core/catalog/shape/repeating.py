@@ -1,5 +1,7 @@
 """Ops that repeat an array, or its slices."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,3 +105,50 @@ def _axis_is_last(named: dict[str, Any]) -> None:
 def repeat(x: Array, repeats: Shape, axis: int) -> Array:
     """Each slice along `axis`, repeated. `repeats` is one count, or one for each slice."""
     return np.repeat(x, repeats, axis)
+
+
+def _by_reps(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A reference or kernel of `tile` or its gradient, as one that takes the result's shape."""
+
+    def with_reps(x: Array, *others: Any, shape: Shape) -> Any:
+        sizes = (1,) * (len(shape) - x.ndim) + x.shape
+        pairs = list(zip(shape, sizes, strict=False))
+        fits = len(sizes) == len(shape) and all(not (a % b if b else a) for a, b in pairs)
+        require(fits, f"x of shape {list(x.shape)} does not tile {list(shape)}")
+        return function(x.reshape(sizes), *others, reps=tuple(a // max(b, 1) for a, b in pairs))
+
+    return with_reps
+
+
+def _to_shape_domain(pick: Picker) -> list[Shape]:
+    shape = pick.shape("x", max_rank=3)
+    sizes = (1,) * pick.size("new axes", 0, 1) + shape
+    tiled = (size * pick.size(f"reps[{axis}]", 1, 3) for axis, size in enumerate(sizes))
+    pick.arg("shape", [tuple(tiled)])
+    return [shape]
+
+
+def _to_shape(engine: Engine, out: Array, x: Array, shape: Shape) -> None:
+    _by_reps(partial(_tile, engine, out))(x, shape=shape)
+
+
+def _to_shape_bp(engine: Engine, out: Array, x: Array, grad: Array, shape: Shape) -> None:
+    _by_reps(partial(_tile_bp, engine, out))(x, grad, shape=shape)
+
+
+backward(
+    declare(
+        _by_reps(tile),
+        "tile_to_shape",
+        summary="x laid end to end until it has `shape`, which may have more axes.",
+        inputs={"x": ANY},
+        args={"shape": Ints(low=0)},
+        nd4j=Positional(iargs="*shape"),
+        infer=_by_reps(_infer_tile),
+        kernel=_to_shape,
+        domain=_to_shape_domain,
+    ),
+    lambda x, grad, shape: _by_reps(tile_bp)(x, grad, shape=shape).reshape(x.shape),
+    _to_shape_bp,
+    nd4j=Positional(adapt=lambda named: named.update(shape=named["grad"].shape)),
+)

@@ -16,13 +16,15 @@ from nd4py.core.declare import (
     ANY,
     AxisSet,
     Choice,
+    Input,
+    Int,
     Ints,
     Like,
     Picker,
     Positional,
     op,
 )
-from nd4py.core.declare.domain import over_axes
+from nd4py.core.declare.domain import along_axis, over_axes
 from nd4py.core.declare.positional import each_axis_once
 from nd4py.core.declare.views import rearrangement
 from nd4py.core.errors import require
@@ -97,4 +99,52 @@ rearrangement(
     args={"axis": AxisSet()},
     nd4j=Positional(inputs="x [axis]", iargs="*axis", defaults={"axis": ()}, adapt=each_axis_once),
     domain=over_axes,
+    gradient_inputs="x [axis] grad",
 )
+
+
+def _as_matrix(x: Array, axis: int) -> Shape:
+    require(abs(axis) <= x.ndim, f"axis must be from {-x.ndim} to {x.ndim}, not {axis}")
+    return prod(x.shape[:axis]), prod(x.shape[axis:])
+
+
+rearrangement(
+    "flatten_2d",
+    "x as a matrix, whose rows run over the axes before `axis`. It is ONNX's Flatten.",
+    shape=_as_matrix,
+    args={"axis": Int(1)},
+    nd4j=Positional(iargs="axis"),
+    domain=along_axis,
+)
+
+
+def _infer_reshaped_as(x: Array, model: Array) -> Like:
+    return Like(_resolved(x, model.shape, "c"), x.dtype)
+
+
+@op(
+    synonyms=("reshape_as",),
+    inputs={"x": ANY, "model": Input(ANY.dtypes, "own")},
+    infer=_infer_reshaped_as,
+    widen=False,
+    kernel=lambda engine, out, x, model: pour(engine, out, x),
+    domain=lambda pick: [shape := pick.shape("x"), shape[::-1]],
+)
+def reshapeas(x: Array, model: Array) -> Array:
+    """The same elements in the shape of `model`."""
+    return x.reshape(model.shape)
+
+
+@op(
+    inputs={"x": ANY},
+    args={"order": ORDER},
+    nd4j=Positional(
+        iargs="order", adapt=lambda named: named.update(order=int(named["order"] == 1))
+    ),
+    infer=lambda x, order: Like(x.shape, x.dtype, order.upper()),
+    widen=False,
+    kernel=lambda engine, out, x, order: engine.copy(out, x),
+)
+def order(x: Array, order: str) -> Array:
+    """A copy of x. Unless an output is supplied, it is stored in `order`."""
+    return x
