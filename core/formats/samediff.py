@@ -50,6 +50,8 @@ class Node:
     bargs: tuple[bool, ...]
     dargs: tuple[DType | None, ...]
     dimensions: tuple[int, ...]
+    scalar: float | None = None
+    """The second operand of a legacy scalar op."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,7 @@ def _read_node(table: Table) -> Node:
     id, op_type = table.number(0, "<i"), table.number(2, "<b")
     require_format(op_type in _OP_TYPES, f"node {id} has the unknown op type {op_type}")
     inputs = [(producer, 0) for producer in table.listed(5, "<i4")]
+    scalars = read_flat_array(stored).ravel().tolist() if (stored := table.table(18)) else []
     return Node(
         id=id,
         name=table.text(1) or "",
@@ -193,4 +196,5 @@ def _read_node(table: Table) -> Node:
         bargs=tuple(map(bool, table.listed(10, "u1"))),
         dargs=tuple(dtype_of_code(code, is_array=False) for code in table.listed(22, "i1")),
         dimensions=table.listed(11, "<i4"),
+        scalar=scalars[0] if scalars else None,
     )

@@ -28,6 +28,7 @@ class _Kind(NamedTuple):
 _KINDS = {
     ".py": _Kind("pytorch.script", "a Python script", ("modules", "arguments")),
     ".onnx": _Kind("onnx.model", "an ONNX model", ("inputs",)),
+    ".fb": _Kind("samediff.graph", "a SameDiff graph", ("inputs",)),
 }
 _OPTIONS = {"modules": "--module", "inputs": "--input", "arguments": "arguments after --"}
 

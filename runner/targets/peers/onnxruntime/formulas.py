@@ -225,10 +225,7 @@ def _pooling(kind: str, graph: Graph, x: Array, **args: Any) -> str:
 
 def _attention(graph: Graph, q: Array, k: Array, v: Array, mask: Any, **args: Any) -> str:
     scoring, scale = scoring_of(q, k, **args), args["scale"]
-    unmapped(
-        mask is not None or (scale is not None and scale <= 0),
-        "attention with a mask, or with such a scale",
-    )
+    unmapped(scale is not None and scale <= 0, "attention with such a scale")
     graph.opset = _ATTENTION_OPSET
     options: Any = {} if scale is None else {"scale": _as_attribute(scale, q)}
     if scoring.softcap:
@@ -236,7 +233,12 @@ def _attention(graph: Graph, q: Array, k: Array, v: Array, mask: Any, **args: An
     rows, keys = range(q.shape[2]), range(k.shape[2])
     causal = args["causal"] and scoring.last == 0 and scoring.first <= 1 - len(rows)
     is_masked = not causal and scoring.hides_any(rows, keys)
-    seen = graph.constant(scoring.seen(rows, keys)) if is_masked else None
+    unmapped(is_masked and mask is not None, "attention with a mask beside a window")
+    if mask is not None:
+        lacks(mask.dtype not in (np.bool_, q.dtype), "mask in another dtype than the queries'")
+        # The library broadcasts a mask over the batch and the heads alone.
+        mask = np.broadcast_to(mask, np.broadcast_shapes(mask.shape, (1, 1, len(rows), len(keys))))
+    seen = graph.constant(scoring.seen(rows, keys)) if is_masked else mask
     return graph.node("Attention", q, k, v, seen, is_causal=causal, **options)
 
 
