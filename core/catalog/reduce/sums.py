@@ -244,7 +244,6 @@ def _of_nonzero(names: str, summary: str, reference: Any, fold: Fold, *result: D
         result=lambda dtype: (
             result + ((dtype,) if dtype == dtypes.UINT8 and fold is not SUM else ())
         ),
-        nd4j=None,
     )
 
 

@@ -91,9 +91,7 @@ class _Run:
         variable = self.variables[pair]
         dtype = dtypes.FLOAT32 if variable.dtype is None else variable.dtype
         if dtype not in dtypes.RECORDS:
-            raise UsageError(
-                f"the input {variable.name!r} is of type {dtype_name(dtype)}, which nd4py cannot make"
-            )
+            raise UsageError(f"the input {variable.name!r} is a string, which nd4py cannot make")
         rows = [
             table.shape[node.iargs[0] if node.iargs and node.op_name == "gather" else 0]
             for node in self.graph.nodes
@@ -174,7 +172,7 @@ class _Run:
             return [inputs[0] != 0 if node.op_type.endswith("BOOL") else inputs[0]]
         if node.id in self.lost:
             self.tally.note(
-                "Some nodes could not run, so their flops are unknown and are left out of the shares."
+                "Some nodes could not run, so the shares leave out their flops, which are unknown."
             )
         self.lost.setdefault(node.id, _op_of(node))
         return []

@@ -18,7 +18,9 @@ from nd4py.runner.workers.watchdog import clock
 
 _SAMPLES = 8  # A call may be refused for its arguments too, but not so many in a row.
 # These take a difference of two numbers near 1, and so are off by float32's steps there.
-ALLOWED = {name: {"atol": 2.0**-22} for name in ("elu", "selu", "hardswish")}
+ALLOWED = {name: {"atol": 2.0**-22} for name in ("elu", "selu", "hardswish", "sigmoid")}
+# That error of its sigmoid, times x as far as the -18 below which the sigmoid is 0.
+ALLOWED["silu"] = {"atol": 2.0**-18}
 
 to_numpy = np.asarray
 

@@ -87,6 +87,39 @@ def _matmul_integer(graph: Graph, a: Array, b: Array, *zero_points: Any) -> str:
     return graph.node("MatMulInteger", a, b, *zeros)
 
 
+def _quantized_matmul(graph: Graph, a: Array, b: Array, *others: Any) -> str:
+    a_scale, b_scale, *zero_points = others
+    lacks(a_scale.size != 1 or a_scale.dtype != np.float32, "scale for each row, or in that dtype")
+    sums = graph.cast(_matmul_integer(graph, a, b, *zero_points), np.float32)
+    return graph.node("Mul", sums, graph.node("Mul", a_scale, b_scale))
+
+
+def _rope(graph: Graph, x: Array, cos: Array, sin: Array, interleaved: bool) -> str:
+    lacks(x.ndim != 4 or not x.size or cos.dtype != x.dtype, "rope but of heads, in one dtype")
+    wanted = (len(x), 1, x.shape[2], x.shape[3] // 2)
+    is_shared = all(np.broadcast_shapes(table.shape, wanted) == wanted for table in (cos, sin))
+    lacks(not is_shared, "angles for each head")
+    graph.opset = _ATTENTION_OPSET
+    tables = (np.broadcast_to(table, wanted)[:, 0] for table in (cos, sin))
+    return graph.node("RotaryEmbedding", x, *tables, interleaved=interleaved)
+
+
+def _integer_division(kind: str, graph: Graph, x: Array, y: Array) -> str:
+    unmapped(x.dtype.kind == "f", "such a division of floats")
+    # The least integer over -1 overflows, and that ends the process as a division by zero does.
+    overflows = x.dtype.kind == "i" and (y == -1).any() and (x == np.iinfo(x.dtype).min).any()
+    lacks(overflows or not y.all(), "division of an integer by zero, or one that overflows")
+    return graph.node(kind, x, y)
+
+
+def _local_response(graph: Graph, x: Array, depth: int, alpha: float, **args: Any) -> str:
+    size = 2 * depth + 1
+    lacks(not x.size or size > x.shape[-1], "window over more than the channels")
+    return _over_channels(
+        graph, partial(graph.node, "LRN", size=size, alpha=alpha * size, **args), x, "nhwc"
+    )
+
+
 def _cross_entropy(graph: Graph, logits: Array, target: Array, **args: Any) -> str:
     lacks(logits.ndim < 2, "loss without a batch")
     lacks(args.pop("label_smoothing"), "label smoothing")
@@ -268,6 +301,11 @@ _BUILDERS: dict[str, Any] = {
     "rsqrt": lambda graph, x: graph.node("Reciprocal", graph.node("Sqrt", x)),
     "square": lambda graph, x: graph.node("Mul", x, x),
     "fmod": _remainder,
+    "truncatediv": partial(_integer_division, "Div"),
+    "floormod": partial(_integer_division, "Mod"),
+    "rope": _rope,
+    "lrn": _local_response,
+    "quantized_matmul": _quantized_matmul,
     "elu": lambda graph, x, alpha: graph.node("Elu", x, alpha=_as_attribute(alpha, x)),
     "lrelu": lambda graph, x, alpha: graph.node("LeakyRelu", x, alpha=_as_attribute(alpha, x)),
     "hardsigmoid": lambda graph, x, divisor: graph.node("HardSigmoid", x, alpha=1 / divisor),

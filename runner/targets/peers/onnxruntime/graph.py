@@ -57,7 +57,7 @@ class Graph:
     def sizes(self, values: Any) -> str:
         return self.constant(values, np.int64)
 
-    def cast(self, x: Array, dtype: Any) -> str:
+    def cast(self, x: Array | str, dtype: Any) -> str:
         return self.node("Cast", x, to=_element_type(dtype))
 
     def compile(self, results: list[str]) -> Callable[[], Any]:

@@ -4,12 +4,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import numpy_helper
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import axis_indices
 from nd4py.core.arrays.types import Array, Axes, Shape
 from nd4py.runner.targets.peers.onnxruntime.graph import Graph
 from nd4py.runner.targets.peers.recipes import lacks, unmapped
+
+_FAR = 2**62  # A slice that ends there runs to the end.
 
 
 def _permute(graph: Graph, x: Array, axes: tuple[int, ...] | None) -> str:
@@ -43,6 +46,47 @@ def _slice(graph: Graph, x: Array, begin: Shape, size: Shape) -> str:
     triples = zip(begin, size, x.shape, strict=True)
     ends = [whole if length < 0 else start + length for start, length, whole in triples]
     return graph.node("Slice", x, graph.sizes(begin), graph.sizes(ends))
+
+
+def _strided_slice(
+    graph: Graph, x: Array, begin: Shape, end: Shape, strides: Any, end_mask: int
+) -> str:
+    lacks(not begin, "slice along no axis")
+    steps = strides or (1,) * len(begin)
+    lacks(
+        any(step < 0 and at < -size for at, step, size in zip(begin, steps, x.shape, strict=False)),
+        "such a start",
+    )
+    ends = [
+        step // abs(step) * _FAR if end_mask >> axis & 1 else stop
+        for axis, (stop, step) in enumerate(zip(end, steps, strict=True))
+    ]
+    return graph.node("Slice", x, *map(graph.sizes, (begin, ends, range(len(begin)), steps)))
+
+
+def _stack(graph: Graph, arrays: list[Array], axis: int) -> str:
+    lifted = (graph.node("Unsqueeze", x, graph.sizes([axis])) for x in arrays)
+    return graph.node("Concat", *lifted, axis=axis)
+
+
+def _fill(graph: Graph, shape: Shape, value: Any, dtype: str | None) -> str:
+    unmapped(dtype is None, "fill without a dtype")
+    # As an input the shape keeps the node from being folded into a constant.
+    content = numpy_helper.from_array(dtypes.convert([value], np.dtype(dtype)))
+    return graph.node("ConstantOfShape", np.array(shape, np.int64), value=content)
+
+
+def _range(graph: Graph, start: Any, stop: Any, step: Any, dtype: str | None) -> str:
+    is_whole = all(float(one).is_integer() for one in (start, stop, step))
+    unmapped(dtype is None or not is_whole, "range but of whole numbers in a stated dtype")
+    return graph.node("Range", *(np.array(one, dtype) for one in (start, stop, step)))
+
+
+def _where(graph: Graph, condition: Array, x: Any, y: Any) -> str:
+    if x is not None:
+        return graph.node("Where", graph.cast(condition, bool), x, y)
+    lacks(not condition.ndim, "coordinates in a scalar")
+    return graph.node("Transpose", graph.node("NonZero", condition))
 
 
 def _split(graph: Graph, x: Array, sections: int, axis: int) -> list[str]:
@@ -98,6 +142,11 @@ BUILDERS: dict[str, Any] = {
     "expand_dims": lambda graph, x, axis: graph.node("Unsqueeze", x, graph.sizes([axis])),
     "squeeze": _squeeze,
     "slice": _slice,
+    "strided_slice": _strided_slice,
+    "stack": _stack,
+    "fill": _fill,
+    "range": _range,
+    "where": _where,
     "concat": lambda graph, arrays, axis: graph.node("Concat", *arrays, axis=axis),
     "split": _split,
     "tile": _tile,
