@@ -35,6 +35,10 @@ class Arg:
     def is_off(self, value: Any) -> bool:
         return any(type(value) is type(one) and value == one for one in self.off)
 
+    def read(self, value: Any) -> Any:
+        """`convert`, which also takes the default, however it is written."""
+        return self.default if value is self.default or self.is_off(value) else self.convert(value)
+
     def convert(self, value: Any) -> Any:
         """The value in its one canonical, hashable form. Raises `OpError` if it is not valid."""
         raise NotImplementedError

@@ -136,9 +136,8 @@ def check_args(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
         value = given.get(name, declared.default)
         if value is REQUIRED:
             raise OpError(f"needs the argument {name!r}", VALIDATION)
-        is_default = value is declared.default or declared.is_off(value)
         try:
-            args[name] = declared.default if is_default else declared.convert(value)
+            args[name] = declared.read(value)
         except OpError as error:
             raise OpError(f"{name} {error}", error.status) from None
     return args

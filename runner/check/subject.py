@@ -314,8 +314,7 @@ def _require_fit(subject: Subject) -> None:
                 f"the kernel has no parameter {name!r}, so say what it uses: --arg {name}=VALUE"
             )
         try:
-            if value is not op.args[name].default and not op.args[name].is_off(value):
-                op.args[name].convert(value)
+            op.args[name].read(value)
         except OpError as error:
             raise UsageError(f"{op.name}: {name} {error}") from None
 

@@ -95,7 +95,7 @@ def shard_positions(cases: Sequence[Case], index: int, count: int) -> list[int]:
 
 def element_count(case: Case) -> int:
     specs = (*case.inputs, *case.arrays.values())
-    return sum(prod(spec.shape or ()) for spec in specs if not isinstance(spec, str))
+    return sum(prod(spec.shape or ()) for spec in specs if spec and not isinstance(spec, str))
 
 
 def _plan(cases: Sequence[Case], settings: Settings) -> str:

@@ -147,7 +147,7 @@ def _is_packed(fastest_first: Sequence[tuple[int, int]]) -> bool:
 
 def _converted(op: Op, name: str, value: Any) -> Any:
     try:
-        return value if value is op.args[name].default else op.args[name].convert(value)
+        return op.args[name].read(value)
     except OpError as error:
         raise OpError(f"{name} {error}") from None
 

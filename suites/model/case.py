@@ -75,7 +75,8 @@ class Invocation(Spec, kw_only=True):
     """In place of `op`: the PyTorch function, module or module class that the kernel replaces."""
     backward: bool | Backward = False
     """Also judges the gradients that autograd gives through the kernel."""
-    inputs: tuple[ArraySpec | str, ...] = ()
+    inputs: tuple[ArraySpec | str | None, ...] = ()
+    """`null` leaves out an optional input that has others after it."""
     """One entry for each array: a mapping, a list of values, or the name of an array."""
     args: dict[str, Any] | None = None
     """Named arguments. Lists reach a kernel as tuples."""

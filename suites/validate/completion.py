@@ -89,12 +89,12 @@ def _inheriting(step: OpStep, case: Case) -> OpStep:
 
 def _with_input_dtypes(call: _Call, dtype: str, uses: dict[str, str]) -> _Call:
     """Gives each input a dtype, and notes in `uses` that of each named array's first use."""
-    inputs: list[ArraySpec | str] = []
+    inputs: list[ArraySpec | str | None] = []
     declared = _declared_dtypes(call.op, len(call.inputs), call.is_named)
     for entry, own in zip(call.inputs, declared, strict=True):
         if isinstance(entry, str):
             uses.setdefault(entry, own or dtype)
-        inputs.append(entry if isinstance(entry, str) else _typed(entry, own or dtype))
+        inputs.append(_typed(entry, own or dtype) if isinstance(entry, ArraySpec) else entry)
     return replace(call, inputs=tuple(_resumed(inputs)))
 
 

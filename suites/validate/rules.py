@@ -124,9 +124,9 @@ def _written_problems(call: Invocation) -> Problems:
             fix = suggestion(name, declared) or f"; it takes {', '.join(declared) or 'none'}"
             yield path, f"{call.op} has no argument {name!r}{fix}"
     for name, value in (call.args or {}).items() if not call.raises else ():
-        if name in declared and value is not declared[name].default:
+        if name in declared:
             try:
-                declared[name].convert(value)
+                declared[name].read(value)
             except (OpError, OverflowError) as error:
                 yield ("args", name), str(error)
 
@@ -172,6 +172,8 @@ def _call_problems(call: Invocation, is_hunt: bool) -> Problems:
         misfits = [_misfit(call, input_arities(op, is_named)) for is_named in sorted(conventions)]
         if all(misfits):
             yield ("inputs",), f"{call.op} {misfits[0]}"
+    if None in call.inputs and not call.op:
+        yield ("inputs", call.inputs.index(None)), "is null, as only an op's optional input may be"
 
 
 def _stretch_problems(case: Case) -> Iterator[str]:
@@ -185,7 +187,8 @@ def _stretch_problems(case: Case) -> Iterator[str]:
     if case.expect != "reference" or case.raises or case.backward or case.optimize_data:
         yield "is for one forward call that is held to its reference"
     stored = ("order", "layout", "padding", "strides", "offset", "shares")
-    if any(isinstance(one, str) or one.given(*stored) for one in (*case.inputs, *case.outputs)):
+    arrays = (*case.inputs, *case.outputs)
+    if any(not isinstance(one, ArraySpec) or one.given(*stored) for one in arrays):
         yield "needs arrays that are written in place, each in C order and by itself"
 
 
@@ -200,7 +203,9 @@ def _sharing_problems(call: Invocation) -> Problems:
                 yield path, f"there is no {'earlier ' * is_input}input {spec.shares}; count from 0"
             elif not is_input and spec != ArraySpec(shares=spec.shares):
                 yield path, "makes the output that very input, so it takes no other key"
-            elif is_input and (isinstance(owners[0], str) or owners[0].shares is not None):
+            elif is_input and (
+                not isinstance(owners[0], ArraySpec) or owners[0].shares is not None
+            ):
                 yield path, f"input {spec.shares} must be written out, with a buffer of its own"
             elif is_input and spec.shape is None:
                 yield path, "needs a `shape`"
@@ -208,9 +213,12 @@ def _sharing_problems(call: Invocation) -> Problems:
 
 def _misfit(call: Invocation, arities: dict[str, str]) -> str | None:
     try:
-        spread(call.inputs, arities)
+        dealt = spread(call.inputs, arities)
     except OpError as error:
         return str(error)
+    for name, given in dealt.items():
+        if arities[name] != "optional" and None in (given if isinstance(given, list) else [given]):
+            return f"needs the input {name!r}, which is null"
     return None
 
 

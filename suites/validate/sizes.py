@@ -119,12 +119,14 @@ def _form(spec: ArraySpec) -> tuple[Shape, str]:
 
 def _results(call: Invocation, named: dict[str, ArraySpec], limit: int) -> list[ArraySpec | None]:
     """The outputs by the op's shape rule, if they are saved or could come near the limit."""
-    inputs = [spec for entry in call.inputs if (spec := _resolved(entry, named))]
-    if call.op is None or call.raises or len(inputs) < len(call.inputs):
+    specs = [entry and _resolved(entry, named) for entry in call.inputs]
+    inputs = [spec for spec in specs if isinstance(spec, ArraySpec)]
+    if call.op is None or call.raises or len(inputs) + call.inputs.count(None) < len(specs):
         return []
     if not getattr(call, "save", ()) and _most_elements(call, inputs) * 8 < limit // 4:
         return []
-    op, arrays = find_op(call.op), [stand_in(spec) for spec in inputs]
+    op = find_op(call.op)
+    arrays = [stand_in(spec) if isinstance(spec, ArraySpec) else None for spec in specs]
     try:
         if call.is_named:
             bound = bind(op, arrays, call.args or {})

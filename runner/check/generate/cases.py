@@ -26,7 +26,7 @@ _MOST_PATCHES = 8  # More would be no easier to read than the values.
 def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
     """An example as a case. Its `values` stay arrays, as the runner needs no more."""
     subject, call = example.sketch.subject, example.call
-    inputs = tuple(_input(example, name) for name in example.data)
+    inputs = tuple(_input(example, name) if name else None for name in example.sketch.places)
     is_added_to = call is not None and call.reads_output
     block = _block_bytes(call.results[0].format if call and call.results else None)
     outputs = tuple(
@@ -34,7 +34,7 @@ def case_of(example: Example, result_shapes: Sequence[Shape | None]) -> Case:
         for shape in (result_shapes if is_added_to or OUT in example.storage else ())
     )
     if memory.ALIAS in example.memory:
-        outputs = (ArraySpec(shares=list(example.data).index(example.memory[memory.ALIAS])),)
+        outputs = (ArraySpec(shares=example.sketch.places.index(example.memory[memory.ALIAS])),)
     declared = subject.op.args
     args = {
         name: value
@@ -65,7 +65,7 @@ def _input(example: Example, name: str) -> ArraySpec:
         array = array.astype(example.memory[memory.WIDTH])
     keys["values"] = array.ravel()
     if (sharing := example.memory.get(memory.SHARING)) and name == sharing.second:
-        keys |= {"shares": list(example.data).index(sharing.first), "offset": sharing.shift or None}
+        keys |= {"shares": draft.places.index(sharing.first), "offset": sharing.shift or None}
         if sharing.shift + array.size <= example.data[sharing.first].size:
             del keys["values"]
     keep = bool((draft.subject.maker and draft.inputs[name].make) or draft.inputs[name].format)
@@ -110,10 +110,10 @@ def after(earlier: Sequence[Case], case: Case) -> Case:
     return Case(steps=steps, seed=seed, **kept)
 
 
-def values_of(spec: ArraySpec) -> Array | None:
+def values_of(spec: ArraySpec | None) -> Array | None:
     """The array that a spec from `case_of` still carries."""
-    carried: Any = spec.values
-    return carried.reshape(spec.shape) if isinstance(carried, np.ndarray) else None
+    carried: Any = spec and spec.values
+    return carried.reshape(spec.shape) if spec and isinstance(carried, np.ndarray) else None
 
 
 def written_exactly(spec: ArraySpec, most_values: int = _SHORT) -> ArraySpec | None:

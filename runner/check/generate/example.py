@@ -92,6 +92,21 @@ class Sketch:
         return max(names, key=self.recipe.answers.__getitem__, default=None)
 
     @property
+    def places(self) -> list[str | None]:
+        """The inputs by position. `None` holds the place of one that a later one would take."""
+        declared = self.subject.op.inputs
+        optional = [name for name, one in declared.items() if one.arity == "optional"]
+        given = [name for name in optional if name in self.inputs]
+        if given == optional[: len(given)]:
+            return list(self.inputs)
+        gaps = optional[: optional.index(given[-1])]
+        return [
+            name if name in self.inputs else None
+            for name in declared
+            if name in self.inputs or name in gaps
+        ]
+
+    @property
     def paintable(self) -> list[str]:
         """The inputs whose values are free."""
         return [name for name, drawn in self.inputs.items() if not drawn.make]
@@ -293,7 +308,9 @@ def assemble(draft: Sketch, data: Mapping[str, Array]) -> Example | None:
     call = None
     if draft.subject.case.op:
         try:
-            call = bind(draft.subject.op, list(data.values()), draft.args)
+            call = bind(
+                draft.subject.op, [name and data[name] for name in draft.places], draft.args
+            )
         except OpError:
             return None
         if not _fits_in_place(call, draft.subject.case.inplace):

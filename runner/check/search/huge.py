@@ -80,7 +80,7 @@ def _stretched(plan: Plan, size: Question) -> Iterator[Example]:
 
 def _axes(small: Sketch, grown: Sketch, step: int) -> tuple[int | None, ...] | None:
     """For each input, the one axis that grows with the size. `None` if more than that changes."""
-    if small.inputs.keys() != grown.inputs.keys() or repr(small.args) != repr(grown.args):
+    if list(small.inputs) != grown.places or repr(small.args) != repr(grown.args):
         return None
     axes: list[int | None] = []
     for name, drawn in small.inputs.items():

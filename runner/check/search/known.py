@@ -78,7 +78,7 @@ def traits_of(case: Case, settings: Settings) -> Traits | None:
     inputs, outputs = (
         [one.before for one in some if one] for some in (trial.inputs, trial.outputs)
     )
-    specs = [one for one in (*case.inputs, *case.outputs) if not isinstance(one, str)]
+    specs = [one for one in (*case.inputs, *case.outputs) if one and not isinstance(one, str)]
     declared = trial.call.op.args if trial.call else {}
     elements = sum(array.size for array in inputs)
     floats = [

@@ -128,8 +128,7 @@ def _shortened(executor: Executor, outcome: Outcome, case: Case | None = None) -
     """Each input written exactly if that is short, or else as a random array that fails too."""
     case = case or executor.case_of(outcome.example)
     for index, spec in enumerate(case.inputs):
-        assert isinstance(spec, ArraySpec)
-        if spec.values is None:  # It is a view of another input.
+        if not isinstance(spec, ArraySpec) or spec.values is None:  # Left out, or another's view.
             continue
         format = list(outcome.example.sketch.inputs.values())[index].format
 
