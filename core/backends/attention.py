@@ -64,6 +64,13 @@ def attend(
             engine.gemm(_by_key_head(result, k)[rows], weights, v[:, :, None][keys])
 
 
+def weigh(engine: Engine, out: Array, q: Array, k: Array, mask: Any, scoring: Scoring) -> None:
+    """Writes the softmax itself to `out`, which is in C order."""
+    engine.copy(out, 0)
+    for rows, keys, weights, _ in _weights(engine, q, k, mask, scoring) if out.size else ():
+        engine.copy(_by_key_head(out, k)[rows][..., keys[1]], weights)
+
+
 def attend_back(
     engine: Engine,
     outs: list[Array],

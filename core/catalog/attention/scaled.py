@@ -131,6 +131,21 @@ def _weights(
     return weights, np.where(sees_any, leeway.through_logsumexp(totals, peaks), 1.0)
 
 
+def _softmax(q: Array, keys: Array, mask: Any, **args: Any) -> tuple[Array, list[Any]]:
+    """All the weights, and for each run of queries the tanh of its scores."""
+    scoring, parts, bends = scoring_of(q, keys, **args), [], []
+    for block, seen, added in _blocks(q, keys, mask, **args):
+        scores, bent = _scores(block, keys, scoring)
+        weights, totals = _weights(scores, block, keys, seen, added, scoring.scale)
+        parts.append(weights / totals)
+        bends.append(bent)
+    return np.concatenate(parts, axis=2), bends
+
+
+def weights_of(q: Array, k: Array, mask: Any, scale: float | None) -> Array:
+    return leeway.through_logarithm(_softmax(q, k, mask, scale=scale)[0])
+
+
 def _has_no_finite_maximum(q: Array, k: Array, v: Array, mask: Any, **args: Any) -> Any:
     """Also where a score is infinite: whether a kernel meets inf - inf depends on its tiles."""
     wild_keys = _for_each_head(~np.isfinite(k).all((2, 3)), q)[..., None]
@@ -312,13 +327,7 @@ def _domain_bp(pick: Picker) -> list[Any]:
 def attention_bp(q: Array, k: Array, v: Array, mask: Any, grad: Array, **args: Any) -> list[Array]:
     """The gradients of `attention` for `q`, `k` and `v`. The mask counts as a constant."""
     scoring, keys, values = scoring_of(q, k, **args), _for_each_head(k, q), _for_each_head(v, q)
-    parts, bends = [], []
-    for block, seen, added in _blocks(q, k, mask, **args):
-        scores, bent = _scores(block, keys, scoring)
-        weights, totals = _weights(scores, block, keys, seen, added, scoring.scale)
-        bends.append(bent)
-        parts.append(weights / totals)
-    weights = np.concatenate(parts, axis=2)
+    weights, bends = _softmax(q, keys, mask, **args)
     slopes = grad @ values.mT
     # The same mean, in the two ways that kernels take it. Its bound is then the wider of theirs.
     means = np.maximum(

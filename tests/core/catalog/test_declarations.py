@@ -48,13 +48,18 @@ def test_bound_is_tight_on_ordinary_inputs(op):
     assert np.median(np.concatenate(shares)) < 1e-3
 
 
-def _data_positions(call):
-    roles = [
-        declared.role
+def _placed(call):
+    """Each array with its role, and `None` for an optional one that is left out."""
+    return [
+        (one, declared.role)
         for declared, given in zip(call.op.inputs.values(), call.inputs, strict=True)
-        for _ in (given if isinstance(given, list) else [] if given is None else [given])
+        for one in (given if isinstance(given, list) else [given])
     ]
-    return [index for index, role in enumerate(roles) if role == "data"]
+
+
+def _data_positions(call):
+    placed = enumerate(_placed(call))
+    return [index for index, (one, role) in placed if role == "data" and one is not None]
 
 
 def _assert_true_gradient(forward, arrays, args, weights, gradients, positions):
@@ -63,7 +68,9 @@ def _assert_true_gradient(forward, arrays, args, weights, gradients, positions):
 
     def total(position, offset):
         moved = [*arrays[:position], arrays[position] + offset, *arrays[position + 1 :]]
-        (result, *_) = evaluate(bind(forward, [np.asarray(one) for one in moved], args))
+        (result, *_) = evaluate(
+            bind(forward, [one if one is None else np.asarray(one) for one in moved], args)
+        )
         is_ordinary = np.abs(result) < 1e300  # the extreme of nothing is a constant
         return np.sum(np.where(is_ordinary, result, 0).ravel() * np.ravel(weights))
 
@@ -84,7 +91,7 @@ def test_backward_op_is_the_true_gradient(op):
     for call in some(sample_calls(op, dtypes.FLOAT64, 12)):
         if op.name == "reduce_stdev_bp" and call.inputs[0].size == call.inputs[1].size:
             continue  # the deviation of one element sits on the square root's kink
-        *arrays, grad = call.arrays
+        *arrays, grad = (one for one, _ in _placed(call))
         positions = _data_positions(call)[:-1]
         forward = find_op(op.gradient_of)
         args = {name: call.args[name] for name in forward.args if name in call.args}

@@ -1,0 +1,1 @@
+"""Recurrent layers and cells, all wired onto the one core in `layer.py`."""
