@@ -115,8 +115,11 @@ class BlockFormat:
     def is_valid(self, packed: Array) -> Array:
         """`[..., block]`: where no field holds an infinity, a NaN or a reserved pattern."""
         blocks = self.blocks(packed)
-        each = [field.is_valid(field.read(blocks)).all(-1) for field in self.fields.values()]
-        return np.all(each, axis=0)
+        valid = np.ones(blocks.shape[:-1], bool)
+        for field in self.fields.values():
+            if field.is_float or not field.is_valid(np.arange(2**field.width)).all():
+                valid &= field.is_valid(field.read(blocks)).all(-1)
+        return valid
 
     def by_group(self, entries: Array) -> Array:
         """A field's entries `[..., count]` as `[..., group, weight or 1]`."""
@@ -179,7 +182,7 @@ class BlockFormat:
         some = self.encode(weights * 2 ** rng.uniform(-2, 1, (len(weights), 1)))
         blocks = some if count == len(some) else rng.choice(some, count)
         for field in (self.code, *self.scales[1:], *self.offsets[1:]):
-            if not field.is_float and (field is self.code or field.table is None):
+            if field is self.code or field.is_integer:
                 valid = np.flatnonzero(field.is_valid(np.arange(2**field.width))).astype(np.uint8)
                 field.write(blocks, rng.choice(valid, (*blocks.shape[:-1], field.count)))
         return blocks.reshape(shape)

@@ -98,6 +98,7 @@ class Field:
         self.reserved = tuple(reserved)
         self.width = sum(piece.width for piece in pieces)
         self.is_float = self.dtype in _FLOATS
+        self.is_integer = not self.is_float and self.table is None
         self._check()
         self.count = len(pieces[0].starts)
         self.places = np.concatenate([piece.places for piece in pieces], axis=1)

@@ -133,6 +133,8 @@ class Op:
     is found by following the rounding errors through `reference`."""
     backward_stable: bool = False
     """Widens that bound by one rounding of each input, which sound kernels of this op may lose."""
+    takes_int8: bool = False
+    """Whether `bound` knows what `precision: int8` means. Any other op refuses it."""
     unspecified: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Corners on which libraries disagree, each with a mask of the output elements in it.
     Any value passes there, unless the entry is a `Corner`, which says what libraries give."""

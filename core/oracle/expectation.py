@@ -34,6 +34,8 @@ class Expected:
     """float64, broadcastable to `value`. `None` demands the exact result."""
     corners: tuple[str, ...] = ()
     """The unspecified corners that the call touches. A kernel may also refuse such a call."""
+    rounding: Rounding | None = None
+    """What `bound` was derived for."""
 
 
 def expect(
@@ -65,7 +67,7 @@ def expect(
             bounds = list(map(_waived, bounds, masks))
             corners += [name] if any(map(np.any, masks)) else []
     return [
-        Expected(as_result(value, like.dtype), like.dtype, bound, tuple(corners))
+        Expected(as_result(value, like.dtype), like.dtype, bound, tuple(corners), rounding)
         for value, like, bound in zip(values, call.results, bounds, strict=True)
     ]
 

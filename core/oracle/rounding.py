@@ -42,6 +42,8 @@ class Rounding:
     """Whether a wider input may be cast to `half` too, as it may where the results are halves."""
     flushes: bool = False
     """Whether the kernel declares that it takes subnormals for zero."""
+    quantizes: bool = False
+    """Whether the kernel declares that it rounds its activations to int8, block by block."""
     noise: Noise | None = None
     """Set where an op's own `bound` is to give the error of one noisy run, and not the worst."""
 
@@ -129,6 +131,7 @@ def rounding_for(
         is_strict=precision == "strict" or not halves,
         rounds_inputs=any(map(dtypes.is_narrow, results)),
         flushes=flushes,
+        quantizes=precision == "int8",
     )
 
 

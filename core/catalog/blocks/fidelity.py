@@ -1,11 +1,25 @@
-"""How near a quantiser's blocks must decode to the weights that it was given."""
+"""How near a quantiser's blocks must decode to the weights that it was given.
 
+A block may err a little more than the reference quantiser's does. Since the reference may be lucky,
+a block may also err as much as the nearest codes do under its own scales, provided that those
+scales are no coarser than the weights call for, and clip no weight by more than a step.
+"""
+
+from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.blocks import BlockFormat
+from nd4py.core.blocks import BlockFormat, Field
+
+# A search may weigh the errors otherwise, or fit the scale once more after it has chosen the codes.
+_WORSE = 1.3
+_COARSER = 1.2  # A search may leave the last of 7 codes unused.
+# From this share of the largest scale on, a sound search may overflow it.
+_NEARLY_FULL = 0.75
 
 
 class BlockErrors(NamedTuple):
@@ -20,16 +34,91 @@ class BlockErrors(NamedTuple):
 
 @np.errstate(all="ignore")
 def block_errors(format: BlockFormat, x: Array, packed: Array) -> BlockErrors:
-    shape = (*format.blocks(packed).shape[:-1], format.size)
-    weights, own = x.astype(np.float64).reshape(shape), format.encode(x)
-    error, reference = (
-        np.nan_to_num(_rms(format.decode(one).reshape(shape) - weights), nan=np.inf)
-        for one in (packed, own)
+    weights, model = _in_groups(format, x), format.encode(x)
+    parts, (scale, code, offset) = format.parts(model), format.parts(packed)
+    reference = _mean_square(parts.scale * parts.code + parts.offset - weights)
+    error = np.sqrt(_mean_square(scale * code + offset - weights).mean(-1))
+
+    scale_step, offset_step = (_step(format, one, model) for one in (format.scales, format.offsets))
+    covering, reach = _covering_scale(format, weights)[0], _reach(format)
+    clipped = np.diff(format.code.levels[0]).max() * covering + reach * scale_step + offset_step
+    nearest = format.code.values(format.code.nearest((weights - offset) / scale))
+    fair = _mean_square(np.fmin(np.abs(scale * nearest + offset - weights), clipped))
+    coarsest = _held(format, covering + scale_step + offset_step / reach)
+    fair = np.where(np.abs(scale) <= _COARSER * coarsest, fair[..., None], 0)[..., 0]
+
+    # Codes may be chosen before the scales are rounded, and in the arithmetic of `x`.
+    floats = [one.dtype for one in format.fields.values() if one.dtype and one.is_float]
+    eps = max(float(dtypes.finfo(dtype).eps) for dtype in (x.dtype, dtypes.FLOAT32, *floats))
+    terms = _mean_square(np.abs(parts.scale * parts.code) + np.abs(parts.offset))
+    underflow = reach * _underflow(format.scales) + _underflow(format.offsets)
+    allowed = _WORSE * np.sqrt(np.maximum(reference, fair).mean(-1))
+    allowed += eps * np.sqrt(terms.mean(-1)) + underflow
+    return BlockErrors(
+        np.where(np.isnan(error), np.inf, error),
+        np.sqrt(reference.mean(-1)),
+        np.where(is_out_of_range(format, x), np.inf, allowed),
     )
-    step = np.abs(format.parts(own).scale).max((-2, -1))
-    allowed = np.where(np.isfinite(weights).all(-1), 2 * reference + step / 2, np.inf)
-    return BlockErrors(error, reference, allowed)
 
 
-def _rms(errors: Array) -> Array:
-    return np.sqrt(np.square(errors).mean(-1))
+@np.errstate(all="ignore")
+def is_out_of_range(format: BlockFormat, x: Array) -> Array:
+    """`[..., block]`: where a weight is not finite, or a scale for it may not be."""
+    weights = _in_groups(format, x)
+    scale, offset = _covering_scale(format, weights)
+    fits = np.abs(weights).max(-1, keepdims=True) <= np.finfo(np.float32).max / 2
+    for fields, wanted in ((format.scales, scale), (format.offsets, offset)):
+        fits &= wanted <= _NEARLY_FULL * prod(field.limits[1] for field in fields)
+    return ~fits.all((-2, -1))
+
+
+def _in_groups(format: BlockFormat, x: Array) -> Array:
+    shape = x.shape[-1] // format.size, format.size // format.group, format.group
+    return x.astype(np.float64).reshape((*x.shape[:-1], *shape))
+
+
+def _mean_square(errors: Array) -> Array:
+    return np.square(errors).mean(-1)
+
+
+def _reach(format: BlockFormat) -> float:
+    """How many times its scale the codes of a group span, or without an offset, each way."""
+    lowest, highest = format.code.limits
+    return highest - lowest if format.offsets or lowest >= 0 else min(-lowest, highest)
+
+
+def _covering_scale(format: BlockFormat, weights: Array) -> tuple[Array, Array]:
+    """The sizes of the scale and offset with which a group's codes just span it, and zero."""
+    below = -weights.min(-1, keepdims=True, initial=0)
+    above = weights.max(-1, keepdims=True, initial=0)
+    span = below + above if format.offsets else np.maximum(below, above)
+    if (sharing := format.size // format.group // max(one.count for one in format.scales)) > 1:
+        shared = span.reshape((*span.shape[:-2], span.shape[-2] // sharing, sharing))
+        span = np.repeat(shared.max(-1), sharing, -1)[..., None]
+    return span / _reach(format), np.maximum(below, above) * bool(format.offsets)
+
+
+def _step(format: BlockFormat, fields: Sequence[Field], model: Array) -> Array | float:
+    """By how much rounding may move the product of these fields, other than in proportion."""
+    blocks, whole = format.blocks(model), [one for one in fields if one.is_integer]
+    outer = (format.by_group(one.values(one.read(blocks))) for one in fields if one not in whole)
+    return _underflow(fields) + (np.abs(prod(outer)) if whole else 0.0)
+
+
+def _underflow(fields: Sequence[Field]) -> float:
+    """The most that their product loses where the scale that spans binades is too small."""
+    sizes = (
+        one.limits[1] if one.is_integer else float(one.values(one.landmarks["smallest"]))
+        for one in fields
+    )
+    return prod(sizes) if any(not one.is_integer for one in fields) else 0.0
+
+
+def _held(format: BlockFormat, scale: Array) -> Array:
+    """`scale`, rounded up if it is one entry of a table. ggml saturates from the last binade on."""
+    field, *others = format.scales
+    if others or field.table is None:
+        return scale
+    levels = field.levels[0]
+    above = levels[np.minimum(np.searchsorted(levels, scale), len(levels) - 1)]
+    return np.where(scale > levels[-1] / 2, levels[-1], above)

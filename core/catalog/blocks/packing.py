@@ -1,6 +1,7 @@
 """Floats into blocks, and back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends import steps
 from nd4py.core.backends.engine import Engine
 from nd4py.core.catalog.blocks.domain import format_and_length, packed_weights
-from nd4py.core.catalog.blocks.fidelity import block_errors
+from nd4py.core.catalog.blocks.fidelity import block_errors, is_out_of_range
 from nd4py.core.catalog.blocks.quantizing import quantize
+from nd4py.core.catalog.blocks.terms import invalid_blocks, lost_in_float32, terms_of
 from nd4py.core.declare import FLOAT, PACKED, Format, Like, Picker, find_format, op
 from nd4py.core.declare.call import Call
 from nd4py.core.declare.corners import Expect, taking
@@ -32,18 +34,25 @@ def _infer_packed(x: Array, format: str) -> Like:
     return Like(find_format(format).packed_shape(x.shape), dtypes.UINT8, format=format)
 
 
-def _is_not_finite(x: Array, format: str) -> Array:
+def _is_out_of_range(x: Array, format: str) -> Array:
     codec = find_format(format)
-    blocks = x.reshape((*x.shape[:-1], x.shape[-1] // codec.size, codec.size))
-    return np.repeat(~np.isfinite(blocks).all(-1), codec.nbytes, axis=-1)
+    return np.repeat(is_out_of_range(codec, x), codec.nbytes, axis=-1)
 
 
+@np.errstate(all="ignore")
 def _as_faithful(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected]:
     """The kernel's own bytes for each block that is good enough, and the reference's elsewhere."""
-    codec = find_format(call.args["format"])
-    errors = block_errors(codec, call.inputs[0], got[0])
-    is_valid = np.repeat(errors.error <= errors.allowed, codec.nbytes, axis=-1)
-    return [taking(is_valid, got[0], expect(call)[0])]
+    codec, (x,), (own,) = find_format(call.args["format"]), call.inputs, expect(call)
+    error, _, allowed = block_errors(codec, x, got[0])
+    blocks = x.astype(np.float64).reshape((*error.shape, codec.size))
+    # Evidence is read off the bound, so a right byte's is the share that its block may be off by.
+    share = np.fmin(allowed / np.sqrt(np.square(blocks).mean(-1)), 1)
+    is_valid, share, is_free = (
+        np.repeat(one, codec.nbytes, axis=-1)
+        for one in (error <= allowed, share, allowed == np.inf)
+    )
+    bound = np.where(is_free, np.inf, is_valid * share * got[0])
+    return [replace(taking(is_valid, got[0], own), bound=bound)]
 
 
 @op(
@@ -51,7 +60,7 @@ def _as_faithful(call: Call, got: Sequence[Array], expect: Expect) -> list[Expec
     args={"format": Format()},
     infer=_infer_packed,
     widen=False,
-    unspecified={"a block that is not finite": _is_not_finite},
+    unspecified={"a block that is not finite, or too large for the format": _is_out_of_range},
     nearest=_as_faithful,
     kernel=quantize,
     domain=_domain_of_floats,
@@ -85,9 +94,15 @@ def _decode(engine: Engine, out: Array, packed: Array, format: str) -> None:
 
 def _bound(rounding: Rounding, packed: Array, format: str) -> Array:
     codec = find_format(format)
-    parts = codec.parts(packed)
-    error = errors_of(lambda scale, code, offset: scale * code + offset, rounding, *parts)
-    return np.broadcast_to(error, parts.code.shape).reshape(codec.decoded_shape(packed.shape))
+    shape, terms = codec.decoded_shape(packed.shape), terms_of(codec, packed)
+    error = errors_of(_weights, rounding, *terms)
+    if rounding.dtype == dtypes.FLOAT64:
+        error = error + lost_in_float32(_weights(*terms))
+    return np.broadcast_to(error, terms.code.shape).reshape(shape)
+
+
+def _weights(scale: Array, code: Array, offset: Array) -> Array:
+    return scale * code + offset
 
 
 def _is_invalid(packed: Array, format: str) -> Array:
@@ -100,7 +115,7 @@ def _is_invalid(packed: Array, format: str) -> Array:
     args={"format": Format()},
     infer=_infer_decoded,
     bound=_bound,
-    unspecified={"a scale that is reserved or not finite": _is_invalid},
+    unspecified=invalid_blocks(_is_invalid),
     kernel=_decode,
     domain=_domain_of_bytes,
 )
