@@ -25,6 +25,10 @@ class Parts(NamedTuple):
     code: Array
     offset: Array
 
+    @property
+    def weights(self) -> Array:
+        return self.scale * self.code + self.offset
+
 
 class BlockFormat:
     """How some weights are packed into a block of bytes. Blocks run along an array's last axis."""

@@ -14,12 +14,14 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.blocks import BlockFormat, Field
+from nd4py.core.blocks.codec import Parts
 
 # A search may weigh the errors otherwise, or fit the scale once more after it has chosen the codes.
 _WORSE = 1.3
 _COARSER = 1.2  # A search may leave the last of 7 codes unused.
 # From this share of the largest scale on, a sound search may overflow it.
 _NEARLY_FULL = 0.75
+_FEW = 4
 
 
 class BlockErrors(NamedTuple):
@@ -35,30 +37,42 @@ class BlockErrors(NamedTuple):
 @np.errstate(all="ignore")
 def block_errors(format: BlockFormat, x: Array, packed: Array) -> BlockErrors:
     weights, model = _in_groups(format, x), format.encode(x)
-    parts, (scale, code, offset) = format.parts(model), format.parts(packed)
-    reference = _mean_square(parts.scale * parts.code + parts.offset - weights)
-    error = np.sqrt(_mean_square(scale * code + offset - weights).mean(-1))
-
-    scale_step, offset_step = (_step(format, one, model) for one in (format.scales, format.offsets))
-    covering, reach = _covering_scale(format, weights)[0], _reach(format)
-    clipped = np.diff(format.code.levels[0]).max() * covering + reach * scale_step + offset_step
-    nearest = format.code.values(format.code.nearest((weights - offset) / scale))
-    fair = _mean_square(np.fmin(np.abs(scale * nearest + offset - weights), clipped))
-    coarsest = _held(format, covering + scale_step + offset_step / reach)
-    fair = np.where(np.abs(scale) <= _COARSER * coarsest, fair[..., None], 0)[..., 0]
-
+    own, theirs = format.parts(packed), format.parts(model)
+    error, reference = (_mean_square(one.weights - weights) for one in (own, theirs))
+    excused = np.maximum(reference, _of_nearest_codes(format, weights, own, model))
     # Codes may be chosen before the scales are rounded, and in the arithmetic of `x`.
     floats = [one.dtype for one in format.fields.values() if one.dtype and one.is_float]
     eps = max(float(dtypes.finfo(dtype).eps) for dtype in (x.dtype, dtypes.FLOAT32, *floats))
-    terms = _mean_square(np.abs(parts.scale * parts.code) + np.abs(parts.offset))
-    underflow = reach * _underflow(format.scales) + _underflow(format.offsets)
-    allowed = _WORSE * np.sqrt(np.maximum(reference, fair).mean(-1))
-    allowed += eps * np.sqrt(terms.mean(-1)) + underflow
+    terms = _mean_square(np.abs(theirs.scale * theirs.code) + np.abs(theirs.offset))
+    underflow = _reach(format) * _underflow(format.scales) + _underflow(format.offsets)
+    allowed = _WORSE * np.sqrt(excused.mean(-1)) + eps * np.sqrt(terms.mean(-1)) + underflow
     return BlockErrors(
-        np.where(np.isnan(error), np.inf, error),
+        np.sqrt(np.where(np.isnan(error), np.inf, error).mean(-1)),
         np.sqrt(reference.mean(-1)),
         np.where(is_out_of_range(format, x), np.inf, allowed),
     )
+
+
+def _of_nearest_codes(format: BlockFormat, weights: Array, own: Parts, model: Array) -> Array:
+    """Each group's mean square error with the best codes for its scales, or 0 if those are bad."""
+    codes = format.code.values(format.code.nearest((weights - own.offset) / own.scale))
+    errors = own._replace(code=codes).weights - weights
+    scale_step, offset_step = (_step(format, one, model) for one in (format.scales, format.offsets))
+    covering, reach, levels = (
+        _covering_scale(format, weights)[0],
+        _reach(format),
+        format.code.levels[0],
+    )
+    step = np.diff(levels).max() * covering + reach * scale_step + offset_step
+    is_near = np.abs(errors).max(-1, keepdims=True) <= step
+    is_fine = np.abs(own.scale) <= _COARSER * _held(
+        format, covering + scale_step + offset_step / reach
+    )
+    # A fit through a few distinct weights may put them on any codes.
+    is_fine |= np.count_nonzero(np.diff(np.sort(codes)), -1, keepdims=True) < min(
+        len(levels) // 4, _FEW
+    )
+    return np.where((is_near & is_fine)[..., 0], _mean_square(errors), 0.0)
 
 
 @np.errstate(all="ignore")

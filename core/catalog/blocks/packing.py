@@ -10,6 +10,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends import steps
 from nd4py.core.backends.engine import Engine
+from nd4py.core.blocks.codec import Parts
 from nd4py.core.catalog.blocks.domain import format_and_length, packed_weights
 from nd4py.core.catalog.blocks.fidelity import block_errors, is_out_of_range
 from nd4py.core.catalog.blocks.quantizing import quantize
@@ -95,14 +96,10 @@ def _decode(engine: Engine, out: Array, packed: Array, format: str) -> None:
 def _bound(rounding: Rounding, packed: Array, format: str) -> Array:
     codec = find_format(format)
     shape, terms = codec.decoded_shape(packed.shape), terms_of(codec, packed)
-    error = errors_of(_weights, rounding, *terms)
+    error = errors_of(lambda *parts: Parts(*parts).weights, rounding, *terms)
     if rounding.dtype == dtypes.FLOAT64:
-        error = error + lost_in_float32(_weights(*terms))
+        error = error + lost_in_float32(terms.weights)
     return np.broadcast_to(error, terms.code.shape).reshape(shape)
-
-
-def _weights(scale: Array, code: Array, offset: Array) -> Array:
-    return scale * code + offset
 
 
 def _is_invalid(packed: Array, format: str) -> Array:
