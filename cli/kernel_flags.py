@@ -287,7 +287,8 @@ calling_options = (
     click.option(
         "--precision",
         type=click.Choice(PRECISIONS),
-        help="The kernel rounds its operands to this; strict: it rounds to a half type only once.",
+        help="The kernel rounds its operands to this; int8: matmul_blocks quantises x by block; "
+        "strict: it rounds to a half type only once.",
     ),
     click.option(
         "--allow",

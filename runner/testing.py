@@ -20,6 +20,7 @@ import msgspec
 import numpy as np
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.precisions import ONLY_FOR_BLOCKS
 from nd4py.core.arrays.tensors import as_numpy
 from nd4py.core.arrays.types import Array
 from nd4py.core.declare import find_op
@@ -118,6 +119,8 @@ def assert_computes(
     call = bind(find_op(op), arrays, args)
     if call.reads_output:
         raise ValueError(f"with these arguments {op} adds onto an output, which is not given")
+    if precision == "int8" and not call.op.takes_int8:
+        raise ValueError(f"precision {ONLY_FOR_BLOCKS}")
     several = call.several and isinstance(got, list | tuple)
     results = [as_numpy(result) for result in (got if several else [got])]
     declared = Invocation(op=op, precision=precision, allow=_allowed(allow))  # type: ignore[arg-type]

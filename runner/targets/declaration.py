@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.precisions import Precision
+from nd4py.core.arrays.precisions import ONLY_FOR_BLOCKS, Precision
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.declare import Op
 from nd4py.core.declare.call import Call
@@ -53,6 +53,8 @@ class Declaration(Spec, kw_only=True):
             raise ValueError(problem)
         if parsed.align and (parsed.align.bit_count() != 1 or parsed.align > 4096):
             raise ValueError("align must be a power of two up to 4096")
+        if parsed.precision == "int8" and not op.takes_int8:
+            raise ValueError(f"precision {ONLY_FOR_BLOCKS}")
         try:
             args = {name: _converted(op, name, value) for name, value in parsed.args.items()}
             named = set(map(dtypes.as_dtype, parsed.dtype)) if "dtype" in keys else op.dtypes

@@ -1,9 +1,10 @@
 """What must hold of an array in a block format, and of the call that takes it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf, prod
 
 from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.precisions import ONLY_FOR_BLOCKS
 from nd4py.core.arrays.types import Shape
 from nd4py.core.blocks import BlockFormat, Field
 from nd4py.core.declare import find_format, find_op
@@ -76,3 +77,10 @@ def misread_inputs(call: Invocation, named: Mapping[str, ArraySpec]) -> Iterator
     for position, spec in packed_inputs(call, named) if asked and not call.raises else ():
         if spec.format not in (None, asked):
             yield position, f"is in {spec.format}, but the call's `format` is {asked}"
+
+
+def idle_int8(calls: Sequence[Invocation]) -> Iterator[str]:
+    """Steps inherit a case's `precision`, so it is enough that one of them takes it."""
+    ops = [call.op for call in calls if call.precision == "int8"]
+    if ops and not any(op and find_op(op).takes_int8 for op in ops):
+        yield ONLY_FOR_BLOCKS

@@ -19,7 +19,7 @@ from nd4py.suites.model.case import (
 from nd4py.suites.model.spec import pattern_problems
 from nd4py.suites.syntax.nodes import Path
 from nd4py.suites.validate.array_rules import value_problems
-from nd4py.suites.validate.block_rules import misread_inputs
+from nd4py.suites.validate.block_rules import idle_int8, misread_inputs
 from nd4py.suites.validate.completion import input_arities
 from nd4py.suites.validate.native_rules import native_problems
 
@@ -83,6 +83,7 @@ def problems(case: Case, unread: set[str], is_whole: bool, refuse_unused_expect:
         yield from (((*path, "inputs", position), text) for position, text in misread)
         is_built = case.build is None and case.skip is None
         yield from (((*path, key), text) for key, text in native_problems(call, case.vs, is_built))
+    yield from ((("precision",), text) for text in idle_int8([call for _, call in calls_of(case)]))
     yield from ((("stretch",), text) for text in _stretch_problems(case))
     yield from _name_problems(case)
     if not (case.domain or case.agree or any(map(_asserts, case.steps or [case]))):

@@ -103,15 +103,14 @@ def _with_exact_sums(call: Call, got: Sequence[Array], expect: Expect) -> list[E
     offsets = np.vstack([terms_of(format, one).offset.reshape(len(one), -1) for one in rows])
     shift, ties = shift_by_exact_sums(format, x, offsets)
     errors = got[0].astype(np.float64) - matmul_blocks(x, packed, format.name)
-    shift = np.clip(errors, shift - ties, shift + ties)
-    # Each element has one vote, whatever its size.
-    votes = np.nan_to_num((abs(errors) - abs(errors - shift)) / (abs(errors) + abs(errors - shift)))
-    if votes.sum() <= 0:
+    shift = np.nan_to_num(np.clip(errors, shift - ties, shift + ties), posinf=0, neginf=0)
+    if not (np.abs(errors - shift) < np.abs(errors)).any():
         return None
     (own,) = expect(call)
     if not (own.rounding and own.rounding.quantizes):
         return [own]
-    return [replace(own, value=own.value + np.nan_to_num(shift, posinf=0, neginf=0))]
+    plain, shifted = (np.nansum(np.square(one / own.bound)) for one in (errors, errors - shift))
+    return [replace(own, value=own.value + shift) if shifted < plain else own]
 
 
 def _has_an_invalid_block(x: Array, packed: Array, format: str) -> Array:

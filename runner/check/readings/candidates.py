@@ -128,4 +128,6 @@ def _wider_bounds(case: Case) -> list[Reading]:
         if case.op and find_op(case.op).elementwise:
             readings += [Reading(allow={"ulps": ulps}) for ulps in _ULPS]
         readings += [Reading(precision=one) for one in REDUCED if one != case.precision]
+    if case.op and find_op(case.op).takes_int8 and case.precision != "int8":
+        readings.append(Reading(precision="int8"))
     return readings

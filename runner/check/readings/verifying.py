@@ -20,6 +20,7 @@ from nd4py.suites.model.case import Case
 # A wrong reading passes one call of small whole numbers now and then, but not this many.
 _FEWEST_FRESH = 4
 _FULL_MANTISSAS, _SHORT_MANTISSAS = Range(0.25, 2), Range(0.25, 2, 0.125)
+_LARGEST_CODES = Range(-127, 127, 254)
 _ROUNDING_DRAWS = 3  # So that one lucky draw does not decide.
 # Those of a float32 that are zero once it has been rounded to tf32 or to a half type.
 _LOW_BITS = 2**13 - 1
@@ -95,7 +96,9 @@ class Verifier:
             if (fate := self._fate(reading, position)) is None:
                 return None
             fates.append(fate)
-        if reading.precision and not self._rounds:
+        if reading.precision and not (
+            self._quantizes if reading.precision == "int8" else self._rounds
+        ):
             return None
         passed: list[Case] = []
         refused = 0
@@ -148,8 +151,16 @@ class Verifier:
             return False
         if np.isfinite(got).all() and not (got.view(np.uint32) & _LOW_BITS).any():
             return True
-        exact = (self.judge(redrawn(case, seed, _SHORT_MANTISSAS)) for seed in seeds)
-        return all(verdict.status == "passed" for verdict in exact)
+        return self._passes_on(_SHORT_MANTISSAS)
+
+    @cached_property
+    def _quantizes(self) -> bool:
+        """Likewise for `int8`: activations that it holds exactly must pass."""
+        return self._passes_on(_LARGEST_CODES) and not self._passes_on(_FULL_MANTISSAS)
+
+    def _passes_on(self, floats: Range) -> bool:
+        cases = (redrawn(self.failing[0], seed, floats) for seed in range(_ROUNDING_DRAWS))
+        return all(self.judge(case).status == "passed" for case in cases)
 
 
 def _is_refusal(verdict: Verdict) -> bool:
