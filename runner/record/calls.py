@@ -100,5 +100,12 @@ class Counted:
     """For each input, where its real values lie."""
 
     @property
+    def subject(self) -> str:
+        """The op, or the class of the module."""
+        if isinstance(self.case, Unmapped):
+            return self.case.op
+        return self.case.get("op") or self.case["like"].rpartition(":")[2]
+
+    @property
     def weight(self) -> int:
         return sum(self.places.values())

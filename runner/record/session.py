@@ -18,6 +18,7 @@ from nd4py.runner.record.writing import SuiteWriter, require_writable, values_fo
 _MAIN = "import sys; from nd4py.runner.record.sources import main; main(sys.argv[1])"
 # Ctrl-C reaches the model by itself. A signal sent to us alone is passed on after the first wait.
 _SECONDS_TO_END = (1.0, 5.0)
+_INTERRUPTED = (-signal.SIGINT, 128 + signal.SIGINT)
 
 
 def record(request: Request) -> Summary:
@@ -27,7 +28,7 @@ def record(request: Request) -> Summary:
         Path(scratch, REQUEST).write_bytes(pickle.dumps(request))
         status = _run(scratch)
         recording = read_journal(Path(scratch))
-        if recording.refusal:
+        if recording.refusal and status == 0:
             raise UsageError(recording.refusal)
         mapped = [call for call in recording.calls if not isinstance(call.case, Unmapped)]
         shares = shares_of(recording.calls)
@@ -58,7 +59,8 @@ def _run(scratch: str) -> int | None:
     """The exit status, or `None` after an interrupt. The model shares our terminal."""
     with subprocess.Popen([sys.executable, "-P", "-c", _MAIN, scratch]) as process:
         try:
-            return process.wait()
+            status = process.wait()
+            return None if status in _INTERRUPTED else status
         except KeyboardInterrupt:
             with suppress(KeyboardInterrupt):
                 for seconds in _SECONDS_TO_END:

@@ -43,11 +43,8 @@ def shares_of(calls: Sequence[Counted]) -> list[Share]:
     all_flops = sum(call.weight * call.flops for call in calls) or 1
     by_op: dict[tuple[str, str, bool], list[Counted]] = {}
     for call in calls:
-        if isinstance(case := call.case, Unmapped):
-            by_op.setdefault((case.op, case.reason, False), []).append(call)
-        else:
-            name = case.get("op") or case["like"].rpartition(":")[2]
-            by_op.setdefault((name, "", True), []).append(call)
+        reason = call.case.reason if isinstance(call.case, Unmapped) else ""
+        by_op.setdefault((call.subject, reason, isinstance(call.case, dict)), []).append(call)
     shares = []
     for (op, reason, is_mapped), alike in by_op.items():
         made = sum(call.weight for call in alike)

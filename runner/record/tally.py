@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from math import prod
 from typing import Any
 
@@ -46,6 +47,7 @@ class Tally:
         self._journal, self._store = journal, Store(journal.folder, value_bytes)
         self._entries: dict[Hashable, Entry] = {}
         self._notes: set[str] = set()
+        self._attached = count()
         self._limits = Limits.from_environment()
 
     def add(self, call: Recorded | Unmapped, place: str) -> Entry:
@@ -61,6 +63,16 @@ class Tally:
         if text not in self._notes:
             self._notes.add(text)
             self._journal.write("note", text)
+
+    def refuse(self, text: str) -> None:
+        """For a fault in the request that only shows once the model has run to its end."""
+        self._journal.write("refusal", text)
+
+    def attach(self, source: str) -> str:
+        """Saves Python code that goes beside the suite, and gives the file for a case to name."""
+        path = self._journal.folder / f"{next(self._attached)}.py"
+        path.write_text(source, "utf-8")
+        return str(path)
 
     def entry(self, call: Recorded | Unmapped) -> Entry:
         """The entry for calls like this one. A call that its op refuses is unmapped."""
@@ -95,7 +107,7 @@ class Tally:
             except OpError as error:
                 flops = call.flops or max((prod(one.shape) for one in call.inputs), default=0)
                 reason = str(error).removeprefix(f"{call.op}: ")
-                call = Unmapped(call.op or call.keys["like"], flops, reason)
+                call = Unmapped(call.op or call.keys["like"].rpartition(":")[2], flops, reason)
         self._journal.write("call", call, call.flops)
         return Entry(number, call.flops, False)
 

@@ -17,6 +17,7 @@ from nd4py.runner.record.calls import Counted, Request
 from nd4py.runner.record.folding import Fold, folded, with_matrix
 from nd4py.runner.record.naming import name_of
 from nd4py.runner.record.summary import Share
+from nd4py.suites.model.address import Address
 from nd4py.suites.syntax.emitting import list_item
 
 _STORAGE = ("dtype", "shape", "strides")
@@ -72,13 +73,13 @@ class SuiteWriter:
                 self._folder.rmdir()
 
     def _files_of_earlier_suite(self) -> set[Path]:
-        """The arrays that the suite to be replaced reads. Nothing else in the folder is ours."""
+        """The files that the suite to be replaced reads. Nothing else in the folder is ours."""
         suite = self._request.suite
         text = suite.read_text(errors="replace") if suite.exists() else ""
-        names = re.findall(r"\.values/([\w.${}-]+\.npy)", text)
+        names = re.findall(r"\.values/([\w.${}-]+\.n?py)", text)
         patterns = [re.escape(name).replace(re.escape("${n}"), r"\d+") for name in names]
         is_read = re.compile("|".join(patterns)).fullmatch
-        return {file for file in self._folder.glob("*.npy") if is_read(file.name)}
+        return {file for file in self._folder.glob("*") if is_read(file.name)}
 
     def _parts(self, unmapped: Sequence[Share], notes: Sequence[str]) -> Iterator[str]:
         source = name_of([self._request.source.name])
@@ -100,8 +101,7 @@ class SuiteWriter:
 
     def _case(self, fold: Fold) -> dict[str, Any]:
         places = dict.fromkeys(place for call in fold.calls for place in call.places)
-        first: Any = fold.calls[0].case
-        wanted = f"{name_of(places)} {first.get('op', '')}".strip()
+        wanted = f"{name_of(places)} {fold.calls[0].subject}".strip()
         names = (wanted if number == 1 else f"{wanted} {number}" for number in count(1))
         self._names.add(name := next(name for name in names if name not in self._names))
         points = [
@@ -109,7 +109,7 @@ class SuiteWriter:
             for call, size in zip(fold.calls, fold.sizes or [None], strict=True)
         ]
         case = with_matrix(points, fold.sizes) if fold.sizes else points[0]
-        leading = {key: case[key] for key in ("op", "like", "weight") if key in case}
+        leading = {key: case[key] for key in ("op", "like", "kernel", "weight") if key in case}
         return {"name": name, **leading, **case}
 
     def _point(self, call: Counted, name: str, size: int | None) -> dict[str, Any]:
@@ -118,13 +118,17 @@ class SuiteWriter:
         for position, one in enumerate(inputs):
             if file := one.get("file") or (call.files[position] if call.files else None):
                 kept = {key: one[key] for key in (*_STORAGE, "keep") if key in one}
-                inputs[position] = kept | {"file": self._placed(file, name, position, size)}
-        return call.case | {"inputs": inputs, "weight": call.weight}
+                tail = f".{position}{'' if size is None else f'-{size}'}.npy"
+                inputs[position] = kept | {"file": self._placed(file, name, tail)}
+        point = call.case | {"inputs": inputs, "weight": call.weight}
+        if "like" in point:
+            file, kind = Address.parse(point["like"])
+            point["like"] = point["kernel"] = f"{self._placed(file, f'like_{kind}', '.py')}:{kind}"
+        return point
 
-    def _placed(self, file: str, name: str, position: int, size: int | None) -> str:
+    def _placed(self, file: str, name: str, tail: str) -> str:
         if file not in self.files:
             stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).lower().lstrip(".")[-_LONGEST_STEM:]
-            tail = f".{position}{'' if size is None else f'-{size}'}.npy"
             paths = (self._folder / f"{stem}{f'_{n}' if n else ''}{tail}" for n in count())
             self.files[file] = next(path for path in paths if path not in self._taken)
             self._taken.add(self.files[file])

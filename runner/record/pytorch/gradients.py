@@ -1,4 +1,4 @@
-"""The backward pass: the gradient of a layer is one call of its `_bp` op, whatever autograd does."""
+"""The backward pass: a layer's gradient is one call of its `_bp` op, whatever autograd does."""
 
 from typing import Any
 
@@ -41,9 +41,8 @@ class Gradients:
         step, self._latest = self._latest, None
         result = step.outputs[0].tensor() if step and step.outputs else None
         # Asking a view for its node may make one anew.
-        if step and result is not None and result.requires_grad:
-            if (step.is_view or not result._is_view()) and result.grad_fn:
-                self._tie(result.grad_fn, step)
+        if step and result is not None and (step.is_view or not result._is_view()):
+            self._tie(result.grad_fn, step)
         while self._due:
             forward, gradient, step = self._due.pop()
             grad = Value(gradient).operand(gradient)
@@ -65,7 +64,7 @@ class Gradients:
         return None if forward.is_covered and not is_sum else f"backward/{forward.place}".strip("/")
 
     def _tie(self, node: Any, step: Step) -> None:
-        if node.metadata.setdefault(_KEY, step) is not step or not step.has_gradient_op:
+        if not (node and node.metadata.setdefault(_KEY, step) is step and step.has_gradient_op):
             return
         step.is_covered = True
         forward = calls_of(step, self._kept)[-1]

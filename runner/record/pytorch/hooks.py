@@ -34,7 +34,7 @@ class Hooks:
             for watcher in self._watchers.values():
                 watcher.recorder.flush()
             if self._watchers:
-                self._likes.note_unseen()
+                self._likes.refuse_unseen()
             self._stop()
 
     def _stop(self) -> None:

@@ -54,10 +54,10 @@ def _index(x: Operand, indices: Sequence[Operand | None]) -> Calls:
 def _index_put(
     x: Operand, indices: Sequence[Operand | None], values: Operand, accumulate: bool
 ) -> Calls:
-    if len(indices) == 1 and indices[0] and indices[0].dtype == dtypes.BOOL:
-        if not (values.shape or accumulate):
-            mask = reshaped(indices[0], (*indices[0].shape, *[1] * len(x.shape))[: len(x.shape)])
-            return call("select", mask, values, x)
+    mask = indices[0] if len(indices) == 1 else None
+    if mask and mask.dtype == dtypes.BOOL and not (values.shape or accumulate):
+        shape = (*mask.shape, *[1] * len(x.shape))[: len(x.shape)]
+        return call("select", reshaped(mask, shape), values, x)
     axes, positions = _positions(indices)
     x, places = _leading(x, axes), np.broadcast_shapes(*(one.shape for one in positions))
     rest = x.shape[len(axes) :]
@@ -68,6 +68,7 @@ def _index_put(
         reshaped(values, values.shape[max(len(values.shape) - len(shape), 0) :]), shape
     )
     values = _leading(values, range(start, start + len(places)))
+    x, values = _as_numbers(x), _as_numbers(values)
     if len(axes) == 1:
         return [call("scatter_add" if accumulate else "scatter_upd", x, positions[0], values)]
     op = "scatter_nd_add" if accumulate else "scatter_nd_update"
@@ -102,12 +103,17 @@ def _scatter(
     require(bool(index.shape), "takes a scalar")
     places = derived(dtypes.INT64, (*index.shape, len(index.shape)), coordinates, index)
     updates = _cropped(src, index.shape) if src else expanded(typed(value, x.dtype), index.shape)
-    return call(f"scatter_nd_{_FOLDS[reduce]}", x, places, updates)
+    return [call(f"scatter_nd_{_FOLDS[reduce]}", _as_numbers(x), places, _as_numbers(updates))]
 
 
 @rule("scatter_add")
 def _scatter_add(x: Operand, dim: int, index: Operand, src: Operand) -> Calls:
     return _scatter(x, dim, index, src, reduce="add")
+
+
+def _as_numbers(x: Operand) -> Operand:
+    """Our scatters take no bools."""
+    return typed(x, dtypes.UINT8) if x.dtype == dtypes.BOOL else x
 
 
 def _cropped(x: Operand, shape: Shape, whole_axis: int | None = None) -> Operand:
