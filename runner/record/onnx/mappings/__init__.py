@@ -9,6 +9,7 @@ is refused, or is not here, is recorded as the function that defines it in ONNX,
 from nd4py.runner.record.onnx.mappings import (
     attention,
     elementwise,
+    images,
     indexing,
     microsoft,
     norms,
@@ -24,6 +25,7 @@ from nd4py.runner.record.onnx.mappings.caller import Mappings
 MAPPINGS: Mappings = {
     **attention.MAPPINGS,
     **elementwise.MAPPINGS,
+    **images.MAPPINGS,
     **indexing.MAPPINGS,
     **microsoft.MAPPINGS,
     **norms.MAPPINGS,

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -23,7 +24,10 @@ def _mode(plan: Plan, coordinates: str) -> dict[str, Any]:
     if plan.mode == "nearest":
         lacks((coordinates, plan.nearest_mode) not in _NEAREST, "such a nearest neighbour")
         return {"mode": _NEAREST[coordinates, plan.nearest_mode]}
-    lacks(plan.mode not in ("linear", "cubic"), f"{plan.mode} filter")
+    is_lanczos = plan.mode == "lanczos3" and hasattr(torch.ops.aten, "_upsample_lanczos2d_aa")
+    lacks(
+        plan.mode not in ("linear", "cubic") and not (is_lanczos and plan.antialias), "such filter"
+    )
     lacks(coordinates not in ("half_pixel", "align_corners"), f"{coordinates} coordinates")
     lacks(count != 2 and (plan.mode == "cubic" or plan.antialias), f"such filter on {count} axes")
     if plan.antialias:
@@ -31,7 +35,7 @@ def _mode(plan: Plan, coordinates: str) -> dict[str, Any]:
     if plan.mode == "cubic":
         usual = (-0.5, True) if plan.antialias else (-0.75, False)
         lacks((plan.cubic_coefficient, plan.exclude_outside) != usual, "such a cubic")
-    name = ("", "bi", "tri")[count - 1] + plan.mode
+    name = "lanczos" if is_lanczos else ("", "bi", "tri")[count - 1] + plan.mode
     is_aligned = coordinates == "align_corners"
     return {"mode": name, "align_corners": is_aligned, "antialias": plan.antialias}
 
@@ -43,6 +47,9 @@ def _resize(x: Tensor, **args: Any) -> Thunk:
     unmapped(x.ndim != len(numbers) + 2 or not 2 < x.ndim < 6, "resize but with two other axes")
     options = _mode(plan, args["coordinates"])
     lacks(plan.antialias and x.is_cpu and x.dtype.itemsize == 2, "antialiasing in half types")
+    aligned = tuple((axis.length - 1) / max(axis.size - 1, 1) for axis in plan.axes)
+    if plan.antialias and plan.mode in ("linear", "cubic") and args["scales"] == aligned:
+        options["align_corners"] = True  # With antialiasing, that only sets the spacing.
     if args["scales"] is None or plan.mode == "adaptive" or options.get("align_corners"):
         options["size"] = lengths
     else:
