@@ -44,6 +44,15 @@ ALSO_OURS = {
 # No rule says what their random results are, so no other generator gives those that are expected.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero))")
 
+# These are mapped, and count as failures all the same.
+OTHER_RESULT = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "ONNX Runtime gives what we give"
+    ),
+    "test_dynamicquantizelinear$": "a quotient of 25.4999996 rounds to a tie in float32",
+    "test_logsoftmax_small_log_probability|test_sce_small_loss": "we give 0 for 8e-18",
+}
+
 
 def node_tests() -> list[Any]:
     """Without the copies in which a node is expanded into its function."""
@@ -65,6 +74,10 @@ def is_ours(kind: str) -> bool:
         )
     except OpError:
         return False
+
+
+def is_counted(test: Any) -> bool:
+    return is_ours(kind_of(test)) and not RANDOM.match(test.name)
 
 
 def contents(values: Any) -> Any:
@@ -112,7 +125,8 @@ def failure(test: Any, folder: Path) -> str | None:
         if missed := [call.case for call in calls if isinstance(call.case, Unmapped)]:
             return f"unmapped: {missed[0].op} {missed[0].reason}"
         if wrong := difference(got, outputs, test):
-            return f"WRONG: {wrong}"
+            known = (why for names, why in OTHER_RESULT.items() if re.match(names, test.name))
+            return next(known, "it is random" if RANDOM.match(test.name) else f"WRONG: {wrong}")
     if calls:
         suite = folder / f"{test.name}.yaml"
         SuiteWriter(Request(Path(f"{test.name}.onnx"), suite), calls).write([], [])
@@ -121,10 +135,10 @@ def failure(test: Any, folder: Path) -> str | None:
 
 
 def failing_on(target: str, folder: Path) -> dict[str, str]:
-    report = folder / "report.txt"
+    report = folder / "report.json"
     command = ["run", *map(str, folder.glob("*.yaml")), "--target", target, "--json", str(report)]
     subprocess.run([sys.executable, "-m", "nd4py.cli.main", *command], capture_output=True)
-    results = json.loads(report.read_text())["results"]
+    results = json.loads(report.read_text())["cases"]
     return {
         one["id"].partition("/")[0]: f"{one['status']} on {target}"
         for one in results
@@ -142,7 +156,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         failures = {test.name: failure(test, Path(scratch)) for test in tests}
         failures |= failing_on(options.target, Path(scratch)) if options.target else {}
-    ours = [test for test in tests if is_ours(kind_of(test)) and not RANDOM.match(test.name)]
+    ours = list(filter(is_counted, tests))
     groups = {
         "ops that we have": ours,
         "  of those, in dtypes that we have": [
@@ -154,8 +168,8 @@ def main() -> int:
     for label, group in groups.items():
         passed = sum(not failures[test.name] for test in group)
         print(f"{label:36} {passed:5} of {len(group):5}  {passed / max(len(group), 1):.1%}")
-    wrong = [t for t in tests if "WRONG" in (failures[t.name] or "") and not RANDOM.match(t.name)]
-    print(f"{'mapped, but with another result':36} {len(wrong):5}")
+    wrong = [t for t in tests if "WRONG" in (failures[t.name] or "")]
+    print(f"{'mapped, but wrong':36} {len(wrong):5}")
     by_kind = defaultdict(list)
     for test in {t.name: t for t in ours + wrong if failures[t.name]}.values():
         by_kind[kind_of(test)].append(test.name)

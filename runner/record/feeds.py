@@ -54,7 +54,10 @@ def make_feeds(declared: Sequence[Declared], texts: Sequence[str]) -> dict[str, 
 class _Wishes:
     def __init__(self, declared: Sequence[Declared]) -> None:
         self.inputs = {one.name: one for one in declared}
-        self.open = {size for one in declared for size in one.sizes or () if isinstance(size, str)}
+        names = {size for one in declared for size in one.sizes or () if isinstance(size, str)}
+        self.open = names.union(*map(_letters, names))
+        self.stated: set[str] = set()
+        """The sizes that the user has set by name."""
         self.sizes: dict[str, int] = {}
         self.given: dict[str, Template | Array] = {}
 
@@ -92,6 +95,7 @@ class _Wishes:
             self._fit(declared, self._given_shape(wish))
 
     def _settle(self, name: str, size: int) -> None:
+        self.stated.add(name)
         earlier = self.sizes.setdefault(name, size)
         require(earlier == size, f"{name} would be both {earlier} and {size}")
 
@@ -108,15 +112,23 @@ class _Wishes:
         require(len(sizes) == len(shape), misfit)
         for stated, size in zip(sizes, shape, strict=True):
             require(not isinstance(stated, int) or stated == size, misfit)
-            if isinstance(stated, str):
+            if isinstance(stated, str) and stated in self.stated:
+                self._settle(stated, size)
+            elif isinstance(stated, str):
                 self.sizes.setdefault(stated, size)  # Exporters give unequal sizes one name.
+
+    def _known(self, name: str) -> int | None:
+        """A name may be a sum of others, as in `past_length + 1`."""
+        if name not in self.sizes and self.sizes.keys() >= set(_letters(name)):
+            return parse_template(name).shape_at(self._size)[0]
+        return self.sizes.get(name)
 
     def _shape(self, declared: Declared) -> Shape | None:
         if declared.name in self.given:
             self._fit(declared, shape := self._given_shape(self.given[declared.name]))
             return shape
         stated = (None,) if declared.sizes is None else declared.sizes
-        sizes = [self.sizes.get(one) if isinstance(one, str) else one for one in stated]
+        sizes = [self._known(one) if isinstance(one, str) else one for one in stated]
         return None if None in sizes else tuple(size or 0 for size in sizes)
 
     def feeds(self) -> dict[str, Array]:
@@ -153,10 +165,20 @@ class _Wishes:
                 flags[f"{name}=SHAPE"] = None
             else:
                 unset = (one for one in sizes if isinstance(one, str) and one not in self.sizes)
-                flags.update(dict.fromkeys(f"{one}=N" for one in unset))
+                letters = (one for size in unset for one in _letters(size))
+                flags.update(dict.fromkeys(f"{one}=N" for one in letters if one not in self.sizes))
         return "give " + " ".join(
             f"--input {shlex.quote(flag)}" for flag in list(flags)[:_MOST_LISTED]
         )
+
+
+def _letters(size: str) -> list[str]:
+    """The names that a size is calculated from, or else its own."""
+    try:
+        template = parse_template(size)
+    except OpError:
+        return [size]
+    return template.letters if len(template.sizes) == 1 else [size]
 
 
 def _between(

@@ -41,6 +41,14 @@ def record(request: Request, tally: Tally) -> None:
         run_graph(graph, feeds, tally.add)
     except FormatError as error:
         raise FormatError(f"{request.source}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError):
+        # The checker refuses some models that run, so it is asked only about one that does not.
+        try:
+            onnx.checker.check_model(request.source)
+        except (onnx.checker.ValidationError, UnicodeError) as error:
+            reason = " ".join(str(error).split())
+            raise FormatError(f"{request.source}: is no valid ONNX model: {reason}") from None
+        raise
 
 
 def _load(path: Path) -> Any:

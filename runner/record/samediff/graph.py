@@ -8,7 +8,7 @@ from nd4py.core import dispatch
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.declare import find_op
-from nd4py.core.declare.call import bind_positional
+from nd4py.core.declare.call import bind, bind_positional
 from nd4py.core.errors import OpError, require
 from nd4py.core.formats.array_files import read_graph_file
 from nd4py.core.formats.errors import FormatError
@@ -141,12 +141,12 @@ class _Run:
         inputs = [self.values[pair] for pair in node.inputs]
         weights = {id(self.values[pair]): pair for pair in self.weights.intersection(node.inputs)}
 
-        def call(name: str, *arrays: Array, **lists: Any) -> list[Array]:
+        def call(name: str, *arrays: Array, args: Any = None, **lists: Any) -> list[Array]:
             op = find_op(name)
             for array in arrays:
                 require(array.dtype in dtypes.RECORDS, f"we have no {dtype_name(array.dtype)}")
             given = [x.copy() if op.mutates else x.view() for x in arrays]
-            bound = bind_positional(op, given, **lists)
+            bound = bind(op, given, args) if args else bind_positional(op, given, **lists)
             outputs = dispatch.run(bound, target="reference")
             # An array that is no input of the op holds its arguments.
             operands = [
@@ -154,7 +154,7 @@ class _Run:
                 for x, one in zip(arrays, given, strict=True)
             ]
             keys = {key: list(values) for key, values in lists.items() if values}
-            calls.append(Recorded(op.name, operands, None, keys))
+            calls.append(Recorded(op.name, operands, args, keys))
             return outputs
 
         if node.op_type not in _NAMED_TYPES:

@@ -14,7 +14,7 @@ from nd4py.core.formats.samediff import Node
 from nd4py.runner.targets.peers.recipes import spellings
 
 Caller: TypeAlias = Callable[..., list[Array]]
-"""Takes an op, its inputs, and ND4J's lists by name."""
+"""Takes an op, its inputs, and ND4J's lists by name, or else `args`."""
 
 _COMPARISONS = """0=equals 1=greater 2=less 4=greater_equal 6=not_equals 7=boolean_and 8=boolean_or
     9=boolean_xor 11=less_equal"""
@@ -83,7 +83,7 @@ def run_legacy(call: Caller, node: Node, inputs: Sequence[Array]) -> list[Array]
         (scaled,) = call("multiply", x, dtypes.convert(_QUICK_GELU, x.dtype))
         return call("multiply", x, *call("sigmoid", scaled))
     if op == "gelu":
-        return call(op, x, targs=[1.0])  # By tanh.
+        return call(op, x, args={"approximate": True})
     return call(op, *inputs, targs=node.targs if op in ("clipbyvalue", "axpy") else ())
 
 

@@ -15,6 +15,7 @@ from nd4py.runner.record.onnx.fusion.group import Group, Guess, Values
 from nd4py.runner.record.onnx.graph import Graph, Node
 from nd4py.runner.record.onnx.mappings.attention import joined
 from nd4py.runner.record.onnx.mappings.caller import Caller, like, number
+from nd4py.runner.record.onnx.mappings.microsoft import fused_factors
 
 # What may stand between the two products, with the inputs through which the scores may come.
 _STEPS = {
@@ -47,7 +48,7 @@ def _chain(graph: Graph, name: str, later: list[Node]) -> _Chain | None:
     node = graph.maker_within(name, later + tests)
     if node is None or len(later) > _MOST_STEPS:
         return None
-    if node.kind == "MatMul":
+    if node.kind in ("MatMul", "com.microsoft.FusedMatMul"):
         return [(node, 0)]
     for at in _STEPS.get(node.kind, ()):
         if chain := _chain(graph, node.inputs[at], [*later, node]):
@@ -73,7 +74,9 @@ class _Attention(Group):
             if node.kind == "Mul" and x.size == 1:
                 x, factor = factor, x
             unscaled[node.outputs[0]], scale = x, scale * _factor(node, factor)
-        return [unscaled[name] for name in self.chain[0][0].inputs], scale
+        first = self.chain[0][0]
+        a, b = (unscaled[name] for name in first.inputs)
+        return fused_factors(a, b, first.attributes), scale * first.attributes.get("alpha", 1)
 
     def _scoring(self, values: Values, scale: float) -> tuple[list[Array], dict[str, Any]]:
         """The masks, and the arguments, that the steps before the softmax come to."""

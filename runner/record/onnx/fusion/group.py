@@ -9,7 +9,6 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.declare.call import Call
-from nd4py.core.errors import OpError
 from nd4py.runner.record.onnx.graph import Node
 from nd4py.runner.record.onnx.mappings.caller import Caller, dtype_of
 from nd4py.runner.record.onnx.nodes import run_mapped
@@ -20,6 +19,8 @@ Guess: TypeAlias = Callable[[Caller, Values], Array]
 # Authors round constants such as sqrt(2 / pi) to five or six digits, and half types to fewer.
 _LEAST_TOLERANCE, _ROUNDINGS = 2e-5, 2
 _PLAIN_FLOATS = (dtypes.FLOAT64, dtypes.FLOAT32, *dtypes.HALVES)
+# An op refuses, a shape does not fit, or what a guess needs is made inside the group.
+_MISFITS = (ValueError, LookupError)
 
 
 def is_float_cast(node: Node) -> bool:
@@ -59,7 +60,7 @@ class Group:
                 return None
             probes = [_widened(probe) for probe in self.probes(values)]
             trials = [(probe, self._in_pieces(probe)) for probe in probes]
-        except OpError:
+        except _MISFITS:
             return None
         for guess in guesses:
             if all(_agrees(guess, *trial, tolerance) for trial in trials):
@@ -85,7 +86,7 @@ def _widened(values: Values) -> Values:
 def _agrees(guess: Guess, probe: Values, wanted: Array, tolerance: float) -> bool:
     try:
         got = guess(Caller(), probe)
-    except ValueError:  # The op refuses, or the shapes do not fit the guess.
+    except _MISFITS:
         return False
     is_finite = np.isfinite(wanted)
     if got.shape != wanted.shape or not is_finite.any():

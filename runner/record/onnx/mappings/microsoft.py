@@ -53,21 +53,17 @@ def _fused_gemm(call: Caller, *inputs: Array, activation: str, **options: Any) -
     return _activated(call, gemm(call, *inputs, **options), activation, parameters)
 
 
-def _fused_matmul(
-    call: Caller,
-    a: Array,
-    b: Array,
-    *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-    transBatchA: int = 0,
-    transBatchB: int = 0,
-) -> Array:
-    a, b = (
-        np.moveaxis(x, 0, -2) if moved else x for x, moved in ((a, transBatchA), (b, transBatchB))
-    )
-    return call("matmul", a, b, alpha=alpha, transpose_a=transA, transpose_b=transB)
+def fused_factors(a: Array, b: Array, flags: dict[str, Any]) -> list[Array]:
+    """The views that a FusedMatMul with these attributes multiplies."""
+    factors = []
+    for x, letter in ((a, "A"), (b, "B")):
+        x = np.moveaxis(x, 0, -2) if flags.get(f"transBatch{letter}") else x
+        factors.append(x.mT if flags.get(f"trans{letter}") and x.ndim > 1 else x)
+    return factors
+
+
+def _fused_matmul(call: Caller, a: Array, b: Array, *, alpha: float = 1.0, **flags: int) -> Array:
+    return call("matmul", *fused_factors(a, b, flags), alpha=alpha)
 
 
 def _matmul_integer_to_float(
