@@ -215,7 +215,8 @@ def _shortest(value: Any, dtype: np.dtype[Any]) -> Any:
         return 0 if repr(value) == "0.0" else value
     if value.is_integer() and abs(value) < 1e6:
         return int(value)
-    if dtype != dtypes.FLOAT64:
+    # A float8 would let 0.4 stand for 0.40625, which misleads.
+    if dtype != dtypes.FLOAT64 and not dtypes.is_float8(dtype):
         for digits in range(1, 10):
             if float(dtypes.convert(short := float(f"{value:.{digits}g}"), dtype)) == value:
                 return short

@@ -205,6 +205,15 @@ def convert(values: Any, dtype: DType, saturate: bool = False) -> Array:
         return values.astype(dtype, copy=False)
 
 
+def made_to_fit(values: Any, dtype: DType) -> Array:
+    """Made-up inputs as `dtype`. A float8's range is so short that numbers are moved into it."""
+    values = np.asarray(values)
+    if not is_float8(dtype) or values.dtype == dtype:
+        return convert(values, dtype)
+    values = np.abs(values) if dtype == E8M0FNU else values
+    return np.where(np.isinf(values), convert(values, dtype), convert(values, dtype, saturate=True))
+
+
 def _saturate(values: Array, dtype: DType) -> Array:
     limits = np.iinfo(dtype)
     inside = (values > limits.min) & (values < float(limits.max + 1))

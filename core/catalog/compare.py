@@ -14,6 +14,7 @@ from nd4py.core.declare import (
     ANY,
     MASK,
     NUMBER,
+    STORED,
     Delegated,
     Drawn,
     Like,
@@ -116,7 +117,7 @@ family.declare(
     "x where the condition holds, and y elsewhere.",
     np.where,
     lambda condition, x, y: x if condition else y,
-    inputs={"condition": MASK, "x": ANY, "y": ANY},
+    inputs={"condition": MASK, "x": STORED, "y": STORED},
     nd4j=Positional(adapt=rows_chosen_whole),
 )
 

@@ -156,7 +156,7 @@ def _checked(
             is_float_data = declared.role == "data" and declared.dtypes == dtypes.FLOATS
             if not (converts_integers and is_float_data and array.dtype in dtypes.INTEGERS):
                 message = f"{name} must be {_describe(declared)}, not {array.dtype}"
-                raise OpError(message, VALIDATION)
+                raise OpError(message + storage_hint(op, array.dtype), VALIDATION)
             promote = promotion.at_least_float(promote)
         if declared.role == "data":
             data.append(array.dtype)
@@ -187,10 +187,19 @@ def _stand_in(array: Array, dtype: DType) -> Array:
 
 def _describe(declared: Input) -> str:
     kinds = {dtypes.FLOATS: "a float", dtypes.INTEGERS: "an integer", dtypes.NUMBERS: "a number"}
+    kinds[dtypes.ALL] = "a number or a bool"
     for members, kind in kinds.items():
         if set(members) == set(declared.dtypes):
             return kind
     return " or ".join(map(str, declared.dtypes))
+
+
+def storage_hint(op: Op, refused: DType) -> str:
+    """What to add where an op that computes refuses a float8."""
+    if not dtypes.is_float8(refused) or any(map(dtypes.is_float8, op.dtypes)):
+        return ""
+    other = ", or use `scaled_matmul`" if op.family == "matmul" else ""
+    return f"; a float8 is for storage, so `cast` it first{other}"
 
 
 def _naming(op: Op, error: OpError) -> OpError:

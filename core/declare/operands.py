@@ -15,7 +15,7 @@ Binder: TypeAlias = Callable[[Sequence[Any]], Call]
 
 _UNTYPED = (int, float, list, tuple)
 # A set, since to NumPy `None` equals float64.
-_NUMBERS = frozenset(dtypes.NUMBERS)
+_NUMBERS = frozenset((*dtypes.NUMBERS, *dtypes.FLOAT8S))
 
 
 def as_arrays(
@@ -44,7 +44,8 @@ def as_arrays(
         for index, array in enumerate(arrays)
         if array is not None and is_data[index] and index not in untyped
     ]
-    beside = reduce(dtypes.promote, data) if data and set(data) <= set(dtypes.ALL) else None
+    have_common = data and (set(data) <= set(dtypes.ALL) or len(set(data)) == 1)
+    beside = reduce(dtypes.promote, data) if have_common else None
     narrow = list(arrays)
     for index in untyped:
         is_number = type(given[index]) in (int, float) and arrays[index].dtype.kind in "iuf"

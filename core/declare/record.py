@@ -51,6 +51,8 @@ FLOAT = Input(dtypes.FLOATS)
 INTEGER = Input(dtypes.INTEGERS)
 NUMBER = Input(dtypes.NUMBERS)
 ANY = Input(dtypes.ALL)
+STORED = Input(dtypes.STORABLE)
+"""For an op that only moves its data, and so takes the float8 dtypes too."""
 INDEX = Input(tuple(dict.fromkeys((dtypes.INT64, *dtypes.INTEGERS))), "index")
 MASK = Input((dtypes.BOOL,), "mask")
 PACKED = Input((dtypes.UINT8,), "own", is_packed=True)

@@ -57,7 +57,7 @@ def ordinary_values(drawn: Drawn, rng: np.random.Generator) -> Array:
     low, high = drawn.values or (-np.inf, np.inf)
     if dtypes.is_float(dtype):
         low = max(low, min(-3, high - 6))
-        return dtypes.convert(rng.uniform(low, min(high, low + 6), drawn.shape), dtype)
+        return dtypes.made_to_fit(rng.uniform(low, min(high, low + 6), drawn.shape), dtype)
     low = max(low, -9 if dtype.kind == "i" else 0)
     high = 1 if dtype.kind == "b" else min(high, low + 100 if drawn.values else 9)
     return np.asarray(rng.integers(int(low), int(max(low, high)) + 1, drawn.shape)).astype(dtype)

@@ -12,7 +12,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import pour
 from nd4py.core.declare.gradients import backward
 from nd4py.core.declare.positional import Positional
-from nd4py.core.declare.record import ANY, Like, Op
+from nd4py.core.declare.record import STORED, Like, Op
 from nd4py.core.declare.registry import declare
 
 
@@ -43,7 +43,7 @@ def rearrangement(
         else:
             pour(engine, out, source)
 
-    defaults: dict[str, Any] = {"family": "shape", "inputs": {"x": ANY}}
+    defaults: dict[str, Any] = {"family": "shape", "inputs": {"x": STORED}}
     forward = declare(
         reference or (lambda x, **args: np.reshape(view(x, **args), result_shape(x, args))),
         name,

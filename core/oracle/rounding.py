@@ -119,7 +119,7 @@ def rounding_for(
     limits = np.finfo(working)
     sizes = limits.eps / 2, limits.smallest_subnormal, limits.smallest_normal, limits.max
     unit, tiny, smallest_normal, largest = map(float, sizes)
-    halves = set(filter(dtypes.is_narrow, inputs | results)) if working == dtypes.FLOAT32 else ()
+    halves = (inputs | results).intersection(dtypes.HALVES) if working == dtypes.FLOAT32 else ()
     return Rounding(
         working,
         unit,
@@ -129,7 +129,7 @@ def rounding_for(
         precision if precision in REDUCED else None,
         half=max(halves, key=lambda half: float(dtypes.finfo(half).eps), default=None),
         is_strict=precision == "strict" or not halves,
-        rounds_inputs=any(map(dtypes.is_narrow, results)),
+        rounds_inputs=not results.isdisjoint(dtypes.HALVES),
         flushes=flushes,
         quantizes=precision == "int8",
     )

@@ -3,6 +3,9 @@
 A float's poison is a signalling NaN. Arithmetic makes it quiet, so even `cell += 0` shows. Each
 array of a call has its own payload, so a copy from one guard to another shows too, and a NaN in a
 result tells which array it was read from.
+
+A float8 has no NaN to spare, so its poison is one that a kernel may rightly write. It has a second
+poison, a number, which surrounds the arrays that are written and settles any doubt.
 """
 
 from functools import cache
@@ -35,6 +38,11 @@ def poison_bits(dtype: DType, mark: int, byte: int | None = None) -> int:
     if record.infinity_bits is None or record.nan_payload_bits < _TAG_BITS:
         return int(bits_of(np.array(np.nan, dtype)))  # its NaNs have no room for a tag
     return record.infinity_bits | tag << (record.nan_payload_bits - _TAG_BITS)
+
+
+def second_poison(mark: int) -> int:
+    """The bits of a small number in any float8."""
+    return poison_bits(dtypes.UINT8, mark)
 
 
 def carries_mark(element: Array, mark: int) -> bool:

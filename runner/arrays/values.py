@@ -94,7 +94,8 @@ def _generate(spec: Values, shape: Shape, dtype: DType | None, stream: Stream) -
     if spec.random is not None:
         # The length is part of the seed, as NumPy would ignore trailing zeros.
         rng = np.random.default_rng([len(stream), *stream])
-        return _converted(_drawn(spec.random, shape, dtype or dtypes.FLOAT64, rng), dtype)
+        drawn = _drawn(spec.random, shape, dtype or dtypes.FLOAT64, rng)
+        return np.asarray(drawn) if dtype is None else dtypes.made_to_fit(drawn, dtype)
     fill = _written([0 if spec.fill is None else spec.fill], dtype)
     return np.broadcast_to(fill.reshape(()), shape)
 
@@ -148,7 +149,7 @@ def _drawn_within(span: Range, shape: Shape, dtype: DType, rng: np.random.Genera
         picks = rng.integers(0, steps, shape, endpoint=True)
         if dtypes.is_float(dtype) and steps < np.size(picks):
             # Half types convert slowly, so convert each point of the grid once.
-            return dtypes.convert(span.low + span.step * np.arange(steps + 1), dtype)[picks]
+            return dtypes.made_to_fit(span.low + span.step * np.arange(steps + 1), dtype)[picks]
         return span.low + span.step * picks
     if dtypes.is_float(dtype):
         share = rng.random(shape)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from nd4py.core.arrays.types import Array
+from nd4py.core.arrays.types import Array, DType
 from nd4py.runner.check import remote
 from nd4py.runner.check.cost_model import Allowance, CostModel, TimedSizes
 from nd4py.runner.check.generate.cases import case_of
@@ -107,6 +107,8 @@ class Executor:
         self.compile_seconds = 0.0
         self.warnings: dict[str, None] = {}
         self.libraries: dict[str, str] = {}
+        self.float8s: set[DType] = set()
+        """Those that the user's reference has been seen to cast to."""
         self.forms, self.declined = Forms(), Declined()
         self.history: deque[Example] = deque(maxlen=_REMEMBERED_CALLS)
         self._pace = CostModel()
@@ -289,6 +291,7 @@ class Executor:
         if reply.is_spoilt and worker is self._worker:
             self.forms.forget()
         self.libraries.update(result.libraries)
+        self.float8s |= reply.float8s
         return Outcome(
             example,
             result.status,

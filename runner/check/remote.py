@@ -1,9 +1,9 @@
 """The part of a hunt that runs in a worker."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare import find_op
 from nd4py.runner.check.subject import Native, Signature
 from nd4py.runner.errors import CaseError, Failed, NoSpecification, UsageError
@@ -34,15 +34,18 @@ class Reply:
     """Compilation that was told only by a quicker second call."""
     is_hopeless: bool = False
     """The user's reference is at fault in a way that no other input will mend."""
+    float8s: set[DType] = field(default_factory=set)
+    """Those that the user's reference cast to."""
 
 
 def judge(case: Case, settings: Settings, slow: float) -> Reply:
     """Runs and judges one case. A first call that takes over `slow` seconds is made again."""
     wrong, is_hopeless, compiled = None, False, clock.compile_seconds
+    float8s: set[DType] = set()
 
     def work(context: CaseContext, _: Result) -> None:
         nonlocal wrong, is_hopeless
-        context.is_search = True
+        context.is_search, context.float8s = True, float8s
         try:
             verify(context)
         except Failed as problem:
@@ -57,7 +60,7 @@ def judge(case: Case, settings: Settings, slow: float) -> Reply:
     if failure and failure.kind == "overrun" and (failure.wrong or 0) <= _HARMLESS_OVERRUN:
         clock.retiring = False
     once = max(result.compile_seconds - (clock.compile_seconds - compiled), 0.0)
-    return Reply(result, wrong, clock.retiring, round(once, 3), is_hopeless)
+    return Reply(result, wrong, clock.retiring, round(once, 3), is_hopeless, float8s)
 
 
 def result_shapes(case: Case, settings: Settings) -> list[Shape | None]:

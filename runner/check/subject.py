@@ -14,8 +14,8 @@ from msgspec import structs
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType
 from nd4py.core.declare import (
-    ANY,
     REQUIRED,
+    STORED,
     AxisSet,
     Delegated,
     Drawn,
@@ -24,7 +24,7 @@ from nd4py.core.declare import (
     Picker,
     find_op,
 )
-from nd4py.core.declare.call import check_args
+from nd4py.core.declare.call import check_args, storage_hint
 from nd4py.core.declare.domain import same_shapes
 from nd4py.core.declare.positional import spread
 from nd4py.core.errors import OpError, Unsupported, suggestion
@@ -307,7 +307,8 @@ def _require_fit(subject: Subject) -> None:
     op = subject.op
     for dtype in subject.dtypes if subject.limits.dtype or subject.maker else ():
         if dtype not in op.dtypes:
-            raise UsageError(f"{op.name} takes {', '.join(map(str, op.dtypes))}, and not {dtype}")
+            taken, hint = ", ".join(map(str, op.dtypes)), storage_hint(op, dtype)
+            raise UsageError(f"{op.name} takes {taken}, and not {dtype}{hint}")
     for name, value in subject.settled_args.items():
         if value is REQUIRED:
             raise UsageError(
@@ -320,7 +321,7 @@ def _require_fit(subject: Subject) -> None:
 
 
 def _stand_in(count: int) -> Op:
-    inputs = {"x": ANY} if count == 1 else {f"x{index}": ANY for index in range(count)}
+    inputs = {"x": STORED} if count == 1 else {f"x{index}": STORED for index in range(count)}
     return Op(name="reference", family="", inputs=inputs, reference=id, kernel=Delegated.SHAPE_ONLY)
 
 

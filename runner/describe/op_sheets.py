@@ -20,7 +20,12 @@ from nd4py.runner.targets.target import Target, left_out
 
 Sheet: TypeAlias = dict[str, Any]
 
-_DTYPE_GROUPS = (("any", dtypes.ALL), ("floats", dtypes.FLOATS), ("integers", dtypes.INTEGERS))
+_DTYPE_GROUPS = (
+    ("any", dtypes.ALL),
+    ("float8s", dtypes.FLOAT8S),
+    ("floats", dtypes.FLOATS),
+    ("integers", dtypes.INTEGERS),
+)
 _DELEGATES = {Delegated.SHAPE_ONLY: "shape only", Delegated.LAPACK: "LAPACK"}
 
 

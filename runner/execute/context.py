@@ -57,6 +57,8 @@ class CaseContext:
         """Of all the calls so far that were held to a reference."""
         self.accuracy: Accuracy | None = None
         """In a benchmark, it measures what is judged."""
+        self.float8s: set[DType] = set()
+        """Those that the user's reference has cast to."""
         self.is_search = False
         """A search chooses its own inputs, and weighs the evidence of all its calls together."""
         self.code = UserCode(case, self.target, self.timeout, self.warn)

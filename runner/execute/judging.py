@@ -28,6 +28,7 @@ def judge_outputs(
     expect, sights = invocation.expect, []
     if isinstance(expect, str):
         require_count(oracle, results)
+        context.float8s.update(oracle.specification.float8s if oracle.specification else ())
     elif len(expect) > len(results):
         raise failed("shape", f"gave {len(results)} results, wanted {len(expect)}")
     count = len(results if isinstance(expect, str) else expect)

@@ -134,7 +134,7 @@ class _Code:
 
     def _flat_results(self, draw: Callable[[Shape], Any]) -> Array:
         arrays = (
-            dtypes.convert(draw(one.shape), one.dtype) if dtypes.is_float(one.dtype) else one
+            dtypes.made_to_fit(draw(one.shape), one.dtype) if dtypes.is_float(one.dtype) else one
             for one in self.arrays
         )
         results = self([as_tensor(np.array(one, order="C")) for one in arrays])

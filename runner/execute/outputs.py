@@ -13,7 +13,7 @@ from nd4py.core.errors import Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.errors import CaseError
 from nd4py.runner.execute.context import OUTPUT, CaseContext
-from nd4py.runner.judge.oracle import Oracle
+from nd4py.runner.judge.oracle import Oracle, held_as
 from nd4py.runner.targets.contender import Contender
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Invocation
@@ -120,6 +120,7 @@ def _new_output(
     dtype = (
         like.dtype if like and not spec.dtype else dtypes.as_dtype(spec.dtype or context.case.dtype)
     )
+    dtype = held_as(dtype, like.dtype) if like else dtype
     if spec.sources or spec.patch or adds_on:
         if not spec.given("file", "copy", "initial"):
             spec = replace(spec, shape=shape, dtype=dtype.name)

@@ -163,7 +163,7 @@ def _drawn(rng: np.random.Generator, entry: Watched, limits: tuple[float, float]
 
 
 def _refilled(trial: Trial, entry: Watched, values: dict[Watched, Array]) -> Buffer:
-    held = dtypes.convert(values.get(entry, entry.before), entry.buffer.dtype)
+    held = dtypes.made_to_fit(values.get(entry, entry.before), entry.buffer.dtype)
     buffer = trial.context.holding(held, entry.buffer.placement)
     buffer.spec = entry.buffer.spec
     return buffer

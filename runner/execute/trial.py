@@ -32,7 +32,7 @@ from nd4py.runner.execute.outputs import adopt_supplied, make_outputs, shared_ou
 from nd4py.runner.execute.reference import sample_reference
 from nd4py.runner.execute.strays import catching_strays
 from nd4py.runner.judge.evidence import Sight
-from nd4py.runner.judge.guards import Watched
+from nd4py.runner.judge.guards import Watched, find_unwritten_float8s
 from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.refusals import as_failure, judge_exception
 from nd4py.runner.targets.binding import bind_invocation, describe_call
@@ -65,6 +65,7 @@ class Trial:
         self.call = self._bind()
         """Bound to the copies of the inputs that were taken beforehand."""
         self.args = self._arguments()
+        stated = invocation.allow
         self.invocation = invocation = self.contender.adapted(invocation, self.call, buffers)
         self._declared = self.contender.declaration(self.call.op) if self.call else None
         if isinstance(self._declared, Declaration):
@@ -76,6 +77,7 @@ class Trial:
             sample = sample_reference if invocation.like is None else sample_like
             reference = partial(sample, invocation, context, self.args)
         self.oracle = Oracle(invocation, self.call, _before(self.inputs), keys, is_ours, reference)
+        self.oracle.may_flush_float8 = not self.contender.is_users or bool(stated and stated.ftz)
         context.warn(*self.contender.input_warnings(buffers))
         self._shared = shared_outputs(invocation, self.call, buffers)
         outputs: list[Buffer | None] = []
@@ -88,6 +90,9 @@ class Trial:
         self.outputs = self._watch("output", outputs, invocation.outputs)
         self.oracle.outputs = _before(self.outputs)
         self.oracle.is_suspect = context.settings.is_suspect
+        self._float8s = [entry for entry in self.writable if dtypes.is_float8(entry.buffer.dtype)]
+        for entry in self._float8s:
+            entry.guard_against_nans()
         self.results: list[Array] = []
         self.sights: list[Sight] = []
         """The evidence of each result, once it has passed against a reference."""
@@ -145,6 +150,8 @@ class Trial:
                     return self._judge_exception(error)
                 if self.invocation.raises:
                     raise failed("not-raised", "the call should have been refused, and was not")
+                if self._float8s and self.contender.writes_outputs:
+                    self._look_for_unwritten_float8s()
                 self.judge(returned)
                 if self.contender.has_fast_path:
                     self._run_fast_path()
@@ -222,6 +229,15 @@ class Trial:
         """Makes the call on the buffers where they lie now."""
         vars(self).pop("invoke", None)
         self._call()
+
+    def _look_for_unwritten_float8s(self) -> None:
+        self._judge_buffers()
+        try:
+            find_unwritten_float8s(self.writable, self._call)
+        except (CaseError, Failed):
+            raise
+        except Exception as error:
+            raise as_failure(error, ", when the call was repeated") from None
 
     def _judge_buffers(self) -> None:
         clock.suspect_kernel()
@@ -368,6 +384,9 @@ class Trial:
         dtype: DType = self.oracle.float_dtype
         if self.call is not None and index < len(self.call.results):
             dtype = self.call.results[index].dtype
+        elif self.invocation.specification and index < len(self.oracle.dues):
+            due = self.oracle.dues[index].dtype
+            dtype = due if dtypes.is_narrow(due) or dtypes.is_float8(dtype) else dtype
         if isinstance(value, np.ndarray):
             is_bits = dtypes.is_narrow(dtype) and value.dtype == dtypes.RECORDS[dtype].bits
             return value.view(dtype) if is_bits else value

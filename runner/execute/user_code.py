@@ -152,8 +152,10 @@ class UserCode:
 
     def _module_dtype(self, inputs: Sequence[Array | None]) -> Any:
         given = (array.dtype for array in inputs if array is not None)
-        dtype = next(filter(dtypes.is_float, given), dtypes.as_dtype(self._case.dtype))
-        return as_tensor(np.zeros(0, dtype if dtypes.is_float(dtype) else dtypes.FLOAT32)).dtype
+        dtype = next(
+            (one for one in given if one in dtypes.FLOATS), dtypes.as_dtype(self._case.dtype)
+        )
+        return as_tensor(np.zeros(0, dtype if dtype in dtypes.FLOATS else dtypes.FLOAT32)).dtype
 
     def _isolated(self, function: Callable[..., Any], loaded: Loaded, text: str) -> Any:
         @wraps(function, updated=())

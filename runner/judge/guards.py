@@ -1,6 +1,6 @@
 """Checks what a call did to its buffers: stray writes, changed inputs, unwritten outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.arrays.heap import is_fresh
-from nd4py.runner.arrays.poison import bits_of, carries_mark
+from nd4py.runner.arrays.poison import bits_of, carries_mark, second_poison
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.judge.compare import element_name, located, number
 
@@ -23,6 +23,8 @@ class Watched:
         self._cells = buffer.cells.copy()
         self._cells.flags.writeable = False
         self.before: Array = buffer.view_of(self._cells)
+        self.unwritten = np.zeros((), bool)
+        """The elements of a float8 output that two calls have left alone."""
 
     @property
     def is_contained(self) -> bool:
@@ -30,6 +32,26 @@ class Watched:
         outer, now = self.buffer.guard // 2, self.buffer.cells
         ends = (slice(outer), slice(-outer, None))
         return self.buffer.is_on_host and all(_same_bytes(now[e], self._cells[e]) for e in ends)
+
+    def guard_against_nans(self) -> None:
+        """Surrounds a float8 that is to be written with a number, as a stray NaN would not show."""
+        cells, guard = bits_of(self.buffer.cells), self.buffer.guard
+        byte = second_poison(self.buffer.mark)
+        if self.was_blank:
+            cells.fill(byte)
+            bits_of(self.buffer.array)[...] = self.buffer.poison
+        else:  # Another array may lie in its gaps.
+            cells[:guard] = cells[-guard:] = byte
+        self.buffer.push()
+        self._cells.flags.writeable = True
+        np.copyto(self._cells, self.buffer.cells)
+        self._cells.flags.writeable = False
+
+    def still_blank(self) -> Array:
+        """Marks the elements that hold their poison, and did not get it from the kernel."""
+        if dtypes.is_float8(self.buffer.dtype):
+            return self.unwritten
+        return np.asarray(bits_of(self.buffer.array) == self.buffer.poison)
 
     def restore(self) -> None:
         np.copyto(self.buffer.cells, self._cells)
@@ -80,6 +102,36 @@ class Watched:
         )
 
 
+def find_unwritten_float8s(writable: Sequence[Watched], call_again: Callable[[], None]) -> None:
+    """Where a float8 output still holds its NaN, tells whether the kernel wrote that.
+
+    A second call starts from another poison. The buffers end as the first call left them.
+    """
+    doubts = {
+        entry: marks
+        for entry in writable
+        if entry.was_blank and dtypes.is_float8(entry.buffer.dtype)
+        if (marks := bits_of(entry.buffer.array) == entry.buffer.poison).any()
+    }
+    if not doubts:
+        return
+    first = [entry.buffer.cells.copy() for entry in writable]
+    for entry in writable:
+        entry.restore()
+    for buffer in (entry.buffer for entry in doubts):
+        bits_of(buffer.array)[...] = second_poison(buffer.mark)
+        buffer.push()
+    call_again()
+    for entry, cells in zip(writable, first, strict=True):
+        buffer = entry.buffer
+        if entry in doubts:
+            buffer.pull()
+            is_same = bits_of(buffer.array) == second_poison(buffer.mark)
+            entry.unwritten = np.asarray(doubts[entry] & is_same)
+        np.copyto(buffer.cells, cells)
+        buffer.push()
+
+
 def require_written(output: Watched, inputs: Iterable[Array]) -> None:
     """Fails an output that still holds poison. Integers are left to the test of values."""
     buffer = output.buffer
@@ -88,9 +140,9 @@ def require_written(output: Watched, inputs: Iterable[Array]) -> None:
     bits = bits_of(buffer.cells)[buffer.guard : -buffer.guard]
     if buffer.is_dense and not (bits == buffer.poison).any():
         return
-    blank = np.asarray(bits_of(buffer.array) == buffer.poison)
+    blank, is_sure = output.still_blank(), dtypes.is_float8(buffer.dtype)
     # An input may hold this very NaN, and a copy of it is then a right answer.
-    alike = (array for array in inputs if array.itemsize == buffer.dtype.itemsize)
+    alike = (array for array in inputs if array.itemsize == buffer.dtype.itemsize and not is_sure)
     if blank.any() and not any((bits_of(array) == buffer.poison).any() for array in alike):
         first = [int(at) for at in np.unravel_index(blank.argmax(), blank.shape)]
         raise _unwritten(output.label, blank, buffer.placement.index(first))
@@ -109,7 +161,7 @@ def explained(problem: Failed, got: Array, output: Watched | None, others: list[
         if got.itemsize > 1 and (fresh := np.asarray(is_fresh(got) & problem.mask))[at]:
             return _unwritten(str(failure.array), fresh, failure.buffer_index, failure.wanted)
     if output is not None and output.was_blank:
-        blank = np.asarray(bits_of(got) == output.buffer.poison) & problem.mask
+        blank = output.still_blank() & problem.mask
         if blank[at]:
             return _unwritten(output.label, np.asarray(blank), failure.buffer_index, failure.wanted)
         if carries_mark(element, output.buffer.mark):

@@ -8,6 +8,7 @@ from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType, Shape
@@ -68,6 +69,9 @@ class Oracle:
         """Whether the kernel is known to be wrong on inputs like these."""
         self.outputs: Sequence[Array | None] = ()
         """For an op that adds onto them."""
+        self.may_flush_float8 = True
+        """Whether `ftz` covers a float8 too. The mode of a processor does not."""
+        self._adopted: dict[int, DType] = {}
 
     @property
     def call(self) -> Call | None:
@@ -108,6 +112,7 @@ class Oracle:
     def meet(self, results: Sequence[Array]) -> None:
         """Where several answers are valid, makes `dues` the one that is nearest to `results`."""
         call = self._call
+        self._adopt_dtypes(results)
         if self.specification is not None and self.specification.follow(results):
             self._forget("dues")
         if call is None or len(results) != len(call.results) or not self._is_op:
@@ -125,6 +130,24 @@ class Oracle:
                 self._nearest = nearest
                 self._forget("dues")
 
+    def _adopt_dtypes(self, results: Sequence[Array]) -> None:
+        """No promotion says what a NumPy reference gives beside a float8, so the kernel does."""
+        users = self.specification
+        if users is None or users.dtypes is not None or not self._has_float8:
+            return
+        adopted = {
+            at: got.dtype
+            for at, (got, value) in enumerate(zip(results, users.values, strict=False))
+            if dtypes.is_float(value.dtype) and got.dtype in (*dtypes.FLOATS, *self._float_dtypes)
+        }
+        if adopted != self._adopted:
+            self._adopted = adopted
+            self._forget("dues", "sampler", "_users")
+
+    @property
+    def _has_float8(self) -> bool:
+        return any(map(dtypes.is_float8, (*self._float_dtypes, *self._users.float8s)))
+
     def with_flushed_inputs(self) -> Oracle | None:
         """The oracle with subnormal inputs as zero, if there are any and `ftz` is declared."""
         if not self._allow.ftz:
@@ -137,7 +160,7 @@ class Oracle:
             self._call, inputs=self._call.map_inputs(lambda one, _: flushed.get(id(one), one))
         )
         oracle = Oracle(self._invocation, call, inputs, (None,), self.is_ours, self._reference)
-        oracle.outputs = self.outputs
+        oracle.outputs, oracle.may_flush_float8 = self.outputs, self.may_flush_float8
         return oracle
 
     def waiving(self, index: int) -> Wanted:
@@ -210,13 +233,17 @@ class Oracle:
             results,
             rounding,
             self._allow,
+            self.may_flush_float8,
             self._invocation.tolerance,
         )
 
     def _due(self, expected: Expected, is_bounded: bool = True) -> Due:
         # In C order, it is flattened for free each time that it is used.
         value, tolerance = np.asarray(expected.value, order="C"), self._invocation.tolerance
-        allowance, bound = _allowance(self._allow, value, expected.dtype), expected.bound
+        allow = self._allow
+        if dtypes.is_float8(expected.dtype) and not self.may_flush_float8:
+            allow = structs.replace(allow, ftz=False)
+        allowance, bound = _allowance(allow, value, expected.dtype), expected.bound
         if np.any(allowance):
             bound = np.asarray(allowance if bound is None else bound + allowance)
         return Due(expected.dtype, Wanted(value, bound, tolerance), allowance, is_bounded)
@@ -239,7 +266,8 @@ class Oracle:
         return self._reference(self._inputs, self._users_rounding)
 
     def _users_rounding(self, own: Sequence[DType] | None) -> Rounding:
-        results = frozenset(filter(dtypes.is_float, own or self._stated_dtypes.values()))
+        stated = self._adopted | self._stated_dtypes
+        results = frozenset(filter(dtypes.is_float, own or stated.values()))
         # Without floats among the inputs, PyTorch computes in float32.
         worked = self._promoted if self._float_dtypes or own is None else dtypes.FLOAT32
         narrowest = min({worked} | results, key=lambda dtype: dtype.itemsize)
@@ -249,7 +277,9 @@ class Oracle:
     @property
     def _promoted(self) -> DType:
         """The dtype of a float result of the user's reference, unless the case states one."""
-        return reduce(dtypes.promote, self._float_dtypes or [dtypes.FLOAT64])
+        wide = [one for one in self._float_dtypes if not dtypes.is_float8(one)]
+        alone = dtypes.FLOAT32 if self._float_dtypes else dtypes.FLOAT64
+        return reduce(dtypes.promote, wide or [alone])
 
     @property
     def _stated_dtypes(self) -> dict[int, DType]:
@@ -278,15 +308,25 @@ class Oracle:
         unbounded: list[Any] = [None if users.is_defined else np.array(np.inf)] * len(values)
         bounds = users.bounds or unbounded
         guessed = [self._promoted if one.dtype.kind == "f" else one.dtype for one in values]
+        if self._has_float8:
+            chosen = self._adopted | dict(users.narrow_results)
+            guessed = [chosen.get(at, dtype) for at, dtype in enumerate(guessed)]
         has_tolerance = self._invocation.tolerance is not None
         return [
             self._due(
-                Expected(value, stated.get(at, dtype), bound), has_tolerance or bound is not None
+                Expected(value, held_as(stated.get(at), dtype), bound),
+                has_tolerance or bound is not None,
             )
             for at, (value, dtype, bound) in enumerate(
                 zip(values, users.dtypes or guessed, bounds, strict=True)
             )
         ]
+
+
+def held_as(stated: DType | None, own: DType) -> DType:
+    """The dtype of a result for which a case may state another. C keeps a float8 in a byte."""
+    is_bits = dtypes.is_float8(own) and stated in (dtypes.UINT8, dtypes.INT8)
+    return own if stated is None or is_bits else stated
 
 
 def _allowance(allow: Allow, value: Array, dtype: DType) -> Array | float:

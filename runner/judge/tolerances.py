@@ -6,6 +6,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
+from nd4py.core.oracle.float8 import differs
 from nd4py.runner.arrays.poison import bits_of
 from nd4py.suites.model.spec import Margin, Tolerance
 
@@ -72,7 +73,8 @@ def measure(
     if not dtypes.is_float(got.dtype):
         result = _of_integers(got, wanted, bound if tolerance is None else margin.atol)
     elif margin.ulps is not None:
-        result = _in_ulps(got, rounded, margin.ulps)
+        count = _in_float8_steps if dtypes.is_float8(got.dtype) else _in_ulps
+        result = count(got, rounded, margin.ulps)
     else:
         result = _of_floats(got, wanted, rounded, bound if tolerance is None else None, margin)
     return result if bound is None else result._replace(wrong=result.wrong & (bound != np.inf))
@@ -92,10 +94,13 @@ def _of_floats(
     if wrong.any():
         wrong &= got != rounded
         if margin.eps is None:
-            wrong &= ~(np.isnan(wide) & np.isnan(wanted))
+            wrong &= ~(np.isnan(wide) & np.isnan(rounded))
         if bound is not None:  # a value within the bound may round to infinity
             farthest = dtypes.convert(wanted + np.copysign(bound, wide), got.dtype)
             wrong &= ~(np.isinf(wide) & (got == farthest))
+        if bound is not None and dtypes.is_float8(got.dtype):  # or to NaN, for want of one
+            farthest = dtypes.convert(wanted + np.copysign(bound, wanted), got.dtype)
+            wrong &= ~(np.isnan(wide) & np.isnan(farthest))
     return Measure(wrong, error, allowed)
 
 
@@ -113,6 +118,16 @@ def _in_ulps(got: Array, rounded: Array, ulps: int) -> Measure:
         return Measure(~right, distance, ulps)
     right |= (ours == theirs) | (larger == 0) | (smaller > infinity)
     return Measure(~right, np.where(has_distance, distance, np.inf), ulps)
+
+
+def _in_float8_steps(got: Array, rounded: Array, ulps: int) -> Measure:
+    """As `_in_ulps`, by places among the dtype's numbers: its bits follow no one rule."""
+    every = np.arange(256, dtype=np.uint8).view(got.dtype).astype(np.float64)
+    numbers = np.unique(every[np.isfinite(every)])
+    ours, theirs = got.astype(np.float64), rounded.astype(np.float64)
+    steps = np.abs(np.searchsorted(numbers, ours) - np.searchsorted(numbers, theirs))
+    distance = np.where(np.isfinite(ours * theirs) & (ours * theirs >= 0), steps, np.inf)
+    return Measure(differs(ours, theirs) & (distance > ulps), distance, ulps)
 
 
 def _of_integers(got: Array, wanted: Array, allowed: Any) -> Measure:

@@ -16,6 +16,7 @@ from nd4py.runner.judge.noise import negligible, require_explained
 from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.spread import Spread
 from nd4py.runner.judge.written import require_dtype, require_shape
+from nd4py.runner.results import Failure
 
 # Where the bound alone would miss an error of this size, the noise is measured to see less.
 _BLUNT = 0.1
@@ -36,6 +37,8 @@ def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
     try:
         return _judge(label, oracle, results, index)
     except Failed as problem:
+        if dtypes.is_float8(got.dtype) and _overflows_both_ways(got, problem.failure):
+            problem.failure.message += "; overflow must saturate in the whole call, or nowhere"
         if (flushed := oracle.with_flushed_inputs()) is None:
             raise
         require_count(flushed, results)
@@ -45,16 +48,26 @@ def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
             raise problem from None
 
 
+def _overflows_both_ways(got: Array, failure: Failure) -> bool:
+    """Whether the wrong element overflowed in one way, and the result has the other way too."""
+    largest, sizes = float(dtypes.finfo(got.dtype).max), np.abs(got.astype(np.float64))
+    lesser, greater = np.sort(np.abs(np.array([failure.got, failure.wanted], np.float64)))
+    has_both = (sizes == largest).any() and not np.isfinite(sizes).all()
+    return bool(has_both and lesser == largest and not np.isfinite(greater))
+
+
 def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
     got, due = results[index], oracle.dues[index]
     wanted, is_float = due.wanted, dtypes.is_float(got.dtype)
     if not due.is_bounded:
-        if is_float:
+        if is_float and not dtypes.is_float8(got.dtype):
             return _by_users_noise(label, got, oracle, index)
         with np.errstate(all="ignore"):
             require_valid_choice(
                 label, got, wanted, Spread(oracle.sampler, index, oracle.is_suspect), results
             )
+        if is_float:  # A NaN of the code's own is not judged.
+            wanted = wanted.within(np.where(np.isnan(wanted.values), np.inf, 0.0))
         return replace(sight_of(wanted, got.dtype), resolution=None)
 
     if wrong_elements(got, wanted) is not None:

@@ -109,6 +109,7 @@ def _require_statistic(
         value = np.asarray(got.astype(np.float64).sum() / (got.size if name == "mean" else 1))
     wanted = np.asarray(getattr(expectation, name), np.float64)
     dtype = got.dtype if dtypes.is_float(got.dtype) or name == "sum" else dtypes.FLOAT64
+    dtype = dtypes.FLOAT32 if dtypes.is_float8(dtype) else dtype
     try:
         compare(label, value, Wanted(wanted, None, tolerance or default_tolerance(dtype, wanted)))
     except Failed as problem:

@@ -93,7 +93,8 @@ cases:
     op: cast
     matrix:
       to: [float64, float32, float16, bfloat16, int8, int16, int32, int64,
-           uint8, uint16, uint32, uint64, bool]
+           uint8, uint16, uint32, uint64, bool,
+           float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu]
     args: {dtype: $to}
     tolerance: exact
     inputs:
@@ -188,6 +189,30 @@ cases:
     name: cast from bool
     inputs: [{dtype: bool, values: [false, true, true, false, true]}]
 
+  - name: cast from every float8 value
+    matrix:
+      of: [float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu]
+      to: [float64, float32, float16, bfloat16, int8, int32, uint64, bool,
+           float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu]
+    steps:
+      - op: bitcast
+        inputs: [{dtype: uint8, shape: [256], arange: {start: 0}}]
+        args: {dtype: $of}
+        save: [codes]
+      - {op: cast, inputs: [codes], args: {dtype: $to}, expect: reference}
+
+  # Every tie of a float8 is a bfloat16, and so are numbers just to either side of it.
+  - name: cast to float8 from every bfloat16 value
+    matrix:
+      to: [float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu]
+      saturate: [false, true]
+    steps:
+      - op: bitcast
+        inputs: [{dtype: uint16, shape: [65536], arange: {start: 0}}]
+        args: {dtype: bfloat16}
+        save: [values]
+      - {op: cast, inputs: [values], args: {dtype: $to, saturate: $saturate}, expect: reference}
+
   # ---- The rules of a cast, written out
 
   - name: float16 rounds a tie to even, and anything past it away
@@ -240,3 +265,36 @@ cases:
     inputs: [[0, -0.0, 0.25, -1.0e-45, .nan]]
     args: {dtype: bool}
     expect: [[false, false, true, true, true]]
+
+  - name: a float8 rounds a tie to even, and has subnormals
+    op: cast
+    inputs: [[1.0625, 1.0625001, 1.1875, 0.0009765625, 0.001, 0.0029296875]]
+    args: {dtype: float8_e4m3fn}
+    expect: [{dtype: float8_e4m3fn, values: [1, 1.125, 1.25, 0, 0.001953125, 0.00390625]}]
+
+  - name: a float8 overflows to infinity or NaN, unless it saturates
+    op: cast
+    matrix:
+      to: [float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz]
+      saturate: [false, true]
+    inputs: [[1, 61440, -.inf, .nan]]
+    args: {dtype: $to, saturate: $saturate}
+    expect: [[1, .nan, .nan, .nan]]
+    when:
+      - {match: {to: float8_e5m2}, expect: [[1, .inf, -.inf, .nan]]}
+      - {match: {saturate: true}, expect: [[1, 57344, -57344, .nan]]}
+      - {match: {to: float8_e4m3fn, saturate: true}, expect: [[1, 448, -448, .nan]]}
+      - {match: {to: float8_e4m3fnuz, saturate: true}, expect: [[1, 240, -240, .nan]]}
+
+  - name: a float8 without negative zero takes it for zero
+    op: cast
+    matrix: {to: [float8_e4m3fnuz, float8_e5m2fnuz]}
+    inputs: [[-0.0, -1.0e-9, -1]]
+    args: {dtype: $to}
+    expect: [[0, 0, -1]]
+
+  - name: float8_e8m0fnu rounds to a power of two, and a tie upward
+    op: cast
+    inputs: [[1, 1.4999999, 1.5, 3, 1.0e-45, 1.7e+38]]
+    args: {dtype: float8_e8m0fnu}
+    expect: [[1, 1, 2, 4, 5.877471754111438e-39, 1.7014118346046923e+38]]

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import Shape
+from nd4py.core.arrays.types import DType, Shape
 from nd4py.core.declare import find_format
 from nd4py.core.errors import OpError
 from nd4py.suites.model.arrays import (
@@ -151,11 +151,16 @@ def _misfits(spec: Values, dtype: str, shape: Shape | None) -> Problems:
         ends = (spec.arange.start, spec.arange.start + spec.arange.step * max(count - 1, 0))
         written["arange"] = tuple(int(end) if abs(end) < math.inf else 10**400 for end in ends)
     low, high, is_float = _range_of(dtype)
+    is_wide = dtypes.as_dtype(dtype) in dtypes.FLOATS
     for key, values in written.items():
-        if is_float and max(map(abs, values), default=0) < float(min(high, 2**1023)):
+        if is_wide and max(map(abs, values), default=0) < float(min(high, 2**1023)):
             continue
         for value in values:
-            if is_float:
+            if dtypes.is_float8(kind := dtypes.as_dtype(dtype)):
+                if problem := _float8_misfit(value, kind):
+                    yield key, problem
+                    break
+            elif is_float:
                 if math.inf > abs(value) >= high:
                     yield key, f"{_shown(value)} is outside {dtype}; write .inf, or a wider dtype"
                     break
@@ -163,6 +168,17 @@ def _misfits(spec: Values, dtype: str, shape: Shape | None) -> Problems:
                 holds = f"whole numbers from {low} to {high}"
                 yield key, f"{_shown(value)} is outside {dtype}, which holds {holds}"
                 break
+
+
+def _float8_misfit(value: Number, dtype: DType) -> str | None:
+    """A number is rounded, but must not turn into an infinity or a NaN."""
+    number = float(value) if abs(value) < 2**1000 or isinstance(value, float) else 2.0**1000
+    held = float(dtypes.convert(number, dtype))
+    if math.isfinite(held) or held == number or math.isnan(number):
+        return None
+    limits = dtypes.finfo(dtype)
+    holds = f"numbers from {float(limits.min):g} to {float(limits.max):g}"
+    return f"{_shown(value)} is outside {dtype}, which holds {holds}"
 
 
 def _shown(value: Number) -> str:

@@ -47,12 +47,15 @@ def _with_format(call: _Call, named: dict[str, ArraySpec]) -> _Call:
 
 
 def _with_files_converted(case: Case) -> Case:
-    """Gives the case's dtype to floats from a file, so that an axis `dtype` varies them."""
+    """Gives the case's dtype to floats from a file, so that an axis `dtype` varies them.
+
+    A float8 is left as it was quantised.
+    """
 
     def converted(entry: Any) -> Any:
         if isinstance(entry, ArraySpec) and entry.file and not (entry.dtype or entry.format):
             with suppress(FormatError):  # It is reported with the file's line.
-                if dtypes.is_float(stored_form(entry)[1]):
+                if stored_form(entry)[1] in dtypes.FLOATS:
                     return replace(entry, dtype=case.dtype)
         return entry
 

@@ -1,4 +1,4 @@
-"""Casts between the thirteen dtypes, as `dtypes.convert` defines them. Halves travel as bits."""
+"""Casts between the dtypes, as `dtypes.convert` defines them. Narrow floats travel as bits."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,6 +8,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType
+from nd4py.core.backends.cuda import float8
 from nd4py.core.backends.cuda.primitives import (
     device_function,
     float_from_half,
@@ -21,7 +22,7 @@ Convert = Callable[[Any], Any]
 
 def stored_dtype(dtype: DType) -> DType:
     """The type of a memory cell."""
-    return dtypes.UINT16 if dtype in dtypes.HALVES else dtypes.UINT8 if dtype.kind == "b" else dtype
+    return dtypes.RECORDS[dtype].bits if dtypes.is_narrow(dtype) or dtype.kind == "b" else dtype
 
 
 @cache
@@ -32,6 +33,9 @@ def decoder(dtype: DType, reads: DType) -> Convert:
         return device_function(lambda cell: number(float_from_half(cell)))
     if dtype == dtypes.BFLOAT16:
         return device_function(lambda cell: number(_float_from_bfloat16(cell)))
+    if dtypes.is_float8(dtype):
+        decode = float8.decoder(dtype)
+        return device_function(lambda cell: number(decode(cell)))
     if dtype == dtypes.BOOL:
         return device_function(lambda cell: number(cell != 0))
     return number
@@ -48,7 +52,9 @@ def encoder(source: DType, dtype: DType) -> Convert:
         wide = np.float64 if source == dtypes.FLOAT64 else np.float32
         return device_function(lambda value: half_from_float(wide(value)))
     if dtype == dtypes.BFLOAT16:
-        return _to_bfloat16(source)
+        return _rounding_once(source, _bfloat16_from_float)
+    if dtypes.is_float8(dtype):
+        return _rounding_once(source, float8.encoder(dtype))
     if source.kind == "f" and dtype.kind in "iu":
         return _saturating(source, dtype)
     return dtype.type
@@ -75,15 +81,15 @@ def _saturating(source: DType, dtype: DType) -> Convert:
     return device_function(saturate)
 
 
-def _to_bfloat16(source: DType) -> Convert:
+def _rounding_once(source: DType, from_float: Convert) -> Convert:
     if source == dtypes.FLOAT32:
-        return _bfloat16_from_float
+        return from_float
     wide = {"f": np.float64, "u": np.uint64}.get(source.kind, np.int64)
 
     def narrow(value: Any) -> Any:
         # Of the two float32 neighbours, the odd one rounds again as the value itself would.
         down, up = round_down(wide(value)), round_up(wide(value))
-        return _bfloat16_from_float(down if np.float32(down).view(np.uint32) & 1 else up)
+        return from_float(down if np.float32(down).view(np.uint32) & 1 else up)
 
     return device_function(narrow)
 

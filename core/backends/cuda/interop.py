@@ -29,6 +29,8 @@ def as_cupy(array: DeviceArray) -> Any:
 
     if array.dtype == dtypes.BFLOAT16 and int(cupy.__version__.partition(".")[0]) < 14:
         raise Unsupported(f"CuPy {cupy.__version__} has no bfloat16")
+    if dtypes.is_float8(array.dtype):
+        raise Unsupported(f"CuPy has no {array.dtype}")
     memory = array.allocation
     whole = cupy.cuda.UnownedMemory(memory.address, memory.size, memory, device_id=0)
     first = cupy.cuda.MemoryPointer(whole, array.address - memory.address)

@@ -1,5 +1,6 @@
 """Copies that change the dtype or the storage, and nothing else."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,34 +8,78 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends.engine import Engine
-from nd4py.core.declare import ANY, Delegated, Dtype, Like, Picker, Positional, declare, op
+from nd4py.core.backends.steps import converted
+from nd4py.core.declare import STORED, Delegated, Dtype, Flag, Like, Picker, Positional, declare, op
+from nd4py.core.declare.call import Call
+from nd4py.core.declare.corners import Expect
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import require
-
-_EVERY_DTYPE = Dtype(samples=[dtype.name for dtype in dtypes.ALL])
+from nd4py.core.oracle.expectation import Expected
+from nd4py.core.oracle.float8 import nearest_cast
 
 
 def _copy(engine: Engine, out: Array, *arrays: Array, **args: Any) -> None:
     engine.copy(out, arrays[-1])
 
 
+def _infer_cast(x: Array, dtype: str, saturate: bool | None) -> Like:
+    result = np.dtype(dtype)
+    require(not saturate or dtypes.is_float8(result), f"saturate is for a float8, not for {dtype}")
+    return Like(x.shape, result)
+
+
+def _clamped(value: float, least: float, largest: float) -> float:
+    return least if value < least else largest if value > largest else value
+
+
+def _cast(engine: Engine, out: Array, x: Array, dtype: str, saturate: bool | None) -> None:
+    if not saturate:
+        engine.copy(out, x)
+        return
+    limits = dtypes.finfo(out.dtype)
+    source = x if dtypes.is_float(x.dtype) else converted(engine, x, dtypes.FLOAT64)
+    engine.map(_clamped, out, source, float(limits.min), float(limits.max))
+
+
+def _cast_domain(pick: Picker) -> list[Any]:
+    shape = pick.shape("x")
+    # Someone else's kernel is asked for a float8 only if it is known to have them.
+    offered = dtypes.ALL if pick.portable and not dtypes.is_float8(pick.dtype) else dtypes.STORABLE
+    dtype = dtypes.as_dtype(pick.arg("dtype", [one.name for one in offered]))
+    said = [False, True] if pick.portable else [None, False, True]
+    pick.arg("saturate", said if dtypes.is_float8(dtype) else said[:1])
+    return [shape]
+
+
+def _nearest(call: Call, got: Sequence[Array], expect: Expect) -> list[Expected] | None:
+    if not dtypes.is_float8(got[0].dtype):
+        return None
+    cast = nearest_cast(call.inputs[0], got[0], call.args["saturate"])
+    return [Expected(cast, cast.dtype, None)]
+
+
 @op(
     synonyms=("astype",),
-    inputs={"x": ANY},
-    args={"dtype": _EVERY_DTYPE},
+    inputs={"x": STORED},
+    args={"dtype": Dtype(samples=[one.name for one in dtypes.STORABLE]), "saturate": Flag(None)},
     nd4j=Positional(iargs="[dtype]", dargs="[dtype]"),
-    infer=lambda x, dtype: Like(x.shape, np.dtype(dtype)),
+    infer=_infer_cast,
     widen=False,
-    kernel=_copy,
-    flops=lambda x, dtype: 0,
+    nearest=_nearest,
+    kernel=_cast,
+    domain=_cast_domain,
+    flops=lambda x, **args: 0,
 )
-def cast(x: Array, dtype: str) -> Array:
+def cast(x: Array, dtype: str, saturate: bool | None = None) -> Array:
     """x in another dtype.
 
     Floats round once, to nearest even. A float becomes an integer by truncation, saturating at the
     limits, and NaN becomes 0. Integers wrap.
+
+    What overflows a float8 becomes its largest number with `saturate`, and otherwise infinity, or
+    NaN if it has none. Where `saturate` is not given, a kernel may do either.
     """
-    return dtypes.convert(x, np.dtype(dtype))
+    return dtypes.convert(x, np.dtype(dtype), bool(saturate))
 
 
 def _cast_to(name: str, dtype: DType) -> None:
@@ -42,7 +87,7 @@ def _cast_to(name: str, dtype: DType) -> None:
         lambda x: dtypes.convert(x, dtype),
         name,
         summary=f"`cast` to {dtype}.",
-        inputs={"x": ANY},
+        inputs={"x": STORED},
         infer=lambda x: Like(x.shape, dtype),
         widen=False,
         kernel=_copy,
@@ -61,7 +106,7 @@ def _same_values(names: str, summary: str) -> Any:
         name,
         summary=summary,
         synonyms=tuple(synonyms),
-        inputs={"x": ANY},
+        inputs={"x": STORED},
         widen=False,
         kernel=_copy,
         flops=lambda x: 0,
@@ -96,7 +141,7 @@ def _bitcast_domain(pick: Picker) -> list[Any]:
 
 
 @op(
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"dtype": Dtype(samples=[dtype.name for dtype in dtypes.INTEGERS])},
     nd4j=Positional(iargs="dtype"),
     infer=_infer_bitcast,

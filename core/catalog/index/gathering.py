@@ -20,9 +20,9 @@ from nd4py.core.backends.steps import (
 )
 from nd4py.core.catalog.shape.making import DTYPE, counting, dtype_or
 from nd4py.core.declare import (
-    ANY,
     FLOAT,
     INDEX,
+    STORED,
     Drawn,
     Dtype,
     Int,
@@ -70,7 +70,7 @@ def _gather_domain(pick: Picker) -> list[Any]:
 
 @op(
     synonyms=("take", "index_select"),
-    inputs={"x": ANY, "indices": INDEX},
+    inputs={"x": STORED, "indices": INDEX},
     args={"axis": Int(0)},
     nd4j=Positional(
         inputs="x [indices] [axis]", iargs="[axis] *listed", adapt=_indices_may_be_iargs
@@ -101,7 +101,7 @@ def _along_domain(pick: Picker) -> list[Any]:
 
 @op(
     synonyms=("GatherElements", "take_along_dim"),
-    inputs={"x": ANY, "indices": INDEX},
+    inputs={"x": STORED, "indices": INDEX},
     args={"axis": Int(-1)},
     infer=_infer_along,
     widen=False,
@@ -193,7 +193,7 @@ def _gather_nd(engine: Engine, out: Array, x: Array, indices: Array) -> None:
 
 @op(
     synonyms=("GatherND",),
-    inputs={"x": ANY, "indices": INDEX},
+    inputs={"x": STORED, "indices": INDEX},
     infer=lambda x, indices: Like(addressed_shape(x.shape, indices), x.dtype),
     widen=False,
     kernel=_gather_nd,
@@ -330,7 +330,7 @@ def _lookup_domain(pick: Picker) -> list[Any]:
 
 
 @op(
-    inputs={"tables": ANY.many, "indices": INDEX},
+    inputs={"tables": STORED.many, "indices": INDEX},
     nd4j=Positional(iargs="_", adapt=indices_from_floats("indices")),
     infer=_infer_lookup,
     widen=False,

@@ -18,6 +18,7 @@ from nd4py.core.declare import (
     INDEX,
     MASK,
     NUMBER,
+    STORED,
     Drawn,
     Input,
     Int,
@@ -68,7 +69,7 @@ def _where_domain(pick: Picker) -> list[Any]:
 
 
 @op(
-    inputs={"condition": MASK, "x": ANY.optional, "y": ANY.optional},
+    inputs={"condition": MASK, "x": STORED.optional, "y": STORED.optional},
     nd4j=Positional(adapt=_read_where),
     infer=_infer_where,
     widen=False,

@@ -65,7 +65,12 @@ _UPDATES = {
     ),
     "max": _Update("kept where larger", np.maximum.at, folds.MAXIMUM),
     "min": _Update("kept where smaller", np.minimum.at, folds.MINIMUM),
-    "update": _Update("written", lambda x, key, by: x.__setitem__(key, by), None),
+    "update": _Update(
+        "written",
+        lambda x, key, by: x.__setitem__(key, by),
+        None,
+        Input((*dtypes.NUMBERS, *dtypes.FLOAT8S)),
+    ),
 }
 
 
@@ -112,7 +117,7 @@ def _declare(
         + (_ANY_WRITER if not update.fold else ""),
         synonyms=tuple(synonyms),
         inputs={"x": update.data, "indices": INDEX, "updates": update.data},
-        nd4j=front if update.data is NUMBER else keeping_integers(adapt=front.adapt),
+        nd4j=front if update.data is not FLOAT else keeping_integers(adapt=front.adapt),
         bound=update.followed and partial(errors_of, partial(updated, update.followed)),
         nearest=None if update.fold else any_writer,
         **fields,

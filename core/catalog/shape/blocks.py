@@ -10,7 +10,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import part
 from nd4py.core.catalog.shape.padding import Pairs, within
-from nd4py.core.declare import ANY, Choice, Int, Ints, Like, Margins, Picker, Positional, op
+from nd4py.core.declare import STORED, Choice, Int, Ints, Like, Margins, Picker, Positional, op
 from nd4py.core.declare.views import rearrangement
 from nd4py.core.errors import require
 
@@ -118,7 +118,7 @@ for _reference, _margins, _infer, _kernel in (
     ):
         op(
             name=_reference.__name__ + _suffix,
-            inputs={"x": ANY},
+            inputs={"x": STORED},
             args={"block": Ints(low=1, samples=[(2, 2), (3, 2)]), _margins: Margins()},
             nd4j=_front,
             infer=_infer,

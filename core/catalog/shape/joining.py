@@ -12,7 +12,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import along, packed, part, pour
 from nd4py.core.catalog.shape.reshaping import ORDER, ORDER_CODES
 from nd4py.core.declare import (
-    ANY,
+    STORED,
     Choice,
     Drawn,
     Input,
@@ -99,7 +99,7 @@ backward(
     declare(
         concat,
         synonyms=("concatenate", "cat", "ParallelConcat", "concat_v2", "concatv2"),
-        inputs={"arrays": ANY.many},
+        inputs={"arrays": STORED.many},
         args={"axis": Int(0)},
         nd4j=Positional(iargs="[axis]", bargs="[axis_is_input]", adapt=_axis_may_be_last_input),
         infer=_infer_concat,
@@ -131,7 +131,7 @@ def _stack_domain(pick: Picker) -> list[Any]:
 
 @op(
     synonyms=("pack",),
-    inputs={"arrays": ANY.many},
+    inputs={"arrays": STORED.many},
     args={"axis": Int(0)},
     nd4j=Positional(iargs="[axis]"),
     infer=_infer_stack,
@@ -143,7 +143,7 @@ def stack(arrays: list[Array], axis: int) -> Array:
     return np.stack(arrays, axis)
 
 
-@op(inputs={"arrays": ANY.many}, infer=_infer_stack, kernel=_stack)
+@op(inputs={"arrays": STORED.many}, infer=_infer_stack, kernel=_stack)
 def parallel_stack(arrays: list[Array]) -> Array:
     """`stack` along a new first axis."""
     return np.stack(arrays)
@@ -161,7 +161,7 @@ def _unstack_domain(pick: Picker) -> list[Shape]:
 
 @op(
     synonyms=("unpack", "unbind"),
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"axis": Int(0)},
     nd4j=Positional(iargs="axis"),
     infer=_infer_unstack,
@@ -197,7 +197,7 @@ def _split_domain(pick: Picker) -> list[Shape]:
 
 
 @op(
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"sections": Int(low=1, samples=(2, 1, 3)), "axis": Int(0)},
     nd4j=Positional(inputs="x [other]", iargs="sections [axis]", adapt=_axis_is_either_input),
     infer=_infer_split,
@@ -225,7 +225,7 @@ def _uneven_domain(pick: Picker) -> list[Shape]:
 
 @op(
     synonyms=("split_with_sizes",),
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"sizes": Ints(low=-1), "axis": Int(0)},
     nd4j=Positional(inputs="x sizes [axis]", iargs="[axis]", lists_first=("axis",)),
     infer=lambda x, sizes, axis: [
@@ -257,7 +257,7 @@ def _tear_domain(pick: Picker) -> list[Shape]:
 
 declare(
     tear,
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"axes": Ints()},
     nd4j=Positional(iargs="*axes"),
     infer=lambda x, axes: [Like(piece.shape, x.dtype) for piece in tear(x, axes)],
@@ -269,7 +269,7 @@ declare(
 
 @op(
     family="elementwise",
-    inputs={"arrays": Input(ANY.dtypes, "own").many},
+    inputs={"arrays": Input(STORED.dtypes, "own").many},
     infer=lambda arrays: [Like(x.shape, x.dtype) for x in arrays],
     widen=False,
     kernel=_copy_each,
@@ -288,7 +288,7 @@ def _flatten(engine: Engine, out: Array, arrays: list[Array], order: str) -> Non
 
 
 @op(
-    inputs={"arrays": ANY.many},
+    inputs={"arrays": STORED.many},
     args={"order": ORDER},
     nd4j=Positional(
         iargs="order", adapt=lambda named: named.update(order=ORDER_CODES.get(named["order"], "?"))
@@ -317,7 +317,7 @@ def _meshgrid(engine: Engine, out: list[Array], arrays: list[Array], indexing: s
 
 
 @op(
-    inputs={"arrays": ANY.many},
+    inputs={"arrays": STORED.many},
     args={"indexing": Choice("xy", among=("ij", "xy"))},
     nd4j=Positional(iargs="[indexing]"),
     infer=_infer_meshgrid,

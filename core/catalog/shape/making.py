@@ -21,6 +21,7 @@ from nd4py.core.catalog.shape.reshaping import ORDER, ORDER_CODES
 from nd4py.core.declare import (
     ANY,
     INTEGER,
+    STORED,
     AxisSet,
     Delegated,
     Drawn,
@@ -259,7 +260,7 @@ def lin_space(start: float, stop: float, num: int, dtype: str | None) -> Array:
 
 
 def _describes(**fields: Any) -> Any:
-    return op(**{"inputs": {"x": ANY}, "widen": False, "kernel": Delegated.SHAPE_ONLY, **fields})
+    return op(**{"inputs": {"x": STORED}, "widen": False, "kernel": Delegated.SHAPE_ONLY, **fields})
 
 
 @_describes(
@@ -295,7 +296,7 @@ def shape_of(x: Array, dtype: str) -> Array:
 
 @_describes(
     synonyms=("shape_n",),
-    inputs={"arrays": Input(dtypes.ALL, "own").many},
+    inputs={"arrays": Input(dtypes.STORABLE, "own").many},
     nd4j=Positional(output_dtypes=dtypes.INTEGERS),
     infer=lambda arrays: [Like.indices((x.ndim,)) for x in arrays],
 )

@@ -9,7 +9,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import part
 from nd4py.core.declare import (
-    ANY,
+    STORED,
     Choice,
     Like,
     Margins,
@@ -68,7 +68,7 @@ def _pad_domain(pick: Picker) -> list[Shape]:
 
 
 @op(
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={
         "padding": Margins(),
         "mode": Choice("constant", among=("constant", "reflect", "symmetric", "edge", "wrap")),
@@ -92,7 +92,7 @@ def pad(x: Array, padding: Pairs, mode: Any, value: float = 0) -> Array:
 
 
 @op(
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"padding": Margins(), "mode": Choice("reflect", among=("reflect", "symmetric"))},
     nd4j=Positional(inputs="x padding", iargs="mode"),
     infer=_infer_pad,

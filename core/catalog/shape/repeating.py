@@ -11,7 +11,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
 from nd4py.core.backends.steps import take
-from nd4py.core.declare import ANY, Int, Ints, Like, Picker, Positional, declare, op
+from nd4py.core.declare import STORED, Int, Ints, Like, Picker, Positional, declare, op
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward
 from nd4py.core.errors import require
@@ -58,7 +58,7 @@ def tile_bp(x: Array, grad: Array, reps: Shape) -> Array:
 backward(
     declare(
         tile,
-        inputs={"x": ANY},
+        inputs={"x": STORED},
         args={"reps": Ints(low=0)},
         nd4j=Positional(inputs="x [reps]", iargs="*reps", defaults={"reps": ()}),
         infer=_infer_tile,
@@ -94,7 +94,7 @@ def _axis_is_last(named: dict[str, Any]) -> None:
 
 @op(
     synonyms=("repeat_interleave",),
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"repeats": Ints(low=0, samples=[(2,), (1,), (3,), (0,)]), "axis": Int(0)},
     nd4j=Positional(iargs="*repeats", adapt=_axis_is_last),
     infer=_infer_repeat,
@@ -141,7 +141,7 @@ backward(
         _by_reps(tile),
         "tile_to_shape",
         summary="x laid end to end until it has `shape`, which may have more axes.",
-        inputs={"x": ANY},
+        inputs={"x": STORED},
         args={"shape": Ints(low=0)},
         nd4j=Positional(iargs="*shape"),
         infer=_by_reps(_infer_tile),

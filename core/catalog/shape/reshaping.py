@@ -13,7 +13,7 @@ from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import pour
 from nd4py.core.declare import (
-    ANY,
+    STORED,
     AxisSet,
     Choice,
     Input,
@@ -62,7 +62,7 @@ def _reshape_domain(pick: Picker) -> list[Shape]:
 
 
 @op(
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"shape": Ints(low=-1), "order": ORDER},
     nd4j=Positional(inputs="x [shape]", iargs="*sizes", adapt=_read_order),
     infer=lambda x, **args: Like(_resolved(x, **args), x.dtype),
@@ -124,7 +124,7 @@ def _infer_reshaped_as(x: Array, model: Array) -> Like:
 
 @op(
     synonyms=("reshape_as",),
-    inputs={"x": ANY, "model": Input(ANY.dtypes, "own")},
+    inputs={"x": STORED, "model": Input(STORED.dtypes, "own")},
     infer=_infer_reshaped_as,
     widen=False,
     kernel=lambda engine, out, x, model: pour(engine, out, x),
@@ -136,7 +136,7 @@ def reshapeas(x: Array, model: Array) -> Array:
 
 
 @op(
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"order": ORDER},
     nd4j=Positional(
         iargs="order", adapt=lambda named: named.update(order=int(named["order"] == 1))

@@ -17,7 +17,18 @@ from nd4py.core.arrays.types import Array, Axes, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import packed, part, pour
 from nd4py.core.catalog.shape.making import counting
-from nd4py.core.declare import ANY, INDEX, AxisSet, Drawn, Int, Ints, Like, Picker, Positional, op
+from nd4py.core.declare import (
+    INDEX,
+    STORED,
+    AxisSet,
+    Drawn,
+    Int,
+    Ints,
+    Like,
+    Picker,
+    Positional,
+    op,
+)
 from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.positional import indices_from_floats
 from nd4py.core.errors import require
@@ -54,7 +65,7 @@ def _roll(engine: Engine, out: Array, x: Array, shift: Shape, axis: Axes) -> Non
 
 
 @op(
-    inputs={"x": ANY},
+    inputs={"x": STORED},
     args={"shift": Ints(samples=[(1,), (-2,), (7,)]), "axis": AxisSet()},
     nd4j=Positional(inputs="x [shift] [axis]", iargs="[shift] *axis"),
     infer=_infer_roll,
@@ -101,7 +112,7 @@ def _sequence_domain(pick: Picker) -> list[Any]:
 
 @op(
     synonyms=("ReverseSequence",),
-    inputs={"x": ANY, "lengths": INDEX},
+    inputs={"x": STORED, "lengths": INDEX},
     args={"axis": Int(1), "batch_axis": Int(0)},
     nd4j=Positional(iargs="axis [batch_axis]", adapt=indices_from_floats("lengths")),
     infer=_infer_reverse_sequence,

@@ -148,6 +148,19 @@ def _scatter_reduce(x: Any, dim: int, index: Any, source: Any, how: str, **optio
     )
 
 
+def _scaled_product(
+    a: Any, b: Any, a_scale: Any, b_scale: Any, bias: Any = None, *rest: Any, **options: Any
+) -> Any:
+    """For one scale, or one for each row and column. Scales of blocks come in a GPU's own order."""
+    given = dict(zip(("scale_result", "out_dtype"), rest, strict=False)) | options
+    if given.get("scale_result") is not None or a_scale.dtype != torch.float32:
+        return NotImplemented
+    if a_scale.numel() not in (1, len(a)) or b_scale.numel() not in (1, b.shape[1]):
+        return NotImplemented
+    total = (a.float() * a_scale.reshape(-1, 1)) @ (b.float() * b_scale.reshape(1, -1))
+    return (total if bias is None else total + bias).to(given.get("out_dtype") or a.dtype)
+
+
 @cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     return {
@@ -160,6 +173,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         aten.std.correction: lambda *args, **options: aten.var.correction(*args, **options).sqrt(),
         aten.linalg_vector_norm.default: _norm,
         aten.scatter_reduce.two: _scatter_reduce,
+        aten._scaled_mm.default: _scaled_product,
     }
 
 

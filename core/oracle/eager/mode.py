@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from nd4py.core.arrays import tensors
 from nd4py.core.oracle.eager import classes, rules
 from nd4py.core.oracle.eager.rules import as_tensor
 from nd4py.core.oracle.eager.shadows import HALVES, Origin, Shadows, is_inexact, widened
+from nd4py.core.oracle.float8 import Casts, Overflow
 from nd4py.core.oracle.noise.model import ACCUMULATOR, Noise
 from nd4py.core.oracle.rounding import finite_size, is_held_by
 
@@ -25,10 +27,13 @@ class DrawsRandomNumbers(Exception):
 class Float64Mode(TorchDispatchMode):
     """The dispatch mode of one run, with or without `noise`. Both decompose the same ops."""
 
-    def __init__(self, noise: Noise | None = None, recomputes: bool = False) -> None:
+    def __init__(
+        self, noise: Noise | None = None, recomputes: bool = False, overflow: Overflow | None = None
+    ) -> None:
         """Under `recomputes`, two uses of a value need not see the same error."""
         super().__init__()
         self.shadows, self._noise, self._recomputes = Shadows(), noise, recomputes
+        self.casts = Casts(overflow)
         self._depth = 0
         """Of decompositions. The maximum that a softmax subtracts in one takes no gradient."""
         self.rounded_elements = 0
@@ -151,7 +156,11 @@ class Float64Mode(TorchDispatchMode):
             is_narrow=origin.is_narrow or dtype in HALVES,
             cast_to=None if is_quantised else dtype,
         )
-        return self.shadows.adopt(wide.to(dtype).double(), dtype, origin)
+        cast = wide.to(dtype)
+        if not is_quantised:
+            return self.shadows.adopt(cast.double(), dtype, origin)
+        cast = tensors.as_tensor(self.casts.made(wide.numpy(), tensors.as_numpy(cast)))
+        return self.shadows.adopt(cast.double(), dtype, origin)
 
     def _result(
         self, op: Any, args: Any, options: Any, origin: Origin, is_exact: bool, has_floats: bool
@@ -326,6 +335,8 @@ def _claimed_dtype(leaves: Sequence[Any], floats: Sequence[Tensor]) -> torch.dty
     if asked := [one for one in leaves if isinstance(one, torch.dtype)]:
         return asked[0]
     ruling = [one.dtype for one in floats if one.ndim] or [one.dtype for one in floats]
+    # PyTorch promotes no float8, so an op that mixes one with others computes in those.
+    ruling = [one for one in ruling if one.itemsize > 1] or ruling[:1]
     return reduce(torch.promote_types, ruling or [torch.get_default_dtype()])
 
 

@@ -20,6 +20,7 @@ from nd4py.core.oracle.eager import rules
 from nd4py.core.oracle.eager.mode import Float64Mode
 from nd4py.core.oracle.eager.shadows import is_inexact
 from nd4py.core.oracle.eager.unsorted import InKernelsOrder, is_unsorted_top_k
+from nd4py.core.oracle.float8 import Overflow, differs, nearest_overflow
 from nd4py.core.oracle.noise.model import Noise
 from nd4py.core.oracle.noise.runs import deviation
 from nd4py.core.oracle.noise.samplers import RoundingFor, Specification, cancelling_scales
@@ -54,10 +55,16 @@ class EagerSampler(Specification):
 
     def follow(self, results: Sequence[Array]) -> bool:
         indices = [one for one in results if one.dtype.kind in "iu"]
-        if not (self._has_free_order and indices):
-            return False
-        self._order = InKernelsOrder(indices)
-        self._run_cleanly()
+        if is_reordered := bool(self._has_free_order and indices):
+            self._order = InKernelsOrder(indices)
+            self._run_cleanly()
+        if not (self._may_overflow and self.is_defined):
+            return is_reordered
+        ways = {way: self._run(Float64Mode(overflow=way), self._inputs) for way in Overflow}
+        self.overflow = nearest_overflow(ways, results)
+        self.values = ways[self.overflow]
+        pairs = zip(ways[Overflow.NOT_FINITE], ways[Overflow.SATURATED], strict=True)
+        self._overflowed = [differs(*pair) for pair in pairs]
         return True
 
     def _run_cleanly(self) -> None:
@@ -66,6 +73,9 @@ class EagerSampler(Specification):
             self.eager: list[Array] = list(map(as_numpy, self._code(tensors)))
         self.values = self._run(mode, self._inputs, watcher=watcher)
         self._has_escaped, self._has_free_order = bool(watcher.escapes), watcher.has_free_order
+        self.float8s, self._may_overflow = mode.casts.dtypes, mode.casts.may_overflow
+        self._overflowed = [np.zeros((), bool)] * len(self.values)
+        """The elements that depend on whether a cast to a float8 saturates."""
         self.unfollowed = [*mode.unfollowed, *watcher.escapes]
         self.rounds, self.is_costly = mode.rounded_elements > 0, mode.rounded_elements > _CHEAP
         if [one.shape for one in self.values] != [one.shape for one in self.eager]:
@@ -79,7 +89,7 @@ class EagerSampler(Specification):
         # That is dear, so the first run does without. A coherent run must keep its errors' signs.
         recomputes = self._has_gradients and noise.number > 0 and not noise.is_coherent
         try:
-            results = self._run(Float64Mode(noise, recomputes), self._inputs, jolt)
+            results = self._run(Float64Mode(noise, recomputes, self.overflow), self._inputs, jolt)
         except Exception:  # The code need not accept other values than it was given.
             results = self.values
         if [one.shape for one in results] != [one.shape for one in self.values]:
@@ -88,10 +98,12 @@ class EagerSampler(Specification):
             return [self._errors(noise, index, result) for index, result in enumerate(results)]
 
     def _errors(self, noise: Noise, index: int, result: Array) -> Array:
-        value = self.values[index]
-        own = deviation(noise, self.eager[index], value)
-        if not dtypes.is_float(self.dtypes[index]):
-            return own if noise.number % 8 == 1 and noise.gain else deviation(noise, result, value)
+        value, dtype, overflowed = self.values[index], self.dtypes[index], self._overflowed[index]
+        own = np.where(overflowed, 0.0, deviation(noise, self.eager[index], value))
+        is_undefined = np.isnan(value) & ~overflowed
+        if not dtypes.is_float(dtype) or dtypes.is_float8(dtype):
+            moved = own if noise.number % 8 == 1 and noise.gain else deviation(noise, result, value)
+            return np.where(is_undefined, np.inf, moved)
         if self._has_escaped:
             longest = max(size for one in self._inputs for size in (1, *one.shape))
             result = rules.blurred(noise, torch.from_numpy(result), longest).numpy()
@@ -101,7 +113,7 @@ class EagerSampler(Specification):
         if self.rounding.half is not None and self.rounding.is_strict:
             own = np.where(np.isfinite(own), 0.0, own)
         errors = np.where(np.abs(own) > np.abs(errors), own, errors)
-        return np.where(np.isnan(value), np.inf, errors)
+        return np.where(is_undefined, np.inf, errors)
 
     @cached_property
     def _scales(self) -> list[float]:

@@ -17,7 +17,7 @@ class Origin:
     """What the noise needs to know of where values came from."""
 
     is_narrow: bool = False
-    """Whether they stem from data of a half type. A table of angles, say, is kept in float32."""
+    """Whether they stem from a half type or a float8. A table of angles, say, stays float32."""
     is_computed: bool = False
     cast_to: torch.dtype | None = None
     """For inputs that were really rounded, which a kernel need not do before it uses them."""
@@ -92,7 +92,7 @@ class Shadows:
 
     def origin(self, tensor: torch.Tensor) -> Origin:
         twin = self._twin(tensor)
-        return twin.origin if twin else Origin(is_narrow=tensor.dtype in HALVES)
+        return twin.origin if twin else Origin(is_narrow=is_inexact(tensor) and tensor.itemsize < 4)
 
     def adopt(self, wide: torch.Tensor, dtype: torch.dtype, origin: Origin) -> torch.Tensor:
         """A new tensor of `dtype`, with `wide` as its twin."""

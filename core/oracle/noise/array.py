@@ -101,8 +101,10 @@ class Noisy(Followed):
 
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         value, dtype = self.value, np.dtype(dtype)
-        if is_float(value) and dtype.kind in "iu":
+        if is_float(value) and (dtype.kind in "iu" or dtypes.is_float8(dtype)):
             value, self.noise.has_branched = self._consumed([self])[0], True
+            if dtypes.is_float8(dtype):
+                value = self.noise.casts.made(value.astype(np.float64), value.astype(dtype))
         elif dtypes.is_float(dtype) and dtype.itemsize < value.itemsize:
             # The kernel need not round where the reference does.
             lost = np.where(is_held_by(value, dtype), 0.0, float(dtypes.finfo(dtype).eps) / 2)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nd4py.core.arrays.types import Array, Shape
+from nd4py.core.oracle.float8 import Casts
 from nd4py.core.oracle.rounding import Rounding, finite_size
 
 # A rounding errs by up to half a step, which over a binade is this share of the unit roundoff.
@@ -45,6 +46,7 @@ class Noise:
         """Whether a gradient went to the winner of a ranking, and so may go to any that ties."""
         self.has_escaped = False
         """Whether values went where their steps cannot be followed."""
+        self.casts = Casts()
 
     def count_step(self) -> None:
         self.steps += 1

@@ -3,10 +3,11 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare.call import Call
+from nd4py.core.oracle.float8 import Casts, Overflow, nearest_overflow
 from nd4py.core.oracle.followed import plain
 from nd4py.core.oracle.noise.array import Noisy
 from nd4py.core.oracle.noise.model import Noise
@@ -86,12 +88,18 @@ class Specification:
     """What it gives in the kernel's own dtypes."""
     parameters: Sequence[str] = ()
     """The names of the weights, whose gradients follow those of the inputs."""
+    narrow_results: Mapping[int, DType] = MappingProxyType({})
+    """The results that code without `dtypes` casts to a narrow float, by their positions."""
+    float8s: Collection[DType] = ()
+    """Those that it is seen to cast to."""
+    overflow: Overflow | None = None
+    """What those casts are taken to do, if that matters."""
 
     def errors(self, noise: Noise) -> list[Array]:
         return [np.zeros(value.shape) for value in self.values]
 
     def follow(self, results: Sequence[Array]) -> bool:
-        """Where the code leaves an order free, takes that of `results`. Says whether it did."""
+        """Where the code leaves a choice, takes that of `results`. Says whether it did."""
         return False
 
 
@@ -115,10 +123,39 @@ class UserSampler(Specification):
         self._is_followed, self._has_unseen_steps = True, False
         with warnings.catch_warnings(record=True) as complaints, np.errstate(all="warn"):
             warnings.simplefilter("always")
-            self.values = self._results(self._widened())
+            returned = self._returned(self._widened())
+        self.values = self._own_values = [_as(one, dtypes.FLOAT64) for one in returned]
+        self.narrow_results = {
+            at: one.dtype for at, one in enumerate(returned) if dtypes.is_narrow(one.dtype)
+        }
+        self.float8s = set(filter(dtypes.is_float8, self.narrow_results.values()))
         self.is_defined = not (complaints and any(array.size == 0 for array in inputs))
 
+    def follow(self, results: Sequence[Array]) -> bool:
+        """NumPy's casts to a float8 do not saturate, and the kernel's may."""
+        own, earlier = self._own_values, self.overflow
+        self.values, self.overflow = own, None
+        if any(map(_is_finite_elsewhere, results, own)):
+            # Code whose steps cannot be followed keeps its own casts.
+            with _quietly(), suppress(Exception):
+                ways = {way: self._values_if(way) for way in Overflow}
+                self.overflow = nearest_overflow(ways, results)
+                self.values = ways[self.overflow]
+        return self.overflow is not earlier
+
+    def _values_if(self, overflow: Overflow) -> list[Array]:
+        if overflow is Overflow.NOT_FINITE:
+            return self._own_values
+        noise = Noise(self.rounding, 0, gain=0.0)
+        noise.casts = Casts(overflow)
+        results = self._followed(noise, self._widened())
+        if not noise.casts.may_overflow:
+            return self._own_values
+        pairs = zip(self._own_values, results, strict=True)
+        return [np.where(np.isfinite(own), own, other) for own, other in pairs]
+
     def errors(self, noise: Noise) -> list[Array]:
+        noise.casts = Casts(self.overflow)
         with _quietly():
             try:
                 results = self._noisy_results(noise)
@@ -216,9 +253,12 @@ class UserSampler(Specification):
         return [_as(array, dtypes.FLOAT64) for array in self._inputs]
 
     def _results(self, inputs: Sequence[Any]) -> list[Array]:
+        return [_as(one, dtypes.FLOAT64) for one in self._returned(inputs)]
+
+    def _returned(self, inputs: Sequence[Any]) -> list[Array]:
         results = self._reference(*inputs)
         listed = listed_results(results) if isinstance(results, tuple) else [results]
-        return [_as(np.asarray(plain(one)), dtypes.FLOAT64) for one in listed]
+        return [np.asarray(plain(one)) for one in listed]
 
 
 class _NoisyNumPy:
@@ -253,6 +293,12 @@ def cancelling_scales(
         with suppress(Exception):  # A reference need not accept them.
             scales = list(map(max, scales, map(_largest, run(tamed))))
     return [min(scale, largest) for scale in scales]
+
+
+def _is_finite_elsewhere(got: Array, value: Array) -> bool:
+    """Whether the kernel has a number where the reference has none."""
+    is_alike = got.shape == value.shape and dtypes.is_float(value.dtype)
+    return is_alike and bool((np.isfinite(got) & ~np.isfinite(value)).any())
 
 
 def _largest(array: Array) -> float:

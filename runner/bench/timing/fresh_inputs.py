@@ -38,7 +38,7 @@ class Unseen:
                 self._structured.add(position)
                 self.values[position] = _shrunk(entry.before, _STRUCTURED_SCALE)
             elif (values := _other_values(trial, entry, position, rng)) is not None:
-                self.values[position] = np.array(dtypes.convert(values, entry.buffer.dtype))
+                self.values[position] = np.array(dtypes.made_to_fit(values, entry.buffer.dtype))
         if not _are_valid(trial, self.values):
             self.values = {}
         # Written inputs may be special, as zeros or sorted ones are, and so rightly quick.
@@ -131,7 +131,7 @@ def _may_have_structure(trial: Trial, entry: Watched) -> bool:
 
 
 def _shrunk(values: Array, factor: float) -> Array:
-    return np.array(dtypes.convert(values.astype(np.float64) * factor, values.dtype))
+    return np.array(dtypes.made_to_fit(values.astype(np.float64) * factor, values.dtype))
 
 
 def _other_values(

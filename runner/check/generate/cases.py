@@ -120,6 +120,8 @@ def written_exactly(spec: ArraySpec, most_values: int = _SHORT) -> ArraySpec | N
     """The same array in a line or a few, if it can be put so."""
     array = values_of(spec)
     assert array is not None
+    if _has_other_nans(array):
+        return None
     if array.size > 4 and (counting := _counting(array)):
         return replace(spec, values=None, arange=counting)
     if array.size > _SHORT // 3:
@@ -171,6 +173,14 @@ def lookalikes(spec: ArraySpec) -> Iterator[ArraySpec]:
         sources.insert(0, Range(low=low, high=high, step=1))
     for source in sources if low < high else ():
         yield replace(spec, values=None, random=source, patch=patches)
+
+
+def _has_other_nans(array: Array) -> bool:
+    """Whether a float8 holds NaNs that `.nan` does not stand for. A kernel may tell them apart."""
+    if not dtypes.is_float8(array.dtype):
+        return False
+    usual = dtypes.convert(np.nan, array.dtype).view(np.uint8)
+    return bool((array.view(np.uint8)[np.isnan(array)] != usual).any())
 
 
 def _stored(example: Example, name: str) -> dict[str, Any]:

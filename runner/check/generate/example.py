@@ -17,6 +17,7 @@ from nd4py.core.errors import OpError
 from nd4py.runner.check.generate.picker import Improvise, Question, RecipePicker
 from nd4py.runner.check.hazards import memory, storage
 from nd4py.runner.check.hazards.blocks import FLOAT_HAZARDS, packed_hazards, paint_blocks
+from nd4py.runner.check.hazards.float8 import BOUNDARIES
 from nd4py.runner.check.hazards.painting import confine, is_within, paint
 from nd4py.runner.check.hazards.values import ORDINARY, hazards_for
 from nd4py.runner.check.subject import Subject
@@ -227,7 +228,7 @@ class Example:
             # A maker may draw other lengths and indices in another dtype, and they go together.
             is_stale = drawn.make or drawn.shape != self.data[name].shape
             old = _painted(draft, name) if draft.subject.maker and is_stale else self.data[name]
-            data[name] = dtypes.convert(old, np.dtype(drawn.dtype))
+            data[name] = dtypes.made_to_fit(old, np.dtype(drawn.dtype))
         return assemble(draft, data)
 
     def answering(
@@ -433,8 +434,10 @@ def _is_passable(draft: Sketch, name: str, way: str, shape: Shape) -> bool:
 def _value_hazard(draft: Sketch, name: str) -> str:
     chosen, drawn = draft.recipe.values, draft.inputs[name]
     hazard = chosen.get(name, chosen.get(EVERY, ORDINARY))
-    is_carried = hazard != ORDINARY and not drawn.make and hazard in draft.hazards_of(name)
-    return hazard if is_carried else ORDINARY
+    if hazard == ORDINARY or drawn.make:
+        return ORDINARY
+    is_boundary = hazard in BOUNDARIES and drawn.dtype in dtypes.FLOATS
+    return hazard if is_boundary or hazard in draft.hazards_of(name) else ORDINARY
 
 
 def _painted(draft: Sketch, name: str) -> Array:

@@ -58,6 +58,7 @@ def _items(plan: Plan) -> Iterator[Item]:
     yield Item(home.recipe, "sizes")
     for hazard in plan.value_hazards:
         yield Item(replace(plan.roomy, values={_bearer(home, hazard): hazard}), "values")
+    yield from (Item(recipe, "other") for recipe in plan.float8_sweeps())
     if home.subject.case.op is None:
         yield from (Item(replace(plan.roomy, values=one), "values") for one in _each_input(plan))
         yield from (Item(recipe, "other") for recipe in _skewed(plan))

@@ -1,7 +1,7 @@
 """The order of a search: each hazard alone, then long axes, pairs, and mixtures without end."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, combinations, count, islice, product, takewhile, zip_longest
@@ -9,7 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from nd4py.core.arrays.types import DType
 from nd4py.runner.check.generate.example import EVERY, Recipe, Sketch, sketch
+from nd4py.runner.check.generate.float8_sweeps import float8_sweeps
 from nd4py.runner.check.generate.memory_plan import MemoryPlan
 from nd4py.runner.check.generate.shapes import (
     any_of,
@@ -55,8 +57,11 @@ _FOR_ONE_OF_MEMORY = 3  # So many other hazards take turns with one of memory, w
 class Plan:
     """The recipes for one dtype. Each stream depends on the seed alone."""
 
-    def __init__(self, subject: Subject, home: Sketch, seed: int) -> None:
-        self.subject, self.home, self._seed = subject, home, seed
+    def __init__(
+        self, subject: Subject, home: Sketch, seed: int, float8s: Collection[DType] = ()
+    ) -> None:
+        """`float8s` are those that the user's reference casts to. Its calls add to them."""
+        self.subject, self.home, self._seed, self._float8s = subject, home, seed, float8s
         self.value_hazards = list(
             dict.fromkeys(hazard for name in home.paintable for hazard in home.hazards_of(name))
         )
@@ -127,11 +132,15 @@ class Plan:
                 step = base.questions[name].nearest(1) if name in base.questions else 0
                 yield base.recipe.answering({name: blocks * step})
 
+    def float8_sweeps(self) -> Iterator[Recipe]:
+        yield from float8_sweeps(self.home, self.variants, self._float8s)
+
     def alone(self) -> Iterator[Recipe]:
         """Every hazard by itself, on a small call."""
         variants = self.variants
         recipes = chain(
             [replace(self.home.recipe, repeat=3)],
+            self.float8_sweeps(),
             in_turn(
                 (variant.recipe for variant in chain(variants, with_a_flag(variants))),
                 self._short_sizes(variants),

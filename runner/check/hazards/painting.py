@@ -10,6 +10,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare import Drawn
 from nd4py.runner.check.hazards.canvas import Canvas
+from nd4py.runner.check.hazards.float8 import BOUNDARIES
 from nd4py.runner.check.hazards.values import ORDINARY, hazards_for
 
 _ORDINARY_SPAN = 6  # Three deviations of a standard normal on either side.
@@ -40,8 +41,9 @@ def paint(
         if hazard == ORDINARY and drawn.values and dtype.kind != "b":
             rows = _spread_within(canvas, *drawn.values)
         else:
-            rows = _finished(hazards_for(dtype)[hazard](canvas), dtype, finite)
-        rows = confine(dtypes.convert(rows, dtype), drawn, rng)
+            painter = BOUNDARIES.get(hazard) or hazards_for(dtype)[hazard]
+            rows = _finished(painter(canvas), dtype, finite)
+        rows = confine(dtypes.made_to_fit(rows, dtype), drawn, rng)
     if axis is None:
         return rows.reshape(drawn.shape)
     others = [size for index, size in enumerate(drawn.shape) if index != axis % len(drawn.shape)]
@@ -54,7 +56,7 @@ def confine(values: Array, drawn: Drawn, rng: np.random.Generator) -> Array:
         return values
     mirrored = np.asarray(-values)
     spread = _spread_within(Canvas(rng, 1, values.size, values.dtype), *drawn.values)
-    spare = dtypes.convert(spread, values.dtype).reshape(values.shape)
+    spare = dtypes.made_to_fit(spread, values.dtype).reshape(values.shape)
     inside = is_within(spare, drawn)
     if inside.any():  # Rounding to a narrow dtype can cross an end of the range.
         spare = np.where(inside, spare, spare[inside].flat[0])
@@ -84,7 +86,7 @@ def _spread_within(canvas: Canvas, low: float, high: float) -> Array:
 def _finished(values: Array, dtype: DType, finite: bool) -> Array:
     if dtype.kind == "u" and values.dtype.kind == "i":
         values = np.abs(values)
-    values = dtypes.convert(values, dtype)
+    values = dtypes.made_to_fit(values, dtype)
     if finite and dtypes.is_float(dtype):
-        return np.where(np.isfinite(values), values, np.zeros((), dtype))
+        return np.where(np.isfinite(values), values, dtypes.made_to_fit(0, dtype))
     return values

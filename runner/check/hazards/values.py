@@ -8,6 +8,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
+from nd4py.runner.check.hazards import float8
 from nd4py.runner.check.hazards.canvas import Canvas
 from nd4py.runner.check.hazards.sizes import boundaries
 
@@ -51,7 +52,9 @@ def _magnitudes(canvas: Canvas, low: float, high: float) -> Array:
 
 
 def _whole_range(canvas: Canvas) -> Array:
-    """Every value of a half type, given room. Otherwise every exponent, with random digits."""
+    """Every value of a narrow float, given room. Otherwise every exponent, with random digits."""
+    if dtypes.is_float8(canvas.dtype):
+        return float8.every_code(canvas)
     if dtypes.is_narrow(canvas.dtype):
         patterns = np.resize(canvas.rng.permutation(2**16).astype(np.uint16), canvas.shape)
         values = patterns.view(canvas.dtype).astype(np.float64)
@@ -201,10 +204,22 @@ _BOOLEAN: dict[str, Hazard] = {
 }
 
 
+# These make sense without a sign or a zero.
+_FOR_SCALES = (ORDINARY, ONES, "large", "small", "all equal", "rows of different scales", "tiny")
+
+
+def _can_hold(dtype: DType, name: str) -> bool:
+    if dtype == dtypes.E8M0FNU:
+        return name in (*_FOR_SCALES, "near the largest", WHOLE_RANGE) or "NaN" in name
+    needs_infinity = name in _NOT_FINITE and "NaN" not in name and "mixed" not in name
+    return not needs_infinity or dtypes.RECORDS[dtype].infinity_bits is not None
+
+
 @cache
 def hazards_for(dtype: DType, finite: bool = False) -> dict[str, Hazard]:
     if dtypes.is_float(dtype):
-        return _FINITE if finite else _FINITE | _NOT_FINITE
+        every = _FINITE if finite else _FINITE | _NOT_FINITE
+        return {name: hazard for name, hazard in every.items() if _can_hold(dtype, name)}
     if dtype.kind == "b":
         return _BOOLEAN
     return {

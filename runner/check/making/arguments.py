@@ -69,8 +69,10 @@ def call_from(
             is_float = dtypes.is_float(array.dtype)
             if is_kept or not (is_float or names.is_packed(len(arrays))) or _overlaps(array):
                 protected.add(name)
-            if convert_to is not None and is_float and (order.is_problem or not is_kept):
-                array = dtypes.convert(array, convert_to)
+            # A float8 holds what the maker has quantised, in any working dtype.
+            is_data = array.dtype in dtypes.FLOATS and (order.is_problem or not is_kept)
+            if convert_to is not None and is_data:
+                array = dtypes.made_to_fit(array, convert_to)
             arrays[name] = np.array(array, order="C")
         elif not is_plain(value):
             raise MakerError(
@@ -145,7 +147,7 @@ def _is_array(value: Any) -> bool:
 def _fetched(order: Order, position: int, value: Any) -> Array:
     try:
         array = as_numpy(value)
-        if array.dtype in dtypes.CODES:
+        if array.dtype in dtypes.RECORDS:
             return array
         problem = f"nd4py has no dtype {array.dtype}"
     except (TypeError, ValueError, RuntimeError) as error:

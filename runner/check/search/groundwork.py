@@ -100,7 +100,7 @@ class Groundwork:
         return tally
 
     def _first_round_again(self, refused: Plan, home: Sketch) -> tuple[Plan, str | None]:
-        plan = Plan(home.subject, home, self._seed)
+        plan = Plan(home.subject, home, self._seed, self._executor.float8s)
         self._caller.ordinary_elements = max(self._caller.ordinary_elements, home.elements)
         if taken := " and ".join(describe(home)):
             self._executor.warnings[f"the kernel took only calls where {taken}"] = None

@@ -67,7 +67,7 @@ class Search:
     ) -> None:
         self.executor, self._budget = executor, budget
         homes = [find_home(executor.subject, dtype, seed) for dtype in executor.subject.dtypes]
-        self._plans = [Plan(executor.subject, home, seed) for home in homes if home]
+        self._plans = [Plan(executor.subject, one, seed, executor.float8s) for one in homes if one]
         if len(self._plans) < len(homes):
             raise UsageError(executor.subject.why_no_call())
         self._caller = Caller(executor, budget, stop_at_first)

@@ -13,7 +13,7 @@ def require_defined_cast(x: Array, dtype: DType) -> None:
             whole, limits = np.trunc(x.astype(np.float64)), np.iinfo(dtype)
             fits = (whole >= limits.min) & (whole < limits.max + 1.0)
             lacks(not fits.all(), "cast that saturates")
-        elif dtypes.is_narrow(dtype) and x.dtype != dtypes.FLOAT32:
+        elif dtype in dtypes.HALVES and x.dtype != dtypes.FLOAT32:
             once = dtypes.convert(x, dtype)
             twice = dtypes.convert(x.astype(np.float32), dtype)
             lacks(((once != twice) & (once == once)).any(), "cast that is sure to round only once")

@@ -61,7 +61,8 @@ def has(op: Op) -> bool:
 
 def prepare(call: Call, out: Any) -> Thunk:
     involved = [array.dtype for array in call.arrays] + [like.dtype for like in call.results]
-    lacks(dtypes.BFLOAT16 in involved, "bfloat16")
+    for dtype in involved:
+        lacks(dtypes.is_extension(dtype), dtype.name)
     inputs = call.map_inputs(lambda array, dtype: as_cupy(array).astype(dtype, copy=False))
     out = None if out is None else as_cupy(out)
     return stage(RECIPES[call.op.name], call.op, inputs, call.args, out)

@@ -5,6 +5,7 @@ import numpy as np
 from nd4py.core.arrays.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT16, UINT32
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.backends.cpu.simd import target
+from nd4py.core.backends.cpu.simd.float8 import shift_rounding
 from nd4py.core.backends.cpu.simd.values import Value
 
 # A record of one field is a type of its own to Numba, so a kernel specialises on it by itself.
@@ -38,17 +39,13 @@ def narrow(value: Value, half: DType) -> Value:
     """The uint16 bits of a float32 rounded to nearest even."""
     word = value.view(UINT32)
     if half == BFLOAT16:
-        return (value != value).pick(word >> 16 | 0x40, _shift_rounding(word, 16)).astype(UINT16)
+        return (value != value).pick(word >> 16 | 0x40, shift_rounding(word, 16)).astype(UINT16)
     if target.CONVERTS_FLOAT16:
         return value.astype(FLOAT16).view(UINT16)
     magnitude = abs(value)
-    normal = _shift_rounding(magnitude.view(UINT32) - _EXPONENT_GAP, 13)
+    normal = shift_rounding(magnitude.view(UINT32) - _EXPONENT_GAP, 13)
     # Beside 0.5 a float32 has float16's subnormal spacing, so the addition does the rounding.
     subnormal = (magnitude + 0.5).view(UINT32) - 0x3F000000
     finite = (magnitude < _SMALLEST_NORMAL).pick(subnormal, normal)
     unsigned = (value != value).pick(0x7E00, (magnitude >= 65536.0).pick(0x7C00, finite))
     return (unsigned | word >> 16 & 0x8000).astype(UINT16)
-
-
-def _shift_rounding(word: Value, count: int) -> Value:
-    return (word + ((1 << count - 1) - 1) + (word >> count & 1)) >> count

@@ -7,8 +7,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from nd4py.core.arrays.dtypes import BOOL, HALVES, INT64, UINT8, UINT16, working_dtype
+from nd4py.core.arrays.dtypes import BOOL, HALVES, INT64, UINT8, UINT16, is_float8, working_dtype
 from nd4py.core.arrays.types import DType
+from nd4py.core.backends.cpu.simd import float8
 from nd4py.core.backends.cpu.simd.halves import narrow, widen
 from nd4py.core.backends.cpu.simd.values import Value, as_value, builder, call_llvm, ir_type
 
@@ -39,7 +40,8 @@ class Pointer:
 
     @property
     def _stored(self) -> DType:
-        return UINT16 if self.dtype in HALVES else UINT8 if self.dtype == BOOL else self.dtype
+        is_byte = self.dtype == BOOL or is_float8(self.dtype)
+        return UINT16 if self.dtype in HALVES else UINT8 if is_byte else self.dtype
 
     def __add__(self, elements: Any) -> Pointer:
         moved = builder().gep(self._typed(0), [as_value(elements, INT64).ir])
@@ -99,8 +101,12 @@ class Pointer:
 
     def _decode(self, loaded: Any) -> Value:
         value = Value(loaded, self._stored)
+        if is_float8(self.dtype):
+            return float8.decode(value, self.dtype)
         return widen(value, self.dtype) if self.dtype in HALVES else value.astype(self.dtype)
 
     def _encode(self, value: Any) -> Value:
         value = as_value(value, self.working)
+        if is_float8(self.dtype):
+            return float8.encode(value, self.dtype)
         return narrow(value, self.dtype) if self.dtype in HALVES else value.astype(self._stored)

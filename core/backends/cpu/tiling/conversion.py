@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nd4py.core.arrays.dtypes import FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, UINT32
+from nd4py.core.arrays.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, UINT32, is_narrow
 from nd4py.core.arrays.types import DType
 from nd4py.core.backends.cpu.simd import Value, as_value, maximum, minimum
 
 
 def convert(value: Value, dtype: DType) -> Value:
-    """`value` as `dtype`. For a half type it is a float32 that a store then rounds correctly."""
-    if dtype in HALVES:
+    """`value` as `dtype`. For a narrow float it is a float32 that a store then rounds correctly."""
+    if is_narrow(dtype):
         # An integer that float32 cannot hold is infinite in float16 anyway.
         exact = value.dtype.itemsize < 4 or value.dtype == FLOAT32
         if exact or (dtype == FLOAT16 and value.dtype != FLOAT64):

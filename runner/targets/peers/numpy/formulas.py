@@ -16,6 +16,7 @@ from nd4py.runner.targets.peers.recipes import (
     join,
     lacks,
     norm_axes,
+    unmapped,
 )
 
 _AS_THEY_ARE = """
@@ -201,6 +202,12 @@ def _reduction(method: str, keeps_dtype: bool = False) -> Any:
     return lambda x, axis, keepdims: getattr(x, method)(axis, keepdims=keepdims)
 
 
+def _cast(x: Any, dtype: str, saturate: bool | None) -> Thunk:
+    lacks(not np.can_cast(x.dtype, dtype, "unsafe"), f"cast from {x.dtype} to {dtype}")
+    unmapped(saturate, "cast that saturates")
+    return partial(x.astype, dtype)
+
+
 ARITHMETIC: Recipes = {
     **by_name(np, _AS_THEY_ARE),
     "relu": lambda x, cutoff: np.maximum(x, x.dtype.type(cutoff)),
@@ -241,7 +248,7 @@ MOVES: Recipes = {
     "tile": lambda x, reps: np.tile(x, reps),
     "reverse": lambda x, axis: np.flip(x, axis).copy(),
     "transpose": lambda x, axes: x.transpose(axes).copy(),
-    "cast": lambda x, dtype: x.astype(dtype),
+    "cast": Staged(_cast),
     "reorder": Staged(_reorder),
     "permute": lambda x, axes: x.transpose(axes).copy(),
 }

@@ -36,17 +36,18 @@ def has(op: Op) -> bool:
 def computes_in(op: Op, dtype: DType) -> bool:
     """Each version has kernels for other dtypes, and making a session is the way to ask."""
     is_refused = False
-    for call in sample_calls(op, dtype, _SAMPLES) if dtype != dtypes.BFLOAT16 else ():
+    for call in sample_calls(op, dtype, _SAMPLES) if not dtypes.is_extension(dtype) else ():
         try:
             return bool(prepare(call, None))
         except Unsupported as error:
             is_refused |= isinstance(error, RefusedModel)
-    return not is_refused and dtype != dtypes.BFLOAT16
+    return not is_refused and not dtypes.is_extension(dtype)
 
 
 def prepare(call: Call, out: Array | None) -> Thunk:
     wanted = [like.dtype for like in call.results]
-    lacks(dtypes.BFLOAT16 in (*wanted, *(array.dtype for array in call.arrays)), "bfloat16 arrays")
+    for dtype in (*wanted, *(array.dtype for array in call.arrays)):
+        lacks(dtypes.is_extension(dtype), f"{dtype} arrays")
     graph, inputs = Graph(), call.map_inputs(lambda array, dtype: array.astype(dtype, copy=False))
     results: Any = stage(RECIPES[call.op.name], call.op, [graph, *inputs], call.args, out)
     with clock.compiling():

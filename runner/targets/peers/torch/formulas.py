@@ -16,6 +16,7 @@ from nd4py.runner.targets.peers.recipes import (
     by_name,
     lacks,
     norm_axes,
+    unmapped,
 )
 
 _AS_THEY_ARE = """
@@ -157,6 +158,30 @@ def _remainder(function: Any, x: Tensor, y: Tensor) -> Thunk:
     return partial(function, x, y)
 
 
+def _cast(x: Tensor, dtype: str, saturate: bool | None) -> Thunk:
+    result = getattr(torch, dtype)
+    # Whether it saturates depends on the dtype and on the version.
+    if saturate is not None and result.itemsize == 1 and result.is_floating_point:
+        saturates = bool(torch.tensor(torch.inf).to(result).float().isfinite())
+        lacks(saturate != saturates, f"cast to {dtype} with saturate={saturate}")
+    return partial(x.to, result, copy=True)
+
+
+def _scaled_matmul(
+    a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, dtype: str | None
+) -> Thunk:
+    lacks(not (a.numel() and b.numel()), "scaled product of empty matrices")
+    unmapped({a_scale.dtype, b_scale.dtype} != {torch.float32}, "scales but in float32")
+    if a_scale.numel() > 1 or b_scale.numel() > 1:
+        a_scale = a_scale if a_scale.ndim > 1 else a_scale.reshape(-1, 1)
+        b_scale = b_scale if b_scale.ndim > 1 else b_scale.reshape(1, -1)
+        are_lines = (a_scale.shape, b_scale.shape) == ((len(a), 1), (1, b.shape[1]))
+        unmapped(not are_lines, "scales but for the tensors, or for the rows and the columns")
+    # It takes the weights by columns, and they are laid out so once.
+    operands = a, b.T.contiguous().T, a_scale.contiguous(), b_scale.contiguous()
+    return partial(torch._scaled_mm, *operands, out_dtype=getattr(torch, dtype or "float32"))
+
+
 RECIPES: Recipes = {
     **by_name(torch, _AS_THEY_ARE),
     **by_name(torch, _LOGIC),
@@ -209,5 +234,6 @@ RECIPES: Recipes = {
     "triangular_solve": lambda a, b, lower, adjoint: torch.linalg.solve_triangular(
         a.mT if adjoint else a, b, upper=lower == adjoint
     ),
-    "cast": Staged(lambda x, dtype: partial(x.to, getattr(torch, dtype), copy=True)),
+    "cast": Staged(_cast),
+    "scaled_matmul": Staged(_scaled_matmul),
 }
