@@ -194,24 +194,20 @@ cases:
       of: [float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu]
       to: [float64, float32, float16, bfloat16, int8, int32, uint64, bool,
            float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu]
-    steps:
-      - op: bitcast
-        inputs: [{dtype: uint8, shape: [256], arange: {start: 0}}]
-        args: {dtype: $of}
-        save: [codes]
-      - {op: cast, inputs: [codes], args: {dtype: $to}, expect: reference}
+    op: cast
+    inputs: [{file: float8.npz, name: $of}]
+    args: {dtype: $to}
+    tolerance: exact
 
-  # Every tie of a float8 is a bfloat16, and so are numbers just to either side of it.
-  - name: cast to float8 from every bfloat16 value
+  # Each value, each tie, the float32 on either side of it, and what overflows.
+  - name: cast to float8 at every boundary
     matrix:
       to: [float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu]
       saturate: [false, true]
-    steps:
-      - op: bitcast
-        inputs: [{dtype: uint16, shape: [65536], arange: {start: 0}}]
-        args: {dtype: bfloat16}
-        save: [values]
-      - {op: cast, inputs: [values], args: {dtype: $to, saturate: $saturate}, expect: reference}
+    op: cast
+    inputs: [{file: float8.npz, name: "${to} boundaries"}]
+    args: {dtype: $to, saturate: $saturate}
+    tolerance: exact
 
   # ---- The rules of a cast, written out
 

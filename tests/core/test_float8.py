@@ -6,9 +6,13 @@ import pytest
 
 from nd4py.core import OpError, ops
 from nd4py.core.arrays import dtypes
+from tests.core.backends.cuda.devices import needs
 
 every_float8 = pytest.mark.parametrize("dtype", dtypes.FLOAT8S, ids=str)
-every_target = pytest.mark.parametrize("target", ["reference", "cpu", "cuda-sim"])
+every_target = pytest.mark.parametrize(
+    "target",
+    ["reference", "cpu", *(pytest.param(one, marks=needs(one)) for one in ("cuda-sim", "cuda"))],
+)
 E4M3 = dtypes.E4M3FN
 
 
@@ -53,8 +57,6 @@ def _quietly():
 @every_target
 @every_float8
 def test_casts_agree_with_ml_dtypes_on_every_value(dtype, target):
-    if target == "cuda-sim":
-        pytest.importorskip("numba_cuda")
     codes = every_value(dtype)
     assert_same(ops.cast(codes, dtype="float32", target=target), codes.astype(np.float32))
     limits = ml_dtypes.finfo(dtype)
@@ -126,8 +128,6 @@ def test_what_makes_no_sense_is_refused(call, words):
     ],
 )
 def test_each_scale_goes_with_its_block(a_grid, a_block, b_grid, b_block, block, target):
-    if target == "cuda-sim":
-        pytest.importorskip("numba_cuda")
     rng = np.random.default_rng(0)
     a, b = rng.integers(-4, 5, (5, 12)), rng.integers(-4, 5, (7, 12)).T
     a_scale, b_scale = (2.0 ** rng.integers(-3, 4, grid) for grid in (a_grid, b_grid))

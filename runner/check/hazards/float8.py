@@ -26,12 +26,12 @@ def every_code(canvas: Canvas) -> Array:
 
 
 def _on_boundaries(target: DType, canvas: Canvas) -> Array:
-    values = _boundaries(target, canvas.dtype)
+    values = boundary_values(target, canvas.dtype)
     return np.resize(canvas.rng.permutation(values[abs(values) <= canvas.largest]), canvas.shape)
 
 
 @cache
-def _boundaries(target: DType, source: DType) -> Array:
+def boundary_values(target: DType, source: DType) -> Array:
     """Each value of `target`, each tie, the numbers of `source` next to a tie, and overflows."""
     every = np.arange(CODES, dtype=np.uint8).view(target).astype(np.float64)
     held = np.unique([0, *abs(every[np.isfinite(every)])])
