@@ -115,7 +115,7 @@ def assert_computes(
     on which any result would pass raise `AssertionError` too.
     """
     __tracebackhide__ = True
-    arrays = [as_numpy(array) for array in inputs]
+    arrays = [array if array is None else as_numpy(array) for array in inputs]
     call = bind(find_op(op), arrays, args)
     if call.reads_output:
         raise ValueError(f"with these arguments {op} adds onto an output, which is not given")
@@ -124,7 +124,7 @@ def assert_computes(
     several = call.several and isinstance(got, list | tuple)
     results = [as_numpy(result) for result in (got if several else [got])]
     declared = Invocation(op=op, precision=precision, allow=_allowed(allow))  # type: ignore[arg-type]
-    oracle = Oracle(declared, call, call.arrays)
+    oracle = Oracle(declared, call, call.placed)
     with _as_assertion():
         require_count(oracle, results)
         sights = [judge_values(oracle, results, index) for index in range(len(results))]

@@ -44,6 +44,13 @@ class Call:
         return [array for _, _, array in _each_array(self.op, self.inputs)]
 
     @property
+    def placed(self) -> list[Array | None]:
+        """`arrays`, with `None` for an optional input whose place a later one would take."""
+        given = zip(self.op.inputs.values(), self.inputs, strict=True)
+        optional = [array is not None for one, array in given if one.arity == "optional"]
+        return list(self.arrays if optional == sorted(optional, reverse=True) else self.inputs)
+
+    @property
     def data_arrays(self) -> list[Array]:
         each = _each_array(self.op, self.inputs)
         return [array for _, declared, array in each if declared.role == "data"]

@@ -162,7 +162,7 @@ def _example_case(op: Op) -> str:
         "name": f"my {op.name}",
         "op": op.name,
         "kernel": f"kernels.py:{op.name}",
-        "inputs": [_array_entry(array, _is_free(op)) for array in call.arrays],
+        "inputs": [one if one is None else _array_entry(one, _is_free(op)) for one in call.placed],
         "args": {
             name: _listed(value)
             for name, value in call.args.items()

@@ -64,7 +64,8 @@ class Recorded(NamedTuple):
 
     op: str | None
     """`None` for a case that has `like` among its `keys`."""
-    inputs: Sequence[Operand]
+    inputs: Sequence[Operand | None]
+    """`None` holds the place of an optional input that has others after it."""
     args: Mapping[str, Any] | None = None
     """`None` asks for ND4J's convention."""
     keys: Mapping[str, Any] = {}

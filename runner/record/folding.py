@@ -23,10 +23,10 @@ def folded(calls: Sequence[Counted]) -> Iterator[Fold]:
     alike: dict[Hashable, list[tuple[Counted, list[int], list[int]]]] = {}
     for call in calls:
         assert isinstance(call.case, dict)
-        inputs = [{key: one.get(key) for key in _GEOMETRY} for one in call.case["inputs"]]
+        inputs = [one and {key: one.get(key) for key in _GEOMETRY} for one in call.case["inputs"]]
         numbers: list[int] = []
         outline = repr(_without_integers({**call.case, "inputs": inputs}, numbers))
-        sizes = [size for one in inputs for size in one["shape"]]
+        sizes = [size for one in inputs if one for size in one["shape"]]
         key = pattern_of(next(iter(call.places))), outline
         alike.setdefault(key, []).append((call, sizes, numbers))
     for left in alike.values():

@@ -7,6 +7,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
+from nd4py.core.catalog.recurrent.family import is_weights
 from nd4py.core.declare.call import Call
 from nd4py.runner.record.calls import Operand
 from nd4py.suites.writer import spec_of
@@ -45,6 +46,9 @@ def stand_in(operand: Operand, call: Call | None, position: int) -> dict[str, An
         axis = _INDEXED_AXES[name]
         size = call.arrays[0].shape[call.args["axis"] if axis is None else axis]
         return _within(0, size - 1) if size else None
+    if call.op.family == "recurrent" and is_weights(_name_of(call, position)):
+        most = round(1.5 / max(operand.shape) ** 0.5, 4)  # Larger ones would make it chaotic.
+        return _within(-most, most)
     if operand.dtype == dtypes.BOOL:
         return {"random": "uniform"}
     if not operand.shape or name in _SOLVERS:
@@ -68,6 +72,11 @@ def written_out(values: Array) -> dict[str, Any]:
     if spec.values is None or len(spec.values) == 1:
         return {"fill": spec.fill if spec.values is None else spec.values[0]}
     return {"values": list(spec.values)}
+
+
+def _name_of(call: Call, position: int) -> str:
+    pairs = zip(call.op.inputs, call.inputs, strict=True)
+    return [name for name, array in pairs if array is not None][position]
 
 
 def _within(low: float, high: float) -> dict[str, Any]:

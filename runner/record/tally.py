@@ -87,12 +87,15 @@ class Tally:
             counter = entry.counters[place] = self._journal.counter(entry.number, place)
         self._journal.counts[counter] += calls
 
-    def offer(self, entry: Entry, inputs: Sequence[Operand]) -> None:
+    def offer(self, entry: Entry, inputs: Sequence[Operand | None]) -> None:
         """Keeps these values if they are the most extreme so far."""
-        peaks = sorted((inputs[at].peak() for at in entry.ranked), reverse=True)
+        peaks = sorted((one.peak() for at in entry.ranked if (one := inputs[at])), reverse=True)
         if not entry.is_mapped or (entry.peaks is not None and peaks <= entry.peaks):
             return
-        saved = [one if one.shape and prod(one.shape) and not one.exact else None for one in inputs]
+        saved = [
+            one if one and one.shape and prod(one.shape) and not one.exact else None
+            for one in inputs
+        ]
         files, unused = self._store.replace(entry.files, saved)
         entry.peaks, entry.files = peaks, files
         self._journal.write("files", entry.number, files)
@@ -105,22 +108,24 @@ class Tally:
             try:
                 return self._mapped(call, number)
             except OpError as error:
-                flops = call.flops or max((prod(one.shape) for one in call.inputs), default=0)
+                flops = call.flops or max(
+                    (prod(one.shape) for one in call.inputs if one), default=0
+                )
                 reason = str(error).removeprefix(f"{call.op}: ")
                 call = Unmapped(call.op or call.keys["like"].rpartition(":")[2], flops, reason)
         self._journal.write("call", call, call.flops)
         return Entry(number, call.flops, False)
 
     def _mapped(self, recorded: Recorded, number: int) -> Entry:
-        if sum(map(_bytes, recorded.inputs)) > self._limits.case_bytes / 2:
+        if sum(_bytes(one) for one in recorded.inputs if one) > self._limits.case_bytes / 2:
             raise OpError(self._limits.refusal("case_bytes", "with its result it may be too large"))
-        arrays = [_for_binding(one) for one in recorded.inputs]
+        arrays: list[Any] = [one and _for_binding(one) for one in recorded.inputs]
         call = _bound(recorded, arrays) if recorded.op else None
         flops = float(_flops(call) if call and recorded.flops is None else recorded.flops or 0)
         case: dict[str, Any] = {"op": call.op.name} if call else {}
         case |= recorded.keys
         case["inputs"] = [
-            self._input(operand, array, call)
+            operand and self._input(operand, array, call)
             for operand, array in zip(recorded.inputs, arrays, strict=True)
         ]
         if recorded.args is not None:
@@ -144,7 +149,7 @@ class Tally:
 
 def _identity(call: Recorded) -> Hashable:
     inputs = [
-        (one.dtype, one.shape, one.unusual_strides, one.exact and one.read().tobytes())
+        one and (one.dtype, one.shape, one.unusual_strides, one.exact and one.read().tobytes())
         for one in call.inputs
     ]
     args = call.args and sorted(
@@ -195,12 +200,14 @@ def _unusual(args: Mapping[str, Any], call: Call | None) -> dict[str, Any]:
     }
 
 
-def _ranked(inputs: Sequence[Operand], arrays: Sequence[Array], call: Call | None) -> list[int]:
+def _ranked(
+    inputs: Sequence[Operand | None], arrays: Sequence[Array], call: Call | None
+) -> list[int]:
     """The activations. A mask's huge numbers say nothing, and weights are slow to look through."""
     return [
         at
         for at, (one, array) in enumerate(zip(inputs, arrays, strict=True))
-        if one.shape and one.constant is None and dtypes.is_float(one.dtype)
+        if one and one.shape and one.constant is None and dtypes.is_float(one.dtype)
         if call is None or any(entry.role == "data" for entry in call.declarations_of(array))
     ]
 

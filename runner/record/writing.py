@@ -114,9 +114,9 @@ class SuiteWriter:
 
     def _point(self, call: Counted, name: str, size: int | None) -> dict[str, Any]:
         assert isinstance(call.case, dict)
-        inputs = [dict(one) for one in call.case["inputs"]]
+        inputs = [one and dict(one) for one in call.case["inputs"]]
         for position, one in enumerate(inputs):
-            if file := one.get("file") or (call.files[position] if call.files else None):
+            if one and (file := one.get("file") or (call.files[position] if call.files else None)):
                 kept = {key: one[key] for key in (*_STORAGE, "keep") if key in one}
                 tail = f".{position}{'' if size is None else f'-{size}'}.npy"
                 inputs[position] = kept | {"file": self._placed(file, name, tail)}

@@ -152,9 +152,7 @@ def _declare(forward: Callable[..., Any], backward: Any, table: Mapping[str, str
         drawn: dict[str, Any] = {name: shape_of(shapes[name], sizes) for name in pick.op.inputs}
 
         for name in (name for name in drawn if name.startswith("w_")):
-            most = (
-                drawn[name][-1] ** -0.5
-            )  # Larger weights saturate the softmax.
+            most = drawn[name][-1] ** -0.5  # Larger weights saturate the softmax.
             drawn[name] = Drawn(drawn[name], (-most, most))
 
         def make(rng: np.random.Generator) -> Array:

@@ -172,11 +172,17 @@ class Activations(Arg):
         return f"{len(self.default)} of {', '.join(KINDS)}; numbers follow as in `elu:0.5`"
 
 
+def name_of(written: str) -> str:
+    """Our name for an activation, which ONNX writes as in `LeakyRelu`."""
+    for name in KINDS:
+        if name.replace("_", "") == written.strip().lower().replace("_", ""):
+            return name
+    raise OpError(f"has no {written!r}{suggestion(written, KINDS) or '; use ' + ', '.join(KINDS)}")
+
+
 def _canonical(word: str) -> str:
-    written, *numbers = word.strip().lower().split(":")
-    name = next((one for one in KINDS if one.replace("_", "") == written.replace("_", "")), None)
-    if name is None:
-        raise OpError(f"has no {written!r}{suggestion(written, KINDS) or f'; use {_NAMES}'}")
+    written, *numbers = word.split(":")
+    name = name_of(written)
     defaults = KINDS[name].defaults
     require(
         len(numbers) <= len(defaults), f"has {word!r}, but {name} takes {len(defaults)} numbers"
@@ -186,6 +192,3 @@ def _canonical(word: str) -> str:
     except ValueError:
         raise OpError(f"has {word!r}, where only numbers may follow a colon") from None
     return ":".join([name, *map(str, values)])
-
-
-_NAMES = ", ".join(KINDS)

@@ -1,7 +1,7 @@
 """Declares a recurrent op from its wiring and the shapes of its arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import prod, sqrt
+from math import sqrt
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -77,7 +77,7 @@ def recurrent(
 
     def flops(*arrays: Any, **args: Any) -> int:
         given, sizes, _ = measured(arrays, args)
-        weights = sum(one.size for name, one in given.items() if _is_weights(name))
+        weights = sum(one.size for name, one in given.items() if is_weights(name))
         return (6 if is_backward else 2) * sizes.get("t", 1) * sizes.get("b", 1) * weights
 
     def domain(pick: Picker) -> list[Any]:
@@ -110,7 +110,8 @@ def recurrent(
     )
 
 
-def _is_weights(name: str) -> bool:
+def is_weights(name: str) -> bool:
+    """Whether an input is a matrix that multiplies x or a state."""
     return name.split("_")[0] in _WEIGHTS
 
 
@@ -118,11 +119,11 @@ def _drawn(pick: Picker, name: str, pattern: str, sizes: Mapping[str, int]) -> D
     shape = shape_of(pattern, sizes)
     if name == "lengths":
         return Drawn(shape, (int(pick.portable), sizes["t"]))
-    if not _is_weights(name) or pick.choice("weights", ("as initialised", "any")) == "any":
+    if not is_weights(name) or pick.choice("weights", ("as initialised", "any")) == "any":
         return Drawn(shape)
     # With larger weights the gates saturate, or every error grows until nothing can be judged.
     most = _GAIN / sqrt(max(size for letter, size in sizes.items() if letter in pattern))
-    return Drawn(shape, (-most, most)) if prod(shape) else Drawn(shape)
+    return Drawn(shape, (-most, most))
 
 
 def _has_wild_input(*arrays: Array | None, **args: Any) -> bool:

@@ -130,7 +130,8 @@ def _shortened(executor: Executor, outcome: Outcome, case: Case | None = None) -
     for index, spec in enumerate(case.inputs):
         if not isinstance(spec, ArraySpec) or spec.values is None:  # Left out, or another's view.
             continue
-        format = list(outcome.example.sketch.inputs.values())[index].format
+        draft = outcome.example.sketch
+        format = draft.inputs[str(draft.places[index])].format
 
         def having(form: ArraySpec, case: Case = case, index: int = index) -> Case:
             inputs = (*case.inputs[:index], form, *case.inputs[index + 1 :])

@@ -152,5 +152,8 @@ class _Walk:
 
 def _recorded(call: Call, inputs: Iterable[Value]) -> Recorded:
     weights = {id(one.content): one.key for one in inputs if one.origin is Origin.CONSTANT}
-    operands = [Operand.of(np.asarray(array), weights.get(id(array))) for array in call.arrays]
+    operands = [
+        None if array is None else Operand.of(np.asarray(array), weights.get(id(array)))
+        for array in call.placed
+    ]
     return Recorded(call.op.name, operands, call.args)

@@ -14,6 +14,7 @@ from nd4py.runner.record.pytorch.like import LikeCases
 from nd4py.runner.record.pytorch.mode import Watcher
 from nd4py.runner.record.pytorch.places import ModuleNames, caller_of
 from nd4py.runner.record.pytorch.recorder import Recorder
+from nd4py.runner.record.pytorch.recurrent import watch_recurrent_layers
 from nd4py.runner.record.tally import Tally
 
 
@@ -26,6 +27,7 @@ class Hooks:
         """For each thread. A module may be called in one that has none."""
         self._watch_modules()
         self._watch_threads()
+        watch_recurrent_layers(tally, lambda: self._watchers.get(threading.get_ident()))
         os.register_at_fork(after_in_child=self._stop)
         self._new_watcher().__enter__()
 

@@ -1,6 +1,14 @@
 """For each ATen op, the calls of our ops that repeat it."""
 
-from nd4py.runner.record.pytorch.rules import image, indexing, layers, moves, pointwise, reductions
+from nd4py.runner.record.pytorch.rules import (
+    image,
+    indexing,
+    layers,
+    moves,
+    pointwise,
+    recurrent,
+    reductions,
+)
 from nd4py.runner.record.pytorch.rules.table import RULES
 
-__all__ = ["RULES", "image", "indexing", "layers", "moves", "pointwise", "reductions"]
+__all__ = ["RULES", "image", "indexing", "layers", "moves", "pointwise", "recurrent", "reductions"]

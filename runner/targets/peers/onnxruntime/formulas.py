@@ -12,7 +12,7 @@ from nd4py.core.catalog.conv_pool.convolution import plan_convolution
 from nd4py.core.catalog.conv_pool.geometry import Geometry, arranged
 from nd4py.core.catalog.conv_pool.pooling import pool_geometry
 from nd4py.runner.targets.peers.numpy.windows import counts_padding
-from nd4py.runner.targets.peers.onnxruntime import images, moves
+from nd4py.runner.targets.peers.onnxruntime import images, moves, recurrent
 from nd4py.runner.targets.peers.onnxruntime.graph import Graph
 from nd4py.runner.targets.peers.recipes import (
     Recipes,
@@ -277,6 +277,7 @@ def _attention(graph: Graph, q: Array, k: Array, v: Array, mask: Any, **args: An
 
 _BUILDERS: dict[str, Any] = {
     **moves.BUILDERS,
+    **recurrent.BUILDERS,
     **images.BUILDERS,
     **{name: partial(_one_node, kind) for name, kind in spellings(_ONE_NODE).items()},
     **{name: partial(_reduction, kind) for name, kind in spellings(_REDUCTIONS).items()},

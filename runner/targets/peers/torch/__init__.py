@@ -15,12 +15,21 @@ from nd4py.core.declare.call import Call
 from nd4py.core.declare.samples import sample_calls
 from nd4py.core.errors import Unsupported
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
-from nd4py.runner.targets.peers.torch import coding, formulas, images, layers, moves, windows
+from nd4py.runner.targets.peers.torch import (
+    coding,
+    formulas,
+    images,
+    layers,
+    moves,
+    recurrent,
+    windows,
+)
 
 RECIPES: Recipes = {
     **formulas.RECIPES,
     **layers.RECIPES,
     **moves.RECIPES,
+    **recurrent.RECIPES,
     **windows.RECIPES,
     **images.RECIPES,
     **coding.RECIPES,
@@ -90,7 +99,13 @@ def _backward(call: Call, inputs: list[Any], with_forward: bool = False) -> Thun
     leaves = [each.requires_grad_() for each in given[: len(call.results)]]
     lacks(len(leaves) != len(call.results), "gradient of integers")
     args = {name: call.args.get(name, arg.default) for name, arg in forward.args.items()}
-    result = (run := stage(RECIPES[forward.name], forward, operands, args, None))()
+    staged = stage(RECIPES[forward.name], forward, operands, args, None)
+
+    def run() -> Any:
+        results = staged()
+        return results[0] if isinstance(results, list) else results
+
+    result = run()
     grad = grad.reshape(result.shape) if grad.numel() == result.numel() else grad.expand_as(result)
     if with_forward:
         return lambda: torch.autograd.grad(run(), leaves, grad, retain_graph=True)
