@@ -27,8 +27,9 @@ from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import suggestion
 from nd4py.core.state.isolation import clean_state
-from nd4py.runner.errors import Failed, UsageError
+from nd4py.runner.errors import Failed, Inconclusive, UsageError
 from nd4py.runner.judge.compare import Wanted, compare
+from nd4py.runner.judge.draws import FEWEST_DRAWS, IN_A_CASE, Frequencies
 from nd4py.runner.judge.evidence import NO_EVIDENCE
 from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.tolerances import default_tolerance
@@ -113,6 +114,9 @@ def assert_computes(
 
     For an op with several outputs it is a tuple. `precision` and `allow` are as in a suite. Inputs
     on which any result would pass raise `AssertionError` too.
+
+    For a random op, `got` is a function that draws another result each time that it is called, or
+    one result that is large enough to show its frequencies.
     """
     __tracebackhide__ = True
     arrays = [array if array is None else as_numpy(array) for array in inputs]
@@ -121,6 +125,8 @@ def assert_computes(
         raise ValueError(f"with these arguments {op} adds onto an output, which is not given")
     if precision == "int8" and not call.op.takes_int8:
         raise ValueError(f"precision {ONLY_FOR_BLOCKS}")
+    draw = got if call.op.distribution and callable(got) else None
+    got = draw() if draw else got
     several = call.several and isinstance(got, list | tuple)
     results = [as_numpy(result) for result in (got if several else [got])]
     declared = Invocation(op=op, precision=precision, allow=_allowed(allow))  # type: ignore[arg-type]
@@ -131,6 +137,30 @@ def assert_computes(
     for index, sight in enumerate(sights):
         if sight.is_blind:
             raise AssertionError(f"inconclusive: output {index} {NO_EVIDENCE}")
+    if oracle.is_random and results[0].size:
+        with _as_assertion():
+            _require_frequencies(oracle, results[0], draw)
+
+
+def _require_frequencies(oracle: Oracle, first: Array, draw: Callable[[], Any] | None) -> None:
+    frequencies = Frequencies(oracle, first)
+
+    def caller(count: int) -> Iterator[Array]:
+        assert draw is not None
+        for _ in range(count):
+            result = np.array(as_numpy(draw()))
+            require_shape("a later result", result.shape, first.shape)
+            yield result[None]
+
+    if draw is not None:
+        frequencies.require_due(caller(frequencies.calls_for(IN_A_CASE, first.size)), caller)
+        return
+    frequencies.require_due_alone()
+    if (count := frequencies.draws_per_call) < FEWEST_DRAWS:
+        raise Inconclusive(
+            f"the result holds {count} of the {FEWEST_DRAWS} draws that its frequencies need: give "
+            "a function that draws one, in place of the result"
+        )
 
 
 def _allowed(allow: Mapping[str, Any] | None) -> Allow | None:
@@ -183,6 +213,8 @@ def _as_assertion() -> Iterator[None]:
         yield
     except Failed as problem:
         raise AssertionError(problem.failure.account) from None
+    except Inconclusive as problem:
+        raise AssertionError(f"inconclusive: {problem}") from None
 
 
 def _case(keys: dict[str, Any], target: str) -> Case:

@@ -121,6 +121,8 @@ class Op:
     nd4j: Positional | None = None
     """Where ND4J's convention puts the arguments. Without it, they stay at their defaults."""
 
+    makes: tuple[DType, ...] = (dtypes.FLOAT32,)
+    """For an op without inputs, the dtypes that its domain can ask of it."""
     promote: promotion.Promotion = promotion.as_numpy
     infer: Callable[..., Any] = like_first
     """Gives a `Like`, or a list of them, and makes every refusal: a kernel never has to."""
@@ -145,6 +147,10 @@ class Op:
     `nearest(call, got, expect)`, and gives the valid answer that is nearest to the kernel's results
     `got`, as a list of `Expected`. `expect(call)` gives the reference's own answer to any call.
     It may give `None` where the inputs leave no choice."""
+
+    distribution: Callable[..., Any] | None = None
+    """For a random op, which has one result and takes a `seed`. It gets a `Rounding` before the
+    inputs, and gives the `Distribution` that results are held to. `reference` is then one draw."""
 
     kernel: Callable[..., Any] | Delegated
     reads_output: Callable[..., bool] | None = None
@@ -172,7 +178,7 @@ class Op:
         """The dtypes that the op computes in: those of its first data input."""
         declared = list(self.inputs.values())
         data = [entry for entry in declared if entry.role == "data"] or declared
-        return data[0].dtypes if data else (dtypes.FLOAT32,)
+        return data[0].dtypes if data else self.makes
 
     def notes_on(self, name: str) -> list[str]:
         """The notes of `elsewhere` that concern someone who calls the op by this name."""

@@ -71,7 +71,8 @@ class Shortcuts:
 
 
 def _has_kernel(op: Op) -> bool:
-    return not (op.mutates or isinstance(op.kernel, Delegated))
+    """One that can be replayed. A random op's would repeat its draws."""
+    return not (op.mutates or op.distribution or isinstance(op.kernel, Delegated))
 
 
 def _is_plain(value: Any) -> bool:

@@ -181,7 +181,9 @@ class Hunt:
     def _plain_cases(self) -> Iterator[Case]:
         case = replace(self._case, domain=None, xfail=None, tags=(), params={}, agree=())
         grad = self._limits.grad
-        if grad is not None and case.op is None:
+        # A random op's gradient is right only for the draws of its own forward pass.
+        is_joint = case.op is None or (case.kernel and find_op(case.op).distribution)
+        if grad is not None and is_joint:
             yield replace(case, backward=Backward(kernel=grad))
             return
         if grad is None or case.kernel is not None:

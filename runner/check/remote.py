@@ -97,6 +97,7 @@ def read_signature(case: Case, settings: Settings) -> Signature | None:
             optional[name] = True
     named = frozenset.intersection(*(frozenset(one.arguments.values()) for one in signatures))
     has_out = kernel.has_out if kernel else bool(case.op) and context.target.writes_outputs
+    named |= _implied_args(case, has_out)
     return Signature(named, optional, has_out, kernel.inputs if kernel else {})
 
 
@@ -107,4 +108,13 @@ def _native_signature(case: Case, kernel: NativeKernel) -> Signature:
     elements = {name: dtype for name in names if (dtype := kernel.element_of(name)) is not None}
     native = Native(kernel.call, kernel.inputs, elements)
     args = frozenset(names.intersection(op.args if op else case.args or ()))
+    args |= _implied_args(case, "out" in names)
     return Signature(args, optional, "out" in names, native=native)
+
+
+def _implied_args(case: Case, has_out: bool) -> set[str]:
+    """A generator is held to the dtype under test, and learns its shape from `out`."""
+    op = find_op(case.op) if case.op else None
+    if op is None or op.inputs or not op.distribution:
+        return set()
+    return {"dtype", "shape"} if has_out else {"dtype"}

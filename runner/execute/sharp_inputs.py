@@ -11,6 +11,7 @@ from nd4py.core.blocks import BlockFormat
 from nd4py.core.errors import OpError, Unsupported
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.errors import CaseError, Failed, Inconclusive
+from nd4py.runner.execute.drawing import require_frequencies
 from nd4py.runner.execute.dump import dumping
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.evidence import NO_EVIDENCE, Sight, evidence_of
@@ -30,34 +31,59 @@ def require_evidence(trial: Trial, long_sums: bool = False) -> None:
     context, sights = trial.context, trial.sights
     if not sights:
         return
-    if not context.is_search:
+    if trial.oracle.is_random:
+        sights = [_drawn_often(trial)]
+    elif not context.is_search:
         is_blunt = any(sight.is_blunt or sight.is_patchy for sight in sights)
         if is_blunt or (long_sums and _hides_a_term(trial)):
             why = "zeros would pass" if is_blunt else "a dropped term could hide among"
             sights = _sharpened(trial, why)
-        for index, sight in enumerate(sights):
-            if sight.is_blind:
-                raise Inconclusive(f"{trial.oracle.label(index)} {NO_EVIDENCE}")
+    for index, sight in enumerate(sights):
+        if sight.is_blind and not context.is_search:
+            raise Inconclusive(f"{trial.oracle.label(index)} {NO_EVIDENCE}")
     context.evidence = evidence_of(sights, context.evidence)
 
 
-def _sharpened(trial: Trial, why: str) -> list[Sight]:
-    """The best evidence of each output, on any of the inputs."""
-    context, sights = trial.context, trial.sights
+def _drawn_often(trial: Trial) -> Sight:
+    """The evidence of a random op, on the case's inputs and on those that its op names."""
+    judged, size = require_frequencies(trial), trial.sights[0].size
+    free = [entry for entry in trial.inputs if entry and _is_free(entry, trial)]
+    if free and size and not trial.context.is_search:
+        for name, values in trial.oracle.distribution.sharper(np.random.default_rng(0)):
+            sharp = _on_other_values(trial, {free[-1]: values})
+            try:
+                with dumping(sharp, "sharp"):
+                    sharp.run()
+                judged += require_frequencies(sharp)
+            except Unsupported:
+                continue
+            except Failed as problem:
+                problem.failure.message += f"; tried with {name}"
+                raise
+        trial.context.results = trial.results
+    return Sight(size, judged)
+
+
+def _on_other_values(trial: Trial, values: dict[Watched, Array]) -> Trial:
     # A second try must not write into an array that later steps read.
     outputs = tuple(
         _blank_like(entry) if isinstance(spec, str) and entry else spec
         for spec, entry in zip(trial.invocation.outputs, trial.outputs, strict=False)
     )
-    invocation = replace(trial.invocation, outputs=outputs)
+    buffers = {entry: _refilled(trial, entry, values) for entry in trial.inputs if entry}
+    inputs = [buffers[entry] if entry else None for entry in trial.inputs]
+    return Trial(replace(trial.invocation, outputs=outputs), trial.context, trial.contender, inputs)
+
+
+def _sharpened(trial: Trial, why: str) -> list[Sight]:
+    """The best evidence of each output, on any of the inputs."""
+    context, sights = trial.context, trial.sights
     free = [entry for entry in dict.fromkeys(trial.inputs) if entry and _is_free(entry, trial)]
     are_drawn = all(map(_is_random, free))
     whose = "the random inputs" if are_drawn else "the case's own inputs"
     for name, values in _sharp_values(trial, free, are_drawn):
-        buffers = {entry: _refilled(trial, entry, values) for entry in trial.inputs if entry}
         try:
-            inputs = [buffers[entry] if entry else None for entry in trial.inputs]
-            sharp = Trial(invocation, context, trial.contender, inputs)
+            sharp = _on_other_values(trial, values)
             if not _is_valid(sharp):
                 continue
             with dumping(sharp, "sharp"):

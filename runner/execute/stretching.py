@@ -35,6 +35,8 @@ class StretchedTrial(Trial):
         self._stretch = stretch
         if not self.contender.memory.is_host:
             raise Unsupported("`stretch` needs a kernel on the host")
+        if self.oracle.is_random:
+            raise Unsupported(_DOES_NOT_STRETCH)
         inputs = [entry.buffer for entry in self.inputs if entry]
         self._length = self._length_of(inputs)
         self._positions: set[int] = set()

@@ -6,8 +6,8 @@
 To time a call, use `invoke` and `reset`, and give what `invoke` returned to `judge`.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
@@ -21,6 +21,7 @@ from nd4py.core.blocks import BlockFormat
 from nd4py.core.declare import find_format, find_op
 from nd4py.core.declare.call import Call, check_args
 from nd4py.core.errors import OpError, Unsupported
+from nd4py.core.state.generators import seed_global_generators
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.arrays.heap import poisoned_heap
 from nd4py.runner.arrays.poison import bits_of
@@ -30,6 +31,7 @@ from nd4py.runner.execute.judging import judge_outputs
 from nd4py.runner.execute.like import sample_like
 from nd4py.runner.execute.outputs import adopt_supplied, make_outputs, shared_outputs
 from nd4py.runner.execute.reference import sample_reference
+from nd4py.runner.execute.seeds import scattered_seeds
 from nd4py.runner.execute.strays import catching_strays
 from nd4py.runner.judge.evidence import Sight
 from nd4py.runner.judge.guards import Watched, find_unwritten_float8s
@@ -65,6 +67,10 @@ class Trial:
         self.call = self._bind()
         """Bound to the copies of the inputs that were taken beforehand."""
         self.args = self._arguments()
+        if self.call is not None and self.call.op.distribution:
+            given = self.args["seed"]
+            self._seeds = scattered_seeds(context.settings.seed, context.step, given)
+            self.args["seed"] = next(self._seeds) if given is None else given
         stated = invocation.allow
         self.invocation = invocation = self.contender.adapted(invocation, self.call, buffers)
         self._declared = self.contender.declaration(self.call.op) if self.call else None
@@ -114,15 +120,17 @@ class Trial:
         if self._refusal is not None:
             raise self._refusal
         self._require_declared()
+        with self.context.code.in_state_of(self.contender):
+            return self.contender.prepare(self._request())
+
+    def _request(self) -> Request:
         memory = self.contender.memory
         live = {id(entry.before): entry.buffer.within(memory) for entry in self.watched}
         inputs, outputs = (
             [live[id(entry.before)] if entry else None for entry in entries]
             for entries in (self.inputs, self.outputs)
         )
-        call = self._live_call(live)
-        with self.context.code.in_state_of(self.contender):
-            return self.contender.prepare(Request(call, inputs, outputs, self.args))
+        return Request(self._live_call(live), inputs, outputs, self.args)
 
     def format_of(self, entry: Watched) -> BlockFormat | None:
         """The block format of an input, where its description or the op tells it."""
@@ -140,31 +148,23 @@ class Trial:
     def run(self) -> list[Array]:
         """Makes the call and judges it. A call that is rightly refused has no results."""
         returned = None
-        try:
-            with catching_strays(self.watched, self._call_again):
-                try:
-                    returned = self._call()
-                except (CaseError, Failed):
-                    raise
-                except BaseException as error:
-                    return self._judge_exception(error)
-                if self.invocation.raises:
-                    raise failed("not-raised", "the call should have been refused, and was not")
-                if self._float8s and self.contender.writes_outputs:
-                    self._look_for_unwritten_float8s()
-                self.judge(returned)
-                if self.contender.has_fast_path:
-                    self._run_fast_path()
-                return self.results
-        except Failed as problem:
-            problem.failure.call = self.description
-            given = self.invocation.args or {}
-            self.context.warn(*self.contender.failure_hints(problem.failure, given, returned))
-            if problem.failure.kind == "crash" or (
-                problem.failure.kind == "overrun" and not all(e.is_contained for e in self.watched)
-            ):
-                clock.retire()
-            raise
+        if self.oracle.is_random:  # so that the case repeats, whichever generator the kernel uses
+            seed_global_generators(self.args["seed"])
+        with self._reporting(lambda: returned), catching_strays(self.watched, self._call_again):
+            try:
+                returned = self._call()
+            except (CaseError, Failed):
+                raise
+            except BaseException as error:
+                return self._judge_exception(error)
+            if self.invocation.raises:
+                raise failed("not-raised", "the call should have been refused, and was not")
+            if self._float8s and self.contender.writes_outputs:
+                self._look_for_unwritten_float8s()
+            self.judge(returned)
+            if self.contender.has_fast_path:
+                self._run_fast_path()
+            return self.results
 
     def judge(self, returned: Any) -> list[Array]:
         """Judges what a call returned, and its buffers. Gives the results, or raises `Failed`."""
@@ -193,6 +193,57 @@ class Trial:
         except Failed as problem:
             problem.failure.message += occasion
             problem.failure.call = self.description
+            raise
+
+    @contextmanager
+    def drawing_again(self) -> Iterator[Callable[[], Array]]:
+        """Gives a function that makes a random call with another seed, and returns the result.
+
+        Afterwards the buffers hold the first result again.
+        """
+        first, request = self.results[0].copy(), self._request()
+        cells = [entry.buffer.cells.copy() for entry in self.writable]
+        array_bytes = sum(entry.buffer.cells.nbytes for entry in self.watched)
+
+        def draw() -> Array:
+            assert request.call is not None
+            request.args = request.call.args = {**self.args, "seed": next(self._seeds)}
+            self.reset()
+            try:
+                with self.context.clocked(array_bytes):
+                    returned = self.contender.prepare(request)()
+                    self.contender.memory.synchronize()
+            except (CaseError, Failed, Unsupported):
+                raise
+            except BaseException as error:
+                raise as_failure(error, ", on a later call") from None
+            self._judge_buffers()
+            result, *others = self._collect(returned)
+            if others or (result.dtype, result.shape) != (first.dtype, first.shape):
+                raise failed("shape", "a later call gave a result of another shape or dtype")
+            return result.copy()
+
+        with self._reporting(), catching_strays(self.watched, self._call_again):
+            yield draw
+        for entry, before in zip(self.writable, cells, strict=True):
+            np.copyto(entry.buffer.cells, before)
+            entry.buffer.push()
+        if not any(self.results[0] is entry.buffer.array for entry in self.writable):
+            self.results[0] = first
+
+    @contextmanager
+    def _reporting(self, returned: Callable[[], Any] = lambda: None) -> Iterator[None]:
+        """Adds the call to a failure, and gives up a worker that the kernel may have harmed."""
+        try:
+            yield
+        except Failed as problem:
+            problem.failure.call = self.description
+            given = self.invocation.args or {}
+            self.context.warn(*self.contender.failure_hints(problem.failure, given, returned()))
+            if problem.failure.kind == "crash" or (
+                problem.failure.kind == "overrun" and not all(e.is_contained for e in self.watched)
+            ):
+                clock.retire()
             raise
 
     @property
@@ -284,7 +335,8 @@ class Trial:
         return self.context.clocked(sum(one.cells.nbytes for one in buffers), form)
 
     def _measuring(self) -> AbstractContextManager[None]:
-        if self.context.accuracy is None or self.invocation.expect != "reference":
+        has_exact = self.invocation.expect == "reference" and not self.oracle.is_random
+        if self.context.accuracy is None or not has_exact:
             return nullcontext()
         return self.context.accuracy.measuring(self.oracle, self.results, self.contender.left_out)
 

@@ -13,13 +13,15 @@ from msgspec import structs
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare.call import Call
+from nd4py.core.oracle.distributions.base import Distribution
 from nd4py.core.oracle.expectation import Expected, as_result, expect, rounding_of
 from nd4py.core.oracle.noise.samplers import OpSampler, RoundingFor, Sampler, Specification
-from nd4py.core.oracle.reference import evaluate
+from nd4py.core.oracle.reference import evaluate, reference_operands
 from nd4py.core.oracle.rounding import Rounding, finite_size, half_step, rounding_for
 from nd4py.runner.errors import CaseError
 from nd4py.runner.judge.compare import Wanted, wrong_elements
 from nd4py.runner.judge.evidence import Sight
+from nd4py.runner.judge.tolerances import relative_margin
 from nd4py.runner.memo import Memo
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Invocation
@@ -94,6 +96,26 @@ class Oracle:
         return OpSampler(self._call, self.outputs, rounding)
 
     @property
+    def is_random(self) -> bool:
+        return self._call is not None and self._call.op.distribution is not None
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        """What the result of a random op is held to. `dues` then tell only its form."""
+        assert self._call is not None and self._call.op.distribution is not None
+        rounding = rounding_of(self._call, self._precision, self._allow.ftz)
+        inputs, args = reference_operands(self._call)
+        with np.errstate(all="ignore"):
+            return self._call.op.distribution(rounding, *inputs, **args)
+
+    def allowance(self, got: Array) -> Array | float:
+        """What `allow` and `tolerance` add to the error of a result that has no one right value."""
+        allow, tolerance = self._allow, self._invocation.tolerance
+        relative, absolute = relative_margin(tolerance, got.dtype) if tolerance else (0, 0)
+        allow = structs.replace(allow, rtol=allow.rtol + relative, atol=allow.atol + absolute)
+        return _allowance(allow, got, got.dtype)
+
+    @property
     def specification(self) -> Specification | None:
         """What the user's own code says, where that is what the results are held to."""
         return None if self._is_op else self._users
@@ -121,7 +143,7 @@ class Oracle:
             if got.dtype in like.other_dtypes and got.dtype != like.dtype and not self.is_ours:
                 others = (like.dtype, *like.other_dtypes)
                 call.results[index] = like._replace(dtype=got.dtype, other_dtypes=others)
-                self._forget("dues", "sampler", "_bounded")
+                self._forget("dues", "sampler", "distribution", "_bounded")
         shapes = [got.shape for got in results]
         is_typed = [got.dtype for got in results] == [like.dtype for like in call.results]
         if call.op.nearest and is_typed and shapes == list(map(tuple, call.result_shapes())):
@@ -294,6 +316,8 @@ class Oracle:
         """Whether the op says what is due: the user's reference, if there is one, computes it."""
         if self._reference is None:
             return True
+        if self.is_random:
+            raise CaseError("a random op is judged by its distribution, and takes no reference")
         call, values = self._call, self._users.values
         if call is None or [one.shape for one in values] != list(map(tuple, call.result_shapes())):
             return False

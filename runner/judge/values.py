@@ -11,6 +11,7 @@ from nd4py.core.arrays.types import Array
 from nd4py.runner.errors import Failed, failed
 from nd4py.runner.judge.choices import require_valid_choice
 from nd4py.runner.judge.compare import compare, mismatch, wrong_elements
+from nd4py.runner.judge.draws import require_support
 from nd4py.runner.judge.evidence import Sight, sight_of
 from nd4py.runner.judge.noise import negligible, require_explained
 from nd4py.runner.judge.oracle import Oracle
@@ -34,6 +35,9 @@ def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
     label, got, due = oracle.label(index), results[index], oracle.dues[index]
     require_dtype(label, got.dtype, due.dtype)
     require_shape(label, got.shape, due.wanted.values.shape)
+    if oracle.is_random:  # Its frequencies take more results than one.
+        require_support(oracle, got[None])
+        return Sight(got.size, int(got.size and oracle.distribution.judged))
     try:
         return _judge(label, oracle, results, index)
     except Failed as problem:

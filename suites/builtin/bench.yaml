@@ -125,3 +125,11 @@ cases:
       - {shape: [$pairs], dtype: int64, arange: {start: 1}}
       - *nothing
     args: {ns_rounds: 5}
+
+  - {name: dropout, op: dropout, tags: [random], matrix: *sizes, inputs: [*vector], args: {p: 0.1}}
+  - name: sample a token
+    op: sample_logits
+    tags: [random]
+    matrix: {shape: [[8, 64], [3, 4099], [4, 32000]]}
+    inputs: [*x]
+    args: {temperature: 0.8, top_k: 50, top_p: 0.9}

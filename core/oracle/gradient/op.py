@@ -36,7 +36,9 @@ def gradient_op(forward: Op) -> Op:
         name: partial(touched, forward, corner) for name, corner in forward.unspecified.items()
     }
     corners["a NaN, or a gradient whose square overflows float32"] = partial(wild, forward)
-    if declared:
+    if declared and forward.distribution:
+        backward, corners = declared[0], {}
+    elif declared:
         backward = declared[0]
         corners |= backward.unspecified
         backward = replace(backward, nearest=partial(_nearest, backward))

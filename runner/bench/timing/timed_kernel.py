@@ -21,6 +21,7 @@ from nd4py.runner.bench.timing.recheck import Recheck
 from nd4py.runner.bench.timing.shared_arrays import SharedArrays, footprint, load, restore
 from nd4py.runner.bench.timing.traffic import least_bytes
 from nd4py.runner.errors import CaseError, Failed, failed
+from nd4py.runner.execute.drawing import require_frequencies
 from nd4py.runner.execute.sharp_inputs import require_evidence
 from nd4py.runner.execute.trial import Trial
 from nd4py.runner.judge.guards import Watched
@@ -123,6 +124,9 @@ class TimedKernel:
                 self._batches.judge(outcome, [self.trial])
             least = least_bytes(self.trial)
             del batch, outcome
+            if self.trial.oracle.is_random and self.trial.sights:
+                with _explained("after it was timed"):
+                    require_frequencies(self.trial, is_brief=True)
             if unseen := self._shared_arrays.unseen:
                 self._recheck(unseen)
                 if self._replay:

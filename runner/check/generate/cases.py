@@ -200,6 +200,8 @@ def _block_bytes(format: str | None) -> int:
 
 def _is_blind_to_order(example: Example) -> bool:
     """Whether no order of summation could change a bit of the result."""
+    if example.sketch.subject.op.distribution:
+        return False
     if example.sketch.subject.op.elementwise:
         return True
     return example.call is not None and all((one == 1).all() for one in example.data.values())

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import DType
 from nd4py.core.errors import OpError, Unsupported
+from nd4py.core.state.generators import seed_global_generators
 from nd4py.runner.check.making.arguments import call_from, is_plain, plain
 from nd4py.runner.check.making.made import (
     GET_INPUTS,
@@ -127,10 +127,7 @@ def _running(order: Order) -> Iterator[None]:
 
 def _seeded(call: Callable[[], Any], seed: int) -> Any:
     torch = sys.modules.get("torch")
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch is not None:
-        torch.manual_seed(seed % 2**63)
+    seed_global_generators(seed)
     returned = call()
     # A maker that imports PyTorch itself has just drawn from an unseeded generator.
     return _seeded(call, seed) if torch is None and "torch" in sys.modules else returned

@@ -208,6 +208,9 @@ class Search:
         home = fill(self._plans[0].home)
         if home is None:  # A maker may have given out.
             return
+        subject = self.executor.subject
+        if subject.op.distribution and "seed" not in subject.signature.args:
+            return
         # Two orders of one sum often round alike, so a few repeats may agree by chance.
         seconds = min(_FOR_REPEATS * self._budget, _LONGEST_REPEATS)
         affordable = seconds / (self.executor.predict(home.sketch, home.work) or 1)

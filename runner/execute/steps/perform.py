@@ -1,5 +1,7 @@
 """Performs a case: its one call, or its steps in order."""
 
+from collections.abc import Sequence
+
 from nd4py.core.arrays.types import Array
 from nd4py.runner.arrays.buffer import Buffer
 from nd4py.runner.errors import CaseError, Failed
@@ -9,6 +11,7 @@ from nd4py.runner.execute.gradients import gradient_call
 from nd4py.runner.execute.sharp_inputs import require_evidence
 from nd4py.runner.execute.stretching import StretchedTrial
 from nd4py.runner.execute.trial import Trial
+from nd4py.runner.judge.draws import require_same_draws
 from nd4py.runner.judge.written import require_dtype, require_shape
 from nd4py.runner.targets.user.autograd import AutogradKernel
 from nd4py.suites.model.arrays import ArraySpec
@@ -82,12 +85,25 @@ def _judged_backward(backward: Trial, forward: Trial) -> None:
     kernel = backward.contender
     if not isinstance(kernel, AutogradKernel):
         _judged(backward, "backward")
+        if kernel.is_users and forward.results:
+            _require_one_mask(forward, forward.results, backward)
         return
     kernel.forward_results = []
     with dumping(backward, "backward"):
         backward.run()
-    forward.judge_again(kernel.collect_forward(), ", when its inputs require gradients")
+    results = kernel.collect_forward()
+    forward.judge_again(results, ", when its inputs require gradients")
+    _require_one_mask(forward, results, backward)
     require_evidence(backward, long_sums=True)
+
+
+def _require_one_mask(forward: Trial, results: Sequence[Array], backward: Trial) -> None:
+    if forward.oracle.is_random and backward.results:
+        try:
+            require_same_draws(forward.oracle, results[0], backward.oracle, backward.results[0])
+        except Failed as problem:
+            problem.failure.call = backward.description
+            raise
 
 
 def _keep(step: OpStep, trial: Trial) -> None:

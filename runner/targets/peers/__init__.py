@@ -66,7 +66,7 @@ class Peer(Target):
             lacks(op.name in getattr(self._library, "LACKING", ()), op.name)
             return None
         if not self.memory.is_host:  # The dtypes are learnt from calls on the host.
-            return {}
+            return None if op.distribution and not op.inputs else {}  # It would draw on the host.
         had = [dtype.name for dtype in op.dtypes if self._library.computes_in(op, dtype)]
         return {"dtype": had, "allow": getattr(self._library, "ALLOWED", {}).get(op.name)}
 

@@ -9,11 +9,17 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
 from nd4py.core.declare import Op
 from nd4py.core.declare.call import Call
-from nd4py.runner.targets.peers.numpy import coding, formulas, layers, windows
+from nd4py.runner.targets.peers.numpy import coding, drawing, formulas, layers, windows
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, stage
 
 _ARITHMETIC: Recipes = {**formulas.ARITHMETIC, **layers.ARITHMETIC, **windows.RECIPES}
-RECIPES: Recipes = {**_ARITHMETIC, **formulas.MOVES, **layers.MOVES, **coding.RECIPES}
+RECIPES: Recipes = {
+    **_ARITHMETIC,
+    **formulas.MOVES,
+    **layers.MOVES,
+    **coding.RECIPES,
+    **drawing.RECIPES,
+}
 LACKING = ("erf", "erfc", "lgamma", "digamma", "polygamma", "igamma", "igammac", "betainc", "zeta")
 
 to_numpy = np.asarray

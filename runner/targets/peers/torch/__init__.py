@@ -17,11 +17,18 @@ from nd4py.core.errors import Unsupported
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
 from nd4py.runner.targets.peers.torch import (
     coding,
+<<<<<<< HEAD
+=======
+    drawing,
+>>>>>>> 3f9e4e6 (Judge random ops by their distribution)
     formulas,
     images,
     layers,
     moves,
+<<<<<<< HEAD
     recurrent,
+=======
+>>>>>>> 3f9e4e6 (Judge random ops by their distribution)
     windows,
 )
 
@@ -33,6 +40,7 @@ RECIPES: Recipes = {
     **windows.RECIPES,
     **images.RECIPES,
     **coding.RECIPES,
+    **drawing.RECIPES,
 }
 # These differ from autograd's in their inputs or their outputs. At a negative base, `pow_bp` gives
 # the exponent a gradient of 0 and PyTorch gives it NaN.

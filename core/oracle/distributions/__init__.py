@@ -1,0 +1,1 @@
+"""What the results of a random op may be, and how often each should come."""
