@@ -114,6 +114,8 @@ class Frequencies:
         draws = Draws(*(None if one[0] is None else np.concatenate(one) for one in fields))
         with np.errstate(all="ignore"):
             deviation = worst_deviation(self._oracle.distribution, draws, self._period, self._rng)
+        if (draws.start == draws.start[0]).all():
+            deviation = deviation._replace(words=f"{deviation.words}; every call drew the same")
         return len(draws.start), deviation
 
     @np.errstate(all="ignore")

@@ -8,7 +8,7 @@ whether it had the event, it counts in the kernel's favour.
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ _EDGES = np.unique([*np.linspace(0, 1, 33), *_TAILS, *(1 - _TAILS)])
 _QUANTILES = (1 / 16, 1 / 4, 1 / 2, 3 / 4, 15 / 16)
 _FEWEST_TRIALS = 16  # Fewer could hardly be decisive, and would only add to the number of tests.
 _RARE = 0.6  # The repeat of a likelier outcome says little.
+_NEARLY = 0.6
 _STORED_SLACK = 2.0**-21  # Places are held in float32.
 
 
@@ -68,19 +69,22 @@ def worst_deviation(
         *_repeats(draws),
     ]
     surprises = [_surprise(*family[:4]) for family in families]
-    worst = max(range(len(families)), key=lambda at: surprises[at].max())
-    family, index = (
-        families[worst],
-        np.unravel_index(surprises[worst].argmax(), surprises[worst].shape),
+    greatest = max(surprise.max() for surprise in surprises)
+    # The plainest tests come first, and any that is nearly as surprising tells the story.
+    family, index = next(
+        (family, tuple(np.argwhere(is_near)[0]))
+        for family, surprise in zip(families, surprises, strict=True)
+        if (is_near := surprise >= _NEARLY * greatest).any()
     )
     least, most, trials, probability = (one[index] for one in np.broadcast_arrays(*family[:4]))
     wanted = trials * probability
-    count = f"at least {least:,}" if least > wanted else f"at most {most:,}" if most else "none"
+    count = f"at least {least:,}" if least > wanted else f"at most {most:,}"
+    count = "all" if least == trials else count if most else "none"
     about = f"{wanted:,.0f}" if wanted >= 10 else f"{wanted:.2g}"
     words = f"{count} of {trials:,} {family.words(*index)}, wanted about {about}"
     # Each count may stray either way.
     tests = 2 * sum(surprise.size for surprise in surprises)
-    return Deviation(min(tests * math.exp(-surprises[worst][index]), 1.0), words)
+    return Deviation(min(tests * math.exp(-greatest), 1.0), words)
 
 
 def likeliest_period(draws: Draws) -> int:
@@ -100,16 +104,27 @@ def _surprise(least: Any, most: Any, trials: Any, probability: Any) -> Array:
     def term(seen: Array, due: Array) -> Array:
         return np.where(seen > 0, seen * np.log(seen / due), 0.0)
 
-    return np.atleast_1d(term(count, wanted) + term(trials - count, trials - wanted))
+    return np.atleast_1d(term(count, wanted) + term(trials - count, trials - wanted)).clip(0)
+
+
+@cache
+def _ranges(split: float | None) -> tuple[Array, Array, Array]:
+    """Edges, and each pair of them. Ranges at an end come first, and those with round edges."""
+    edges = _EDGES if split is None else np.array([0, split, 1])
+    first, last = np.triu_indices(len(edges), 1)
+    fineness = np.array([float(edge).as_integer_ratio()[1] for edge in edges], np.float64)
+    is_inner = (first > 0) & (last < len(edges) - 1)
+    widths = edges[last] - edges[first]
+    order = np.lexsort([widths, fineness[first] * fineness[last], is_inner])
+    return edges, first[order], last[order]
 
 
 def _all_together(distribution: Distribution, placed: _Placed) -> _Tests:
     """The draws in each range between two edges."""
-    edges = _EDGES if distribution.split is None else np.array([0, distribution.split, 1])
+    edges, first, last = _ranges(distribution.split)
     surely, possibly = (np.sort(one, None).searchsorted(edges) for one in (placed.high, placed.low))
     for below in (surely, possibly):
         below[0], below[-1] = 0, placed.low.size
-    first, last = np.triu_indices(len(edges), 1)
     return _Tests(
         surely[last] - possibly[first],
         possibly[last] - surely[first],

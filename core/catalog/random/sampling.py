@@ -136,10 +136,9 @@ def _sample_kernel(engine: Engine, out: Array, logits: Array, key: int, **args: 
 
 def _sample_domain(pick: Picker) -> list[Any]:
     rows, vocabulary = pick.size("rows"), pick.size("vocabulary", 1)
-    # A temperature and a cut come first, since their order shows only where there are both.
-    pick.arg("temperature", [0.6, 1.0, 2.0, *([] if pick.portable else [0.0])])
-    pick.arg("top_p", [0.8, 1.0, 0.5, 0.95, 0.01])
-    pick.arg("top_k", [k for k in (0, 2, 1, 4, 50) if k <= vocabulary or not pick.portable])
+    pick.arg("temperature", [1.0, 0.6, 2.0, *([] if pick.portable else [0.0])])
+    pick.arg("top_p", [1.0, 0.8, 0.5, 0.95, 0.01])
+    pick.arg("top_k", [k for k in (0, 4, 2, 1, 50) if k <= vocabulary or not pick.portable])
     return [(rows, vocabulary)]
 
 

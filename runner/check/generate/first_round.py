@@ -16,7 +16,7 @@ from nd4py.runner.check.generate.example import EVERY, MOST_ELEMENTS, Recipe, Sk
 from nd4py.runner.check.generate.picker import Question, is_same
 from nd4py.runner.check.generate.shapes import mended, stretched
 from nd4py.runner.check.generate.strategies import Plan
-from nd4py.runner.check.generate.variants import with_a_flag
+from nd4py.runner.check.generate.variants import telling_draws, with_a_flag
 from nd4py.runner.check.hazards import memory, values
 
 # Just short of a tile, whole tiles, and whole tiles of up to 1,024 with a tail.
@@ -56,6 +56,7 @@ def first_round(plan: Plan) -> list[Item]:
 def _items(plan: Plan) -> Iterator[Item]:
     home = plan.home
     yield Item(home.recipe, "sizes")
+    yield from (Item(recipe, "other") for recipe in telling_draws(home))
     for hazard in plan.value_hazards:
         yield Item(replace(plan.roomy, values={_bearer(home, hazard): hazard}), "values")
     yield from (Item(recipe, "other") for recipe in plan.float8_sweeps())

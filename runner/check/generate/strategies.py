@@ -21,7 +21,7 @@ from nd4py.runner.check.generate.shapes import (
     stretched,
     tiled_sizes,
 )
-from nd4py.runner.check.generate.variants import variants_of, with_a_flag
+from nd4py.runner.check.generate.variants import telling_draws, variants_of, with_a_flag
 from nd4py.runner.check.hazards import memory, sizes, storage, values
 from nd4py.runner.check.hazards.blocks import (
     CONSTANT_BLOCKS,
@@ -141,6 +141,7 @@ class Plan:
         recipes = chain(
             [replace(self.home.recipe, repeat=3)],
             self.float8_sweeps(),
+            telling_draws(self.home),
             in_turn(
                 (variant.recipe for variant in chain(variants, with_a_flag(variants))),
                 self._short_sizes(variants),

@@ -2,10 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import combinations, islice, product
 from typing import Any
 
-from nd4py.runner.check.generate.example import MOST_ELEMENTS, Sketch, fill, sketch
+from nd4py.runner.check.generate.example import MOST_ELEMENTS, Recipe, Sketch, fill, sketch
 from nd4py.runner.check.generate.shapes import modest
+
+# Among few, one class more or less is a large share. Many leave room for a usual top-k.
+_FEW_CLASSES, _MANY_CLASSES = 17, 67
+_MOST_MIXES = 3  # For each set of arguments, as a call of a random kernel is hundreds of calls.
 
 
 def variants_of(home: Sketch) -> Iterator[Sketch]:
@@ -32,6 +37,23 @@ def _valid(base: Sketch, answers: Mapping[str, Any]) -> Sketch | None:
         if draft and draft.elements <= max(MOST_ELEMENTS, base.elements) and fill(draft):
             return draft
     return None
+
+
+def telling_draws(home: Sketch) -> Iterator[Recipe]:
+    """For a random op: each argument, each pair and all at once, on calls with many draws.
+
+    An ordinary call has too few to show a small bias, and the order of two steps needs both.
+    """
+    if not home.subject.op.distribution:
+        return
+    for side, counts in ((_FEW_CLASSES, (2, 3)), (_MANY_CLASSES, (1,))):
+        base = _valid(home, {size.name: side for size in home.sizes}) or home
+        choices = [one for one in base.choices if one.name in base.args]
+        for chosen in (some for count in counts for some in combinations(choices, count)):
+            others = [one.options[1 : 3 if len(chosen) > 1 else None] for one in chosen]
+            for answers in islice(product(*others), _MOST_MIXES if len(chosen) > 1 else None):
+                names = (one.name for one in chosen)
+                yield base.recipe.answering(dict(zip(names, answers, strict=True)))
 
 
 def with_a_flag(variants: list[Sketch]) -> Iterator[Sketch]:
