@@ -103,7 +103,8 @@ class Subject:
             return self.maker.dtypes
         if self.limits.dtype:
             return list(dict.fromkeys(map(dtypes.as_dtype, self.limits.dtype)))
-        usual = (dtypes.as_dtype(self.case.dtype), dtypes.INT32, *self.op.dtypes)
+        integer = [dtypes.INT32] if self.op.inputs else []
+        usual = (dtypes.as_dtype(self.case.dtype), *integer, *self.op.dtypes)
         written = [one.dtype for one in self.templates[:1] if one.dtype]
         return [next(dtype for dtype in (*written, *usual) if dtype in self.op.dtypes)]
 

@@ -9,7 +9,8 @@ _LIMIT = 2**30  # Any seed plus an index still fits an int32.
 
 def scattered_seeds(run_seed: int, step: int, given: int | None) -> Iterator[int]:
     """Distinct, never 0, and far apart: many sound generators give like draws for near seeds."""
-    rng = np.random.default_rng([run_seed % 2**64, step, (given or 0) % 2**64])
+    entropy = [run_seed % 2**64, step, (given or 0) % 2**64]
+    rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=tuple(b"seeds")))
     seen = {given}
     while True:
         for seed in rng.integers(1, _LIMIT, 64).tolist():

@@ -24,6 +24,8 @@ GROWTH = (4, 16, 16)
 """The calls of the later rounds, as multiples of the first's."""
 FEWEST_DRAWS = 512
 """Fewer would pass a kernel whose probabilities are a tenth off."""
+# The judge's own draws must be independent of the inputs, which may come from the same seed.
+_OWN = tuple(b"judge")
 _MOST_DRAWS = 2**18  # Of one call. More add little, and each takes some 40 bytes in each call.
 
 
@@ -71,7 +73,8 @@ class Frequencies:
 
     def __init__(self, oracle: Oracle, first: Array, seed: int = 0) -> None:
         """`first` is a result that has passed `require_support`. It only guides the tests."""
-        self._oracle, self._rng = oracle, np.random.default_rng(seed)
+        self._oracle = oracle
+        self._rng = np.random.default_rng(np.random.SeedSequence(seed % 2**64, spawn_key=_OWN))
         self._first = self._located(first[None])
         self._period = likeliest_period(self._first)
         self.draws_per_call = self._first.start.size

@@ -11,7 +11,8 @@ from nd4py.runner.judge.compare import Wanted, compare
 from tests.support import sample_marks, some
 
 # Compiling them all takes minutes, so the default run takes a seeded sample.
-_PAIRS = {f"{op.name}-{dtype}": (op, dtype) for op in all_ops() for dtype in op.dtypes}
+_FIXED = [op for op in all_ops() if not op.distribution]  # `test_random.py` has the others.
+_PAIRS = {f"{op.name}-{dtype}": (op, dtype) for op in _FIXED for dtype in op.dtypes}
 _MARKS = sample_marks(_PAIRS, "cpu kernels", quick=30, slow=120)
 _POINTS = [pytest.param(*pair, id=name, marks=_MARKS[name]) for name, pair in _PAIRS.items()]
 

@@ -52,6 +52,7 @@ def test_later_calls_see_new_values(op):
 
     for call in some(sample_calls(op, op.dtypes[0], 4)):
         arrays = _flat(call.inputs)
+        call.args |= {"seed": 1} if op.distribution else {}
         for _ in range(_REPEATS):
             got = _outcome(getattr(ops, op.name), *copies(arrays), **call.args)
             assert got == _outcome(long_way, copies(arrays), call.args)

@@ -15,11 +15,12 @@ from tests.support import shuffled, some
 
 OURS = [op for op in all_ops() if sheet_of(op)["targets"]["cuda"]]
 # Windows and attention take minutes in the simulator, and `test_engines.py` covers their kernels.
-_QUICK = [op.name for op in OURS if op.family not in ("conv_pool", "attention")]
+_FIXED = [op for op in OURS if not op.distribution]  # `test_random.py` has the others.
+_QUICK = [op.name for op in _FIXED if op.family not in ("conv_pool", "attention")]
 SHUFFLED = shuffled(_QUICK, "cuda kernels")
 _POINTS = [
     point
-    for op in OURS
+    for op in _FIXED
     for dtype in op.dtypes
     for point in points(
         op,

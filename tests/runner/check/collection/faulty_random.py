@@ -86,14 +86,6 @@ def dropout_has_the_same_mask_at_each_call(x, p):
     return np.where(kept_uniforms(x.shape) < p, 0, x / F32(1 - p))
 
 
-def dropout_with_a_seed(x, p, seed):
-    return np.where(np.random.default_rng(seed).random(x.shape) < p, 0, x / F32(1 - p))
-
-
-def gradient_with_the_next_seed(x, grad, p, seed):
-    return dropout_with_a_seed(grad, p, seed + 1)
-
-
 @faulty("dropout", "gradient", pass_as="torch", backward=True)
 def dropout_draws_again_on_the_way_back(x, p):
     import torch

@@ -44,7 +44,7 @@ def sample_with_the_temperature_last(logits, temperature, top_k, top_p):
 
 @sound("sample_logits", dtype="bfloat16", pass_as="torch")
 def sample_by_a_race_in_bfloat16(logits, temperature, top_k, top_p):
-    """Every step is rounded, all that tie with the k-th are kept, and the sum starts at the tail."""
+    """Every step is rounded, all that tie with the k-th are kept, and the sum rises."""
     import torch
 
     rising, order = (logits / temperature).sort()

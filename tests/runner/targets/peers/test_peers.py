@@ -56,7 +56,7 @@ def disagreement(peer, call):
 def sweep(name, dtype, count):
     """The faults that were found, and the ops that were compared at least once."""
     module, peer, faults, compared = library(name), Peer(name), [], set()
-    for op in all_ops():
+    for op in (op for op in all_ops() if not op.distribution):  # `test_random.py` has the others.
         for call in sample_calls(op, dtype, count) if module.has(op) and dtype in op.dtypes else []:
             try:
                 fault = disagreement(peer, call)
