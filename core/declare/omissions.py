@@ -14,6 +14,8 @@ _REASONS = {
     "Assert check_numerics print_variable print_affinity": "it only prints, or stops a graph",
     "barnes_edge_forces barnes_gains barnes_symmetrized cell_contains": "it is a private step of"
     " Deeplearning4j's Barnes-Hut t-SNE",
+    "get_seed set_seed": "it reaches a graph's generator, and nd4py keeps none. Each random op"
+    " takes a `seed`",
     "knn_mindistance": "it is a private step of Deeplearning4j's k-d tree",
     "hashcode": "its result is Java's hash of an array, which no other library has to match",
     "firas_sparse test_output_reshape test_scalar testcustom testop2i2o testreduction": "it only"

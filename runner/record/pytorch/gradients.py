@@ -12,7 +12,7 @@ from nd4py.runner.record.tally import Tally
 
 _KEY = "nd4py"
 # Autograd's calls for the other families, such as matmul and arithmetic, are kernels as they stand.
-_FAMILIES = ("activation", "attention", "conv_pool", "image", "loss", "norm")
+_FAMILIES = ("activation", "attention", "conv_pool", "image", "loss", "norm", "random")
 
 
 def has_gradient_op(step: Step, call: Recorded | Unmapped) -> bool:

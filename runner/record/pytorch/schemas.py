@@ -66,10 +66,10 @@ def schema_of(op: Any) -> Schema:
     has_backend = not is_known or any(map(has, _BACKENDS.values()))
     is_view = op.is_view or name in _VIEWS or torch.Tag.inplace_view in op.tags
     reads = any("Tensor" in str(one.type) and not one.is_out for one in arguments)
-    is_idle = name in _IDLE or not reads
     is_generator = torch.Tag.nondeterministic_seeded in op.tags and (
-        in_place or name.endswith("_like")
+        in_place or name.endswith("_like") or not reads
     )
+    is_idle = name in _IDLE or not (reads or (is_generator and rule))
     if has_backend:
         is_composite = name in _LAYERS
     elif has(DispatchKey.CompositeImplicitAutograd):  # Only seen whole where autograd is off.

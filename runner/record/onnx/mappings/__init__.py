@@ -8,6 +8,7 @@ is refused, or is not here, is recorded as the function that defines it in ONNX,
 
 from nd4py.runner.record.onnx.mappings import (
     attention,
+    drawing,
     elementwise,
     images,
     indexing,
@@ -25,6 +26,7 @@ from nd4py.runner.record.onnx.mappings.caller import Mappings
 
 MAPPINGS: Mappings = {
     **attention.MAPPINGS,
+    **drawing.MAPPINGS,
     **elementwise.MAPPINGS,
     **images.MAPPINGS,
     **indexing.MAPPINGS,

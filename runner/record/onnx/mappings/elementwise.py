@@ -118,13 +118,6 @@ def cast(
     return call("cast", x, dtype=dtype.name, saturate=bool(saturate))
 
 
-def _dropout(
-    call: Caller, x: Array, ratio: Any = None, training: Any = None, *, seed: int = 0
-) -> list[Array]:
-    require(not training or (ratio is not None and not ratio), "it drops elements at random")
-    return [x, np.ones(x.shape, bool if call.opset >= 10 else x.dtype)]
-
-
 MAPPINGS: Mappings = {
     **{kind: partial(_same_call, op) for kind, op in spellings(_SAME_CALL).items()},
     "Sum": partial(_folded, "add"),
@@ -150,5 +143,4 @@ MAPPINGS: Mappings = {
     "Cast": lambda call, x, *, to, **options: cast(call, x, dtype_of(to), **options),
     "CastLike": lambda call, x, other, **options: cast(call, x, other.dtype, **options),
     "BitCast": lambda call, x, *, to: call("bitcast", x, dtype=dtype_of(to).name),
-    "Dropout": _dropout,
 }

@@ -1,6 +1,7 @@
 """For each ATen op, the calls of our ops that repeat it."""
 
 from nd4py.runner.record.pytorch.rules import (
+    drawing,
     image,
     indexing,
     layers,
@@ -11,4 +12,14 @@ from nd4py.runner.record.pytorch.rules import (
 )
 from nd4py.runner.record.pytorch.rules.table import RULES
 
-__all__ = ["RULES", "image", "indexing", "layers", "moves", "pointwise", "recurrent", "reductions"]
+__all__ = [
+    "RULES",
+    "drawing",
+    "image",
+    "indexing",
+    "layers",
+    "moves",
+    "pointwise",
+    "recurrent",
+    "reductions",
+]
