@@ -17,18 +17,12 @@ from nd4py.core.errors import Unsupported
 from nd4py.runner.targets.peers.recipes import Recipes, Thunk, lacks, stage
 from nd4py.runner.targets.peers.torch import (
     coding,
-<<<<<<< HEAD
-=======
     drawing,
->>>>>>> 3f9e4e6 (Judge random ops by their distribution)
     formulas,
     images,
     layers,
     moves,
-<<<<<<< HEAD
     recurrent,
-=======
->>>>>>> 3f9e4e6 (Judge random ops by their distribution)
     windows,
 )
 
