@@ -114,6 +114,7 @@ class Graph:
         require(kind is not None, f"another type than {format or array.dtype}")
         if format:  # The stride of ggml's first axis is that from one block to the next.
             array = array.view(f"V{self._ggml.ggml_type_size(kind)}")
+            require(not any(step % array.itemsize for step in array.strides), "whole blocks")
         sizes = (*array.shape[::-1], *[1] * (_MOST_AXES - array.ndim))
         tensor = self.new_tensor_4d(kind, sizes[0] * self._ggml.ggml_blck_size(kind), *sizes[1:])
         view = tensor.contents

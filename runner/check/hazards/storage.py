@@ -149,6 +149,8 @@ def spec_keys(storage: str, shape: Shape, block: int = 1) -> dict[str, Any]:
         return {"order": "f"}
     is_padded = storage == "padded rows"
     strides = _padded_rows(shape, block) if is_padded else _STRIDES[storage][1](shape)
+    if storage in FAR and strides[-1] == 1:
+        strides[:-1] = [stride + -stride % block for stride in strides[:-1]]
     behind = sum((1 - size) * min(stride, 0) for size, stride in zip(shape, strides, strict=True))
     offset = behind + block * (storage == MISALIGNED)
     return {"strides": tuple(strides), "offset": offset or None}
