@@ -25,6 +25,7 @@ CONSTANT_BLOCKS = "constant blocks"
 LONE_BLOCK = "one block in each row"
 
 _SUBNORMAL_LEVELS = 7  # Of a scale in a table: as many as E4M3 has.
+_DISTINCT_BLOCKS = 512  # Quantising more would take longer than judging the call.
 _LEAST_GROUP = 16  # No format has a scale for fewer weights.
 
 
@@ -194,8 +195,11 @@ def paint_blocks(hazard: str, drawn: Drawn, format: BlockFormat, rng: np.random.
         canvas = Canvas(rng, prod(drawn.shape) // format.size, format.size, dtype)
         values = dtypes.convert(FLOAT_HAZARDS[hazard](canvas), dtype)
         return confine(values, drawn, rng).reshape(drawn.shape)
-    data = format.random(drawn.shape, rng)
-    if data.size:
-        blocks = format.blocks(data.reshape(-1, drawn.shape[-1]))
+    count = prod(drawn.shape) // format.nbytes
+    data = format.random((min(count, _DISTINCT_BLOCKS), format.nbytes), rng)
+    if count > len(data):
+        data = data[rng.integers(len(data), size=count)]
+    if count:
+        blocks = data.reshape(-1, drawn.shape[-1] // format.nbytes, format.nbytes)
         _PACKED[hazard](Blocks(format, blocks, rng))
-    return data
+    return data.reshape(drawn.shape)

@@ -162,12 +162,6 @@ class Verifier:
         cases = (redrawn(self.failing[0], seed, floats) for seed in range(_ROUNDING_DRAWS))
         return all(self.judge(case).status == "passed" for case in cases)
 
-    @cached_property
-    def _quantizes(self) -> bool:
-        """Likewise for `int8`: activations that lose nothing in 8 bits must pass."""
-        exact = (redrawn(self.failing[0], seed, _LARGEST_CODES) for seed in range(_ROUNDING_DRAWS))
-        return all(self.judge(case).status == "passed" for case in exact)
-
 
 def _is_refusal(verdict: Verdict) -> bool:
     failure = verdict.failure
