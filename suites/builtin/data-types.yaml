@@ -294,3 +294,35 @@ cases:
     inputs: [[1, 1.4999999, 1.5, 3, 1.0e-45, 1.7e+38]]
     args: {dtype: float8_e8m0fnu}
     expect: [[1, 1, 2, 4, 5.877471754111438e-39, 1.7014118346046923e+38]]
+
+  - name: a product with packed weights in padded rows
+    op: matmul_blocks
+    tags: [blocks]
+    matrix: {format: [q4_0, q8_0], blocks: [1, 3]}
+    inputs:
+      - {shape: [2, $blocks * 32], random: normal}
+      - {format: $format, shape: [5, $blocks * 32], random: normal, padding: {upper: [0, 2]}}
+
+  - name: the scales of q4_0 may be negative, zero, subnormal or the largest
+    op: dequantize_blocks
+    tags: [blocks]
+    inputs:
+      - {format: q4_0, shape: [4, 32], fields: {d: {values: [-1, 0, 6.0e-08, 65504]}, qs: {fill: -8}}}
+    expect: [{values: [8, 0, -4.76837158203125e-07, -524032], tile: [4, 1], shape: [4, 32]}]
+    tolerance: exact
+
+  # The first 16 weights are the low halves of the bytes, and the next 16 the high halves.
+  - name: the nibbles of q4_0
+    op: dequantize_blocks
+    tags: [blocks]
+    inputs: [{shape: [18], fill: 136, patch: [{at: ["0:3"], values: [0, 60, 240]}]}]
+    args: {format: q4_0}
+    expect: [{fill: 0, patch: [{at: [0], fill: -8}, {at: [16], fill: 7}]}]
+    tolerance: exact
+
+  - name: a row must be a whole number of blocks
+    op: quantize_blocks
+    tags: [blocks]
+    inputs: [{shape: [2, 48]}]
+    args: {format: q4_0}
+    raises: no whole number of q4_0 blocks

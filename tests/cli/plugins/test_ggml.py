@@ -51,3 +51,13 @@ def test_each_known_finding_also_shows_without_nd4py(tmp_path, env):
     shown = subprocess.run(tmp_path / "faults", capture_output=True, text=True)
     ops = [line.partition(":")[0] for line in shown.stdout.splitlines()]
     assert set(ops) == {case["op"] for case in cases} and shown.returncode == len(ops)
+
+
+@needs_ggml
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["matmul_blocks", "quantize_blocks", "dequantize_blocks"])
+def test_its_kernels_on_blocks_pass_with_no_tolerance(tmp_path, env, op):
+    words = f"check --op {op} --target ggml --max-size 1024 --calls 600 --budget 600 --json -"
+    (case,) = nd4py(tmp_path, *words.split(), env=env).cases.values()
+    assert case["status"] == "passed"
+    assert case["coverage"]["hazards"]["arguments"] == ["format=q4_0|q8_0|q4_k|q6_k|mxfp4|nvfp4"]
