@@ -251,8 +251,8 @@ class Example:
             old = self.data.get(name)
             if old is None or drawn.make or old.dtype != drawn.dtype or old.size == 0:
                 data[name] = _painted(draft, name)
-            elif drawn.format and (before := self.sketch.inputs[name].format) != drawn.format:
-                format, weights = find_format(drawn.format), find_format(before or "").decode(old)
+            elif (before := self.sketch.inputs[name].format) and drawn.format not in (None, before):
+                format, weights = find_format(drawn.format or ""), find_format(before).decode(old)
                 shape = format.decoded_shape(drawn.shape)
                 data[name] = format.encode(_fitted(weights, shape, around, end))
             else:
