@@ -158,23 +158,29 @@ def _weighted_taps(
     own = (_STRAIGHT_ROUNDINGS if is_straight else _CURVED_ROUNDINGS) * rounding.unit
     own = (own + rounding.intermediate_unit) * np.abs(weights).max(0)
     is_read = weights != 0 if plan.mode == "adaptive" else abs(places - positions) <= radius + slack
-    return indices, weights, moved + own * is_read
+    errors = moved + own * is_read
+    is_used = (weights != 0).any(1) | (errors != 0).any(1)
+    return indices[is_used], weights[is_used], errors[is_used]
 
 
 def _gathered(taps: Sequence[_Taps], x: Array, *weights: Array) -> Array:
     for (axis, indices), weight in zip(taps, weights, strict=True):
-        weight = weight.reshape(weight.shape + (1,) * (x.ndim - 1 - axis.number))
-        x = (np.where(weight == 0, 0.0, np.take(x, indices, axis.number)) * weight).sum(axis.number)
+        before, after = x.shape[: axis.number], x.shape[axis.number + 1 :]
+        read = np.take(x.reshape(math.prod(before), axis.size, math.prod(after)), indices, 1)
+        if not np.isfinite(x).all():
+            read = np.where(weight[..., None] == 0, 0.0, read)
+        x = np.einsum("btoa,to->boa", read, weight).reshape(*before, axis.length, *after)
     return x
 
 
 def _scattered(taps: Sequence[_Taps], grad: Array, *weights: Array) -> Array:
     for (axis, indices), weight in reversed(list(zip(taps, weights, strict=True))):
-        rows = np.moveaxis(grad, axis.number, 0)
-        weight = weight.reshape(weight.shape + (1,) * (rows.ndim - 1))
-        sums = np.zeros((axis.size, *rows.shape[1:]))
-        np.add.at(sums, indices, np.where(weight == 0, 0.0, rows) * weight)
-        grad = np.moveaxis(sums, 0, axis.number)
+        rows = np.moveaxis(grad, axis.number, -1)
+        others, count = rows.shape[:-1], math.prod(rows.shape[:-1])
+        terms = np.where(weight == 0, 0.0, rows.reshape(count, 1, axis.length) * weight)
+        places = np.arange(count)[:, None, None] * axis.size + indices
+        sums = np.bincount(places.ravel(), terms.ravel(), count * axis.size).astype(np.float64)
+        grad = np.moveaxis(sums.reshape(*others, axis.size), -1, axis.number)
     return grad
 
 
@@ -217,17 +223,32 @@ def either_side(
     plan: Plan, call: Call, got: Sequence[Array], expect: Expect
 ) -> list[Expected] | None:
     """The `nearest` of an op whose reference takes a `leaning`."""
-    leanings = list(_leanings(plan, is_gradient=call.op.gradient_of is not None))
+    is_gradient = call.op.gradient_of is not None
+    if not (leanings := list(_leanings(plan, is_gradient))):
+        return None
+    (own,) = expect(call)
     others = (expect(replace(call, args={**call.args, "leaning": one}))[0] for one in leanings)
-    return [first_that_agrees(got[0], expect(call)[0], others)] if leanings else None
+    chosen = first_that_agrees(got[0], own, others)
+    return [_if_conserved(chosen, own, plan) if is_gradient and plan.fill is None else chosen]
+
+
+@np.errstate(all="ignore")
+def _if_conserved(chosen: Expected, own: Expected, plan: Plan) -> Expected:
+    """A gradient may go to either neighbour, but not to both or to neither."""
+    axes = tuple(axis.number for axis in plan.axes)
+    slack = sum(0.0 if one.bound is None else one.bound for one in (own, chosen))
+    slack = slack + _CHOICE_UNIT * (np.abs(own.value) + np.abs(chosen.value))
+    gained = (chosen.value - own.value).sum(axes, keepdims=True)
+    is_lost = np.abs(gained) > slack.sum(axes, keepdims=True)
+    return replace(chosen, value=np.where(is_lost, own.value, chosen.value))
 
 
 def first_that_agrees(got: Array, expected: Expected, others: Iterator[Expected]) -> Expected:
     """`expected`, where each element that `got` misses comes from another that it meets."""
     while not (is_met := agrees(got, expected)).all() and (other := next(others, None)):
         taken = ~is_met & agrees(got, other)
-        bounds: list[Any] = [one.bound for one in (other, expected)]
-        bound = None if expected.bound is None else np.where(taken, *bounds)
+        bounds: list[Any] = [0.0 if one.bound is None else one.bound for one in (other, expected)]
+        bound = None if expected.bound is other.bound is None else np.where(taken, *bounds)
         value = np.where(taken, other.value, expected.value)
         expected = replace(expected, value=value, bound=bound)
     return expected
