@@ -117,6 +117,8 @@ class _Walk:
             yield value.name
         elif isinstance(value, property):
             yield from self._describe((value.fget, value.fset))
+        elif isinstance(value, functools.cached_property):
+            yield from self._describe(value.func)
         elif inspect.ismethod(value):
             yield from self._describe((value.__func__, value.__self__))
         elif isinstance(value, FunctionType) and not _is_library(_home(value)):
@@ -140,7 +142,7 @@ class _Walk:
         elif type(value).__module__.startswith("llvmlite.ir"):
             yield str(value)
         elif hasattr(value, "__dict__"):
-            yield from self._describe((type(value), vars(value)))
+            yield from self._describe((type(value), _own_state(value)))
         else:
             yield _unmatched()
 
@@ -167,6 +169,15 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 def _unmatched() -> str:
     """Stands for what cannot be described, so that its code is never taken from the cache."""
     return os.urandom(16).hex()
+
+
+def _own_state(value: Any) -> dict[str, Any]:
+    """Its attributes, less those that are only there once they have been asked for."""
+    return {
+        name: member
+        for name, member in vars(value).items()
+        if not isinstance(getattr(type(value), name, None), functools.cached_property)
+    }
 
 
 def _home(function: FunctionType) -> str:
