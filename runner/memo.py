@@ -16,6 +16,9 @@ class Memo:
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._held = 0
 
+    def __contains__(self, key: Hashable | None) -> bool:
+        return key in self._entries
+
     def get(self, key: Hashable | None, make: Callable[[], _Value]) -> _Value:
         """The value under `key`, made by `make` if it is missing. A key of `None` is not kept."""
         if key in self._entries:

@@ -31,6 +31,7 @@ from nd4py.runner.errors import Failed, Inconclusive, UsageError
 from nd4py.runner.judge.compare import Wanted, compare
 from nd4py.runner.judge.draws import FEWEST_DRAWS, IN_A_CASE, Frequencies
 from nd4py.runner.judge.evidence import NO_EVIDENCE
+from nd4py.runner.judge.in_parts import pass_in_parts
 from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.tolerances import default_tolerance
 from nd4py.runner.judge.values import judge_values, require_count
@@ -131,6 +132,8 @@ def assert_computes(
     results = [as_numpy(result) for result in (got if several else [got])]
     declared = Invocation(op=op, precision=precision, allow=_allowed(allow))  # type: ignore[arg-type]
     oracle = Oracle(declared, call, call.placed)
+    if pass_in_parts(oracle, results):
+        return
     with _as_assertion():
         require_count(oracle, results)
         sights = [judge_values(oracle, results, index) for index in range(len(results))]

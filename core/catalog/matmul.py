@@ -11,7 +11,18 @@ from nd4py.core.arrays.axes import broadcast_shape, require_rank, require_shape
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM
-from nd4py.core.declare import FLOAT, NUMBER, Flag, Like, Picker, Positional, Real, op, promotion
+from nd4py.core.declare import (
+    FLOAT,
+    NUMBER,
+    Flag,
+    Like,
+    Picker,
+    Positional,
+    Real,
+    Split,
+    op,
+    promotion,
+)
 from nd4py.core.declare.corners import Corner, one_of
 from nd4py.core.errors import OpError
 from nd4py.core.oracle.expectation import errors_of
@@ -120,6 +131,16 @@ def _summed_products(
     return matmul(a, b, 1.0, 0.0, **flags)
 
 
+def _split(a: Array, b: Array, alpha: float, beta: float, **flags: bool) -> Split | None:
+    if min(a.ndim, b.ndim) < 2:
+        return None
+    rank = max(a.ndim, b.ndim)
+    rows, columns = (rank - 1, rank - 2) if flags["transpose_result"] else (rank - 2, rank - 1)
+    left = (None, rows) if flags["transpose_a"] else (rows, None)
+    right = (columns, None) if flags["transpose_b"] else (None, columns)
+    return Split([(*range(rank - x.ndim, rank - 2), *own) for x, own in ((a, left), (b, right))])
+
+
 def _kernel(
     engine: Engine, out: Array, a: Array, b: Array, alpha: float, beta: float, **transposes: bool
 ) -> None:
@@ -159,6 +180,7 @@ def _flops(a: Array, b: Array, alpha: float = 1, beta: float = 0, **transposes: 
         "alpha = 0 with an operand that is not finite": Corner(_is_scaled_away, _as_blas),
         **integer_overflow(_summed_products, least_bits=32),
     },
+    split=_split,
     kernel=_kernel,
     reads_output=lambda beta, **args: beta != 0,
     domain=_domain,

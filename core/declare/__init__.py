@@ -31,6 +31,7 @@ from nd4py.core.declare.record import (
     Input,
     Like,
     Op,
+    Split,
 )
 from nd4py.core.declare.registry import all_ops, declare, find_op, op
 
@@ -63,6 +64,7 @@ __all__ = [
     "Positional",
     "Real",
     "Reals",
+    "Split",
     "all_formats",
     "all_ops",
     "declare",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -87,6 +87,18 @@ class Like(NamedTuple):
         return cls(shape, dtype, other_dtypes=dtypes.INDICES if dtype == usual else ())
 
 
+class Split(NamedTuple):
+    """How a result falls into parts, each of which needs only a part of the inputs."""
+
+    axes: Sequence[Sequence[int | None]]
+    """For each axis of each input, the result's axis that it runs along, or `None` if it is needed
+    whole. Neighbours in the result share one position of a shorter axis."""
+    inputs: list[Any] | None = None
+    """With `args` and the result's `shape`, the same call in a form that can be cut further."""
+    args: dict[str, Any] | None = None
+    shape: Shape | None = None
+
+
 class Delegated(Enum):
     """In place of a kernel: the `cpu` target runs the op's reference, for this reason."""
 
@@ -147,6 +159,9 @@ class Op:
     `nearest(call, got, expect)`, and gives the valid answer that is nearest to the kernel's results
     `got`, as a list of `Expected`. `expect(call)` gives the reference's own answer to any call.
     It may give `None` where the inputs leave no choice."""
+    split: Callable[..., Split | None] | None = None
+    """Lets a large call be judged in parts. An elementwise op needs none. With a `bound`, that must
+    be no tighter than what following `reference` gives."""
 
     distribution: Callable[..., Any] | None = None
     """For a random op, which has one result and takes a `seed`. It gets a `Rounding` before the

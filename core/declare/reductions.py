@@ -13,7 +13,7 @@ from nd4py.core.declare.corners import Corner, Nearest
 from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.gradients import backward, backward_fields
 from nd4py.core.declare.positional import Positional, whole_array_axis
-from nd4py.core.declare.record import FLOAT, Input, Like, Op
+from nd4py.core.declare.record import FLOAT, Input, Like, Op, Split
 from nd4py.core.declare.registry import declare
 
 
@@ -94,8 +94,14 @@ def reduction(
         kept = out.reshape(reduced_shape(x.shape, axis))
         kernel(engine, kept, x, axis_indices(axis, x.ndim), **args)
 
+    def split(x: Array, axis: Axes, keepdims: bool, **args: Any) -> Split:
+        kept = [own for own in range(x.ndim) if own not in axis_indices(axis, x.ndim)]
+        places = dict(zip(kept, kept if keepdims else range(len(kept)), strict=True))
+        return Split([[places.get(own) for own in range(x.ndim)]])
+
     front = reducing_front(*(args or ()))
     defaults: dict[str, Any] = {"nd4j": front, "infer": infer, "domain": over_axes}
+    defaults["split"] = None if "bound" in fields else split
     forward = declare(
         run_reference,
         name,

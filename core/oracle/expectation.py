@@ -15,7 +15,7 @@ from nd4py.core.oracle.rounding import Rounding, finite_size, half_step, roundin
 from nd4py.core.oracle.tracked import Tracked
 
 # A sound kernel may take a few more steps than the reference does, or take them in another order.
-_OTHER_FORMULAS = 2
+OTHER_FORMULAS = 2
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _follow(
 
     results = formula(*map(track, inputs), **{name: track(value) for name, value in args.items()})
     # In float64 the reference's own error is as large as a kernel's.
-    slack = _OTHER_FORMULAS + (rounding.dtype == dtypes.FLOAT64)
+    slack = OTHER_FORMULAS + (rounding.dtype == dtypes.FLOAT64)
     values, errors = [], []
     for result in listed_results(results):
         if not isinstance(result, Tracked):

@@ -1,4 +1,4 @@
-"""What the two kinds of array that follow rounding through plain NumPy code have in common."""
+"""What the kinds of array that follow rounding through plain NumPy code have in common."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,10 +33,12 @@ FILLS = frozenset(("zeros_like", "ones_like", "full_like", "empty_like"))
 
 
 class Followed(NDArrayOperatorsMixin):
-    """An array in a reference's run: `Tracked` for the bound, or `Noisy` for the noise."""
+    """An array in a reference's run: `Tracked` for the bound, `Floored` or `Noisy`."""
 
     value: Array
     rounding: Rounding
+    takes_grants = True
+    """Whether what `leeway` grants is worth working out."""
 
     def __len__(self) -> int:
         return len(self.value)

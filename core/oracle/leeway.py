@@ -20,7 +20,7 @@ _MOST_LOST = 1 / 32
 
 def rounded(value: Any) -> Any:
     """`value`, into which a kernel may fold a constant, so that it is never exact."""
-    if not isinstance(value, Followed):
+    if not _is_granted(value):
         return value
     rounding = value.rounding
     if isinstance(value, Tracked) and value.error is not None and rounding.stored is None:
@@ -30,7 +30,7 @@ def rounded(value: Any) -> Any:
 
 def through_logarithm(share: Any) -> Any:
     """`share`, which a kernel may take as `exp` of a logarithm that it kept in a half type."""
-    if not isinstance(share, Followed) or share.rounding.stored is None:
+    if not _is_granted(share) or share.rounding.stored is None:
         return share
     size = size_of(share)
     # Half, as every bound is doubled.
@@ -44,14 +44,14 @@ def lost_in_logsumexp(peak: Any, unit: float) -> Array:
 
 def through_logsumexp(total: Any, peak: Any) -> Any:
     """The `total` of some weights, whose logarithm a kernel may keep with their `peak` added."""
-    if not isinstance(total, Followed):
+    if not _is_granted(total):
         return total
     return total.with_more(lost_in_logsumexp(peak, total.rounding.unit) * size_of(total))
 
 
 def regrouped(product: Any, *factors: Any) -> Any:
     """`product`, of whose three factors a kernel may multiply any two first."""
-    if not isinstance(product, Followed):
+    if not _is_granted(product):
         return product
     sizes, rounding = [size_of(factor) for factor in factors], product.rounding
     # A pair may underflow, and the third factor then scales what was lost.
@@ -63,7 +63,7 @@ def regrouped(product: Any, *factors: Any) -> Any:
 
 def underflowing(value: Any, factor: Any) -> Any:
     """`value`, a step towards which may underflow and then be multiplied by `factor`."""
-    return value.with_more(value.rounding.tiny * factor) if isinstance(value, Followed) else value
+    return value.with_more(value.rounding.tiny * factor) if _is_granted(value) else value
 
 
 def chained(logarithm: Any, peak: Any, weights: Any, axis: Any) -> Any:
@@ -71,7 +71,7 @@ def chained(logarithm: Any, peak: Any, weights: Any, axis: Any) -> Any:
 
     Each link rounds a number that still has `peak` in it, but can lose no more than its own term.
     """
-    if not isinstance(logarithm, Followed):
+    if not _is_granted(logarithm):
         return logarithm
     link = logarithm.rounding.unit * finite_size(peak.value + logarithm.value)
     shares = finite_size(weights.value / weights.value.sum(axis, keepdims=True))
@@ -82,7 +82,7 @@ def chained(logarithm: Any, peak: Any, weights: Any, axis: Any) -> Any:
 
 def renormalized(total: Any, weights: Any) -> Any:
     """The `total` of some weights, by which a kernel may divide anew even at a weight of zero."""
-    if not isinstance(total, Followed):
+    if not _is_granted(total):
         return total
     zeros = np.count_nonzero(weights.value == 0, axis=-1, keepdims=True)
     return total.with_more(zeros * (total.rounding.unit / 2) * finite_size(total.value))
@@ -90,7 +90,7 @@ def renormalized(total: Any, weights: Any) -> Any:
 
 def narrowed_as_shares(weights: Any, total: Any) -> Any:
     """`weights`, which a kernel may divide by `total` before it rounds them to its precision."""
-    if not isinstance(weights, Followed):
+    if not _is_granted(weights):
         return weights
     rounding = weights.rounding
     if rounding.precision is None and rounding.stored is None:
@@ -105,7 +105,7 @@ def unless_overflowing(value: Any, reach: Callable[..., Array], *operands: Any) 
 
     `reach` gives the size of that step from the sizes of `operands`, and grows with them.
     """
-    if not isinstance(value, Followed):
+    if not _is_granted(value):
         return value
     # Half, as a kernel may fold in a constant such as log2(e).
     overflows = ~(reach(*map(size_of, operands)) < value.rounding.largest / 2)
@@ -163,6 +163,10 @@ def masked(logits: Any, axis: Any) -> Any:
     is_mask &= abs(logits.value.max(axis, keepdims=True)) < largest**0.5
     is_mask &= logits.error is None or np.isfinite(logits.error)
     return np.where(is_mask, -np.inf, logits)
+
+
+def _is_granted(value: Any) -> bool:
+    return isinstance(value, Followed) and value.takes_grants
 
 
 def size_of(operand: Any) -> Array:

@@ -8,6 +8,7 @@ from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.judge.blocks import name_the_block
 from nd4py.runner.judge.evidence import Sight
 from nd4py.runner.judge.guards import Watched, explained, require_written
+from nd4py.runner.judge.in_parts import pass_in_parts
 from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.values import judge_values, require_count
 from nd4py.runner.judge.written import require_shape
@@ -26,8 +27,10 @@ def judge_outputs(
 ) -> list[Sight]:
     """Raises `Failed`, or gives the evidence of each result that was held to a reference."""
     expect, sights = invocation.expect, []
+    whole = None
     if isinstance(expect, str):
-        require_count(oracle, results)
+        if left_out or (whole := pass_in_parts(oracle, results)) is None:
+            require_count(oracle, results)
         context.float8s.update(oracle.specification.float8s if oracle.specification else ())
     elif len(expect) > len(results):
         raise failed("shape", f"gave {len(results)} results, wanted {len(expect)}")
@@ -41,7 +44,11 @@ def judge_outputs(
             if index in left_out:
                 sights.append(Sight(0, 0))
             elif isinstance(expect, str):
-                sights.append(_against_reference(oracle, results, index, home, inputs))
+                sight = whole or judge_values(oracle, results, index)
+                # Poison is a NaN, so it has passed wherever a NaN was wanted or any value would do.
+                if home is not None and sight.telling < sight.size:
+                    require_written(home, inputs)
+                sights.append(sight)
             elif (expectation := expect[index]) is not None:
                 if home is None and not _states_shape(expectation, got):
                     require_shape(label, got.shape, oracle.shape_of(index, otherwise=got.shape))
@@ -65,13 +72,3 @@ def _states_shape(expectation: Expectation, got: Array) -> bool:
     """Whether an expectation sets the shape. If not, the result must have the op's."""
     is_that_list = expectation.values is not None and got.shape == (len(expectation.values),)
     return expectation.at is None and (expectation.shape is not None or is_that_list)
-
-
-def _against_reference(
-    oracle: Oracle, results: Sequence[Array], index: int, home: Watched | None, inputs: list[Array]
-) -> Sight:
-    sight = judge_values(oracle, results, index)
-    # Poison is a NaN, so it has passed wherever a NaN was wanted or any value would do.
-    if home is not None and sight.telling < sight.size:
-        require_written(home, inputs)
-    return sight

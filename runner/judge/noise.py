@@ -7,7 +7,7 @@ standard deviation, in which both the worst error and the RMS of all errors are 
 import numpy as np
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.arrays.types import Array
+from nd4py.core.arrays.types import Array, DType
 from nd4py.core.oracle.rounding import finite_size, half_step
 from nd4py.runner.errors import Failed
 from nd4py.runner.judge.compare import Wanted, mismatch, wrong_elements
@@ -40,34 +40,48 @@ _GLANCE = 4096  # elements are enough for a median
 
 
 def require_explained(
-    label: str, got: Array, wanted: Wanted, allowance: Array | float, spread: Spread
+    label: str,
+    got: Array,
+    wanted: Wanted,
+    allowance: Array | float,
+    spread: Spread,
+    of_whole: float | None = None,
 ) -> tuple[Wanted, float | None]:
     """Raises `Failed`, or gives the limit of each element and the resolution of the whole.
 
-    Elements with an infinite bound in `wanted` are left out.
+    Elements with an infinite bound in `wanted` are left out. `of_whole` is as for `negligible`.
     """
     with np.errstate(all="ignore"):
-        return _Test(label, got, wanted, allowance, spread).run()
+        return _Test(label, got, wanted, allowance, spread, of_whole).run()
 
 
 @np.errstate(all="ignore")
-def negligible(got: Array, wanted: Wanted, allowance: Array | float, unit: float) -> Wanted:
-    """The limits within which an error is so small that no run is needed."""
+def negligible(
+    got: Array, wanted: Wanted, allowance: Array | float, unit: float, of_whole: float | None = None
+) -> Wanted:
+    """The limits within which an error is so small that no run is needed.
+
+    For a part of a result, `of_whole` is the typical size of an element of the whole.
+    """
     size = finite_size(wanted.values)
-    free = _NEGLIGIBLE * unit * (size + _typical(size)) + allowance
-    if dtypes.is_narrow(got.dtype):
-        free = free + half_step(size, got.dtype)
-    free = free + float(dtypes.finfo(got.dtype).smallest_subnormal)
-    if wanted.bound is not None:
+    usual = typical(size) if of_whole is None else of_whole
+    free = negligible_error(size, usual, got.dtype, unit) + allowance
+    if wanted.bound is not None and not wanted.bound.max(initial=0) < np.inf:
         free = np.where(wanted.bound == np.inf, np.inf, free)
     return wanted.within(np.asarray(free))
 
 
-def _typical(array: Array) -> float:
-    """The median of a sample of the finite elements."""
-    some = np.ravel(array)[:: array.size // _GLANCE + 1]
-    some = some[np.isfinite(some)]
-    return float(np.median(some)) if some.size else 0.0
+def negligible_error(size: Array, usual: float, dtype: DType, unit: float) -> Array:
+    free = _NEGLIGIBLE * unit * size
+    free += _NEGLIGIBLE * unit * usual + float(dtypes.finfo(dtype).smallest_subnormal)
+    return free + half_step(size, dtype) if dtypes.is_narrow(dtype) else free
+
+
+def typical(array: Array) -> float:
+    """The median magnitude of a sample of the finite elements."""
+    some = np.abs(np.asarray(array).flat[:: array.size // _GLANCE + 1], dtype=np.float64)
+    some = np.sort(some[some < np.inf])
+    return float(some[(some.size - 1) // 2] / 2 + some[some.size // 2] / 2) if some.size else 0.0
 
 
 class _Test:
@@ -78,17 +92,19 @@ class _Test:
         wanted: Wanted,
         allowance: Array | float,
         spread: Spread,
+        of_whole: float | None,
     ) -> None:
+        self._is_part = of_whole is not None
         self._label, self._got, self._wanted = label, got, wanted
         self._spread, self._size = spread, finite_size(wanted.values)
-        free = negligible(got, wanted, allowance, spread.rounding.unit)
+        free = negligible(got, wanted, allowance, spread.rounding.unit, of_whole)
         self._free = np.asarray(free.bound)
         beyond = wrong_elements(got, free)
         error = np.abs(got.astype(np.float64) - wanted.values) - self._free
         self._excess = np.where(beyond is not None and beyond, np.nan_to_num(error, nan=np.inf), 0)
         # No deviation is smaller than that of the result's own rounding.
         self._least = half_step(self._size, got.dtype) / np.sqrt(3)
-        self._jump = _JUMP * spread.rounding.intermediate_unit * (self._size + _typical(self._size))
+        self._jump = _JUMP * spread.rounding.intermediate_unit * (self._size + typical(self._size))
 
     def run(self) -> tuple[Wanted, float | None]:
         spread = self._spread
@@ -106,7 +122,8 @@ class _Test:
                 return limit, self._resolution(
                     _RMS + _CONFIDENCE / np.sqrt(self._got.size or 1), deviation
                 )
-            if self._is_gross():
+            # The later tests allow more to fewer elements, so a part leaves them to the whole.
+            if self._is_gross() or (self._is_part and runs == _TRIES[-1]):
                 raise self._accusation(limit, wrong, deviation, _RMS)
         return self._confirmed()
 
@@ -160,7 +177,7 @@ class _Test:
         deviation = np.maximum(self._spread.deviation, self._least)
         if (bound := self._wanted.bound) is not None and self._spread.runs < _TRIES[-1]:
             # A few runs leave some elements nearly still. The bound says how far they should move.
-            deviation = np.fmax(deviation, _typical(deviation / bound) * bound / 2)
+            deviation = np.fmax(deviation, typical(deviation / bound) * bound / 2)
         jumps = self._reach() > _LOUD_JUMP * deviation + self._free
         if self._spread.has_routed:  # A kernel breaks all its ties one way, and the runs do not.
             jumps = jumps | (deviation > self._jump + self._free)
@@ -196,7 +213,7 @@ class _Test:
 
     def _resolution(self, allowed: float, deviation: Array) -> float | None:
         """It takes half the elements past twice the limit, as a few runs give a rough deviation."""
-        return _typical((self._free + 2 * allowed * deviation) / self._size) or None
+        return typical((self._free + 2 * allowed * deviation) / self._size) or None
 
     def _accusation(
         self, limit: Wanted, wrong: Array | None, deviation: Array, allowed: float

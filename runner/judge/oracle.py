@@ -74,6 +74,8 @@ class Oracle:
         self.may_flush_float8 = True
         """Whether `ftz` covers a float8 too. The mode of a processor does not."""
         self._adopted: dict[int, DType] = {}
+        self.typical_of_whole: float | None = None
+        """Where the call is a part of another, the typical size of an element of that result."""
 
     @property
     def call(self) -> Call | None:
@@ -119,6 +121,19 @@ class Oracle:
     def specification(self) -> Specification | None:
         """What the user's own code says, where that is what the results are held to."""
         return None if self._is_op else self._users
+
+    @property
+    def plain_call(self) -> Call | None:
+        """The call, if its op's own bound is what counts and is yet to be worked out."""
+        is_own = self._reference is None and self._invocation.tolerance is None
+        is_known = "dues" in vars(self) or self._key() in _known
+        is_plain = is_own and not (is_known or self.is_suspect or self.is_random)
+        return self._call if is_plain and self._call and self._call.op.widen else None
+
+    def of_part(self, call: Call, typical: float) -> Oracle:
+        oracle = Oracle(self._invocation, call, call.placed, is_ours=self.is_ours)
+        oracle.typical_of_whole, oracle.may_flush_float8 = typical, self.may_flush_float8
+        return oracle
 
     def label(self, index: int) -> str:
         """What messages call a result."""
@@ -183,6 +198,7 @@ class Oracle:
         )
         oracle = Oracle(self._invocation, call, inputs, (None,), self.is_ours, self._reference)
         oracle.outputs, oracle.may_flush_float8 = self.outputs, self.may_flush_float8
+        oracle.typical_of_whole = self.typical_of_whole
         return oracle
 
     def waiving(self, index: int) -> Wanted:

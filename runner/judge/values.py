@@ -30,8 +30,10 @@ def require_count(oracle: Oracle, results: Sequence[Array]) -> None:
         raise failed("shape", f"gave {len(results)} results, wanted {len(oracle.dues)}")
 
 
-def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
-    """Raises `Failed`, or gives the evidence of one result."""
+def judge_values(
+    oracle: Oracle, results: Sequence[Array], index: int, by_noise: bool = False
+) -> Sight:
+    """Raises `Failed`, or gives the evidence of one result. `by_noise` always measures it."""
     label, got, due = oracle.label(index), results[index], oracle.dues[index]
     require_dtype(label, got.dtype, due.dtype)
     require_shape(label, got.shape, due.wanted.values.shape)
@@ -39,7 +41,7 @@ def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
         require_support(oracle, got[None])
         return Sight(got.size, int(got.size and oracle.distribution.judged))
     try:
-        return _judge(label, oracle, results, index)
+        return _judge(label, oracle, results, index, by_noise)
     except Failed as problem:
         if dtypes.is_float8(got.dtype) and _overflows_both_ways(got, problem.failure):
             problem.failure.message += "; overflow must saturate in the whole call, or nowhere"
@@ -47,7 +49,7 @@ def judge_values(oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
             raise
         require_count(flushed, results)
         try:
-            return judge_values(flushed, results, index)
+            return judge_values(flushed, results, index, by_noise)
         except Failed:
             raise problem from None
 
@@ -60,7 +62,9 @@ def _overflows_both_ways(got: Array, failure: Failure) -> bool:
     return bool(has_both and lesser == largest and not np.isfinite(greater))
 
 
-def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> Sight:
+def _judge(
+    label: str, oracle: Oracle, results: Sequence[Array], index: int, by_noise: bool
+) -> Sight:
     got, due = results[index], oracle.dues[index]
     wanted, is_float = due.wanted, dtypes.is_float(got.dtype)
     if not due.is_bounded:
@@ -83,9 +87,11 @@ def _judge(label: str, oracle: Oracle, results: Sequence[Array], index: int) -> 
     if not is_float or wanted.bound is None or wanted.tolerance is not None or not got.size:
         return sight
     is_sharp = (sight.resolution or 0) < _BLUNT and sight.telling + sight.trivial > 0
-    unit = oracle.sampler.rounding.unit
-    if is_sharp and wrong_elements(got, negligible(got, wanted, due.allowance, unit)) is None:
-        return sight
+    if is_sharp and not by_noise:
+        unit = oracle.sampler.rounding.unit
+        free = negligible(got, wanted, due.allowance, unit, oracle.typical_of_whole)
+        if wrong_elements(got, free) is None:
+            return sight
     return _by_noise(label, got, oracle, index, sight)
 
 
@@ -124,7 +130,9 @@ def _percent(share: Any) -> str:
 def _by_noise(label: str, got: Array, oracle: Oracle, index: int, by_bound: Sight | None) -> Sight:
     due = oracle.dues[index]
     spread = Spread(oracle.sampler, index, oracle.is_suspect)
-    limit, resolution = require_explained(label, got, due.wanted, due.allowance, spread)
+    limit, resolution = require_explained(
+        label, got, due.wanted, due.allowance, spread, oracle.typical_of_whole
+    )
     if limit is due.wanted:  # No step was inexact, or the op's bound is in closed form.
         if by_bound is None:
             compare(label, got, limit)

@@ -14,6 +14,7 @@ from nd4py.core.declare import FLOAT, Int, Like, Op, Positional, declare
 from nd4py.core.declare.corners import Corner
 from nd4py.core.declare.domain import along_axis
 from nd4py.core.declare.gradients import backward
+from nd4py.core.declare.parts import along_last, apart_from
 from nd4py.core.oracle import leeway
 
 
@@ -98,6 +99,7 @@ def _declare(reference: Callable[..., Array], log: bool, *synonyms: str) -> Op:
         infer=_infer,
         backward_stable=True,
         unspecified={_WILD_ROW: _is_no_number_or_within(*((-np.inf, 0) if log else (0, 1)))},
+        split=lambda x, axis: apart_from([axis % x.ndim], along_last(x.ndim, x)),
         kernel=kernel,
         domain=along_axis,
         flops=lambda x, axis: 5 * x.size,

@@ -19,7 +19,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import SUM, multiply
 from nd4py.core.backends.steps import folded, mapped, per_term, sum_onto
 from nd4py.core.catalog.reduce.moments import centered
-from nd4py.core.declare import FLOAT, AxisSet, Int, Like, Picker, Positional, Real, declare
+from nd4py.core.declare import FLOAT, AxisSet, Int, Like, Picker, Positional, Real, Split, declare
 from nd4py.core.declare.corners import Corner, one_of, spreading
 from nd4py.core.declare.domain import over_axes
 from nd4py.core.declare.gradients import backward
@@ -132,6 +132,14 @@ class _Normalization:
             size = size + size.max(over, keepdims=True, initial=0)
         return size, 1 / leeway.size_of(deviation)
 
+    def split(self, x: Array, gain: Array, bias: Any, epsilon: float, **args: Any) -> Split:
+        """Along the axes that neither the statistics nor the parameters run along."""
+        shape, over, spreads = self.layout(x, gain, bias, args)
+        rank = x.ndim if shape == x.shape else 1
+        is_free = [axis not in over and all(s[axis] == 1 for s in spreads) for axis in range(rank)]
+        free = [axis if axis < rank and is_free[axis] else None for axis in range(x.ndim)]
+        return Split([free, [None] * gain.ndim, [None] * np.ndim(bias)])
+
     def has_infinite_gain(
         self, x: Array, gain: Array, bias: Any, epsilon: float, **args: Any
     ) -> Any:
@@ -205,6 +213,7 @@ class _Normalization:
             infer=self.infer,
             backward_stable=self.center,
             unspecified=empty | wild_gain,
+            split=self.split,
             kernel=self.kernel,
             flops=lambda x, *_, **__: (7 if self.center else 4) * x.size,
             **fields,

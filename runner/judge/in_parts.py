@@ -1,0 +1,143 @@
+"""Passes a large result part by part, so that the work stays in the cache.
+
+An error that is negligible, and is below the floor of its bound, passes both tests of values.
+Only the other elements get a bound and noisy runs. Nothing fails here: whatever stays in doubt is
+left to the judge of the whole, which describes it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from nd4py.core.arrays import dtypes
+from nd4py.core.arrays.types import Array
+from nd4py.core.declare.parts import Part, Parts
+from nd4py.core.errors import OpError
+from nd4py.core.oracle.floor import floor_of
+from nd4py.runner.errors import Failed
+from nd4py.runner.judge.evidence import Sight
+from nd4py.runner.judge.noise import negligible_error, typical
+from nd4py.runner.judge.oracle import Oracle
+from nd4py.runner.judge.values import judge_values, require_count
+
+# In elements of all its arrays. A smaller call is quicker to judge whole.
+_LEAST = 1 << 15
+# The same, for a part. A few of its temporaries in float64 then fit the L2 cache.
+_PART = 3 << 15
+# The same, for the part that is judged in full to say what could have been seen.
+_SAMPLE = 1 << 11
+# A sample that is a larger share of the result would leave little to gain.
+_MOST_SAMPLED = 1 / 4
+
+
+def pass_in_parts(oracle: Oracle, results: Sequence[Array]) -> Sight | None:
+    """The evidence of a call's one result, if that can be shown right in parts."""
+    call = oracle.plain_call
+    if call is None or len(results) != 1 or len(call.results) != 1:
+        return None
+    got, like = results[0], call.results[0]
+    is_float = got.dtype == like.dtype and dtypes.is_float(got.dtype) and got.itemsize > 1
+    if not is_float or got.shape != like.shape or not got.size:
+        return None
+    if got.size + sum(array.size for array in call.arrays) < _LEAST:
+        return None
+    if (parts := Parts.of(call)) is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return _Pass(oracle, parts, got.reshape(parts.shape)).run()
+    except (Failed, OpError):
+        return None
+
+
+class _Pass:
+    def __init__(self, oracle: Oracle, parts: Parts, got: Array) -> None:
+        self._oracle, self._parts, self._got = oracle, parts, got
+        self._typical = typical(got)
+        self._doubts: list[Part] = []
+        """These wait to be judged in full, all as one part."""
+        self._is_screening, self._has_doubted = True, False
+        self._blind = self._trivial = 0
+        self._largest: tuple[float, dict[int, int]] = 0.0, {}
+        """The size and place of the largest element, whose bound is often the sharpest."""
+
+    def run(self) -> Sight | None:
+        parts, whole = self._parts, self._parts.lengths
+        for lengths in parts.halvings():
+            share = prod(lengths.values()) / prod(whole.values())
+            if parts.elements(lengths) <= _SAMPLE and share <= _MOST_SAMPLED:
+                break
+        if share > _MOST_SAMPLED:
+            return None
+        for tile in parts.tiles(_PART):
+            self._screen(tile)
+        self._judge_doubts()
+        spread = {
+            axis: (2 * np.arange(n) + 1) * whole[axis] // (2 * n) for axis, n in lengths.items()
+        }
+        for axis, position in self._largest[1].items():
+            spread[axis] = np.union1d(spread[axis], position)
+        sample = self._judged(spread, by_noise=self._has_doubted)
+        telling = self._got.size - self._blind - self._trivial
+        sight = replace(sample, size=self._got.size, telling=telling, trivial=self._trivial)
+        # Thin evidence decides what is tried next, so it is counted exactly.
+        is_thin = sample.is_blunt or sample.is_patchy or telling <= 0 or sight.is_patchy
+        return None if is_thin else sight
+
+    def _screen(self, tile: Part) -> None:
+        parts, rounding = self._parts, self._oracle.sampler.rounding
+        got = parts.of_result(self._got, tile)
+        found = floor_of(parts.call_for(tile), rounding) if self._is_screening else None
+        if found is None:
+            self._has_doubted = True
+            self._count(self._judged(tile))
+            return
+        value, size, floor = found
+        error = np.subtract(value, got.astype(np.float64))
+        np.minimum(
+            floor, negligible_error(size, self._typical, got.dtype, rounding.unit), out=floor
+        )
+        is_right = np.abs(error, out=error) <= floor
+        at = np.unravel_index(size.argmax(), size.shape)
+        if not size[at] < np.inf:
+            is_right &= size < np.inf
+        elif size[at] > self._largest[0]:
+            self._largest = size[at], {axis: tile[axis][at[axis]] for axis in tile}
+        smallest = float(dtypes.finfo(got.dtype).smallest_subnormal)
+        if not size.min() >= smallest:
+            self._trivial += int(np.count_nonzero(is_right & (size == 0)))
+            self._blind += int(np.count_nonzero(is_right & (size > 0) & (size < smallest)))
+        if not is_right.all():
+            self._doubt(tile, ~is_right)
+
+    def _doubt(self, tile: Part, is_doubted: Array) -> None:
+        self._has_doubted = True
+        # A kernel that rounds its steps to a half type is in doubt nearly everywhere.
+        self._is_screening = 2 * np.count_nonzero(is_doubted) < is_doubted.size
+        found = {}
+        for axis, positions in tile.items():
+            others = tuple(other for other in range(is_doubted.ndim) if other != axis)
+            found[axis] = positions[0] + np.flatnonzero(is_doubted.any(others))
+        waiting = (*self._doubts, found)
+        lengths = {axis: sum(len(one[axis]) for one in waiting) for axis in found}
+        if self._parts.elements(lengths) > _PART:
+            self._judge_doubts()
+        self._doubts.append(found)
+
+    def _judge_doubts(self) -> None:
+        if doubts := self._doubts:
+            joined = {axis: np.concatenate([one[axis] for one in doubts]) for axis in doubts[0]}
+            self._count(self._judged({axis: np.unique(at) for axis, at in joined.items()}))
+        self._doubts = []
+
+    def _count(self, sight: Sight) -> None:
+        self._trivial += sight.trivial
+        self._blind += sight.size - sight.telling - sight.trivial
+
+    def _judged(self, part: Part, by_noise: bool = False) -> Sight:
+        oracle = self._oracle.of_part(self._parts.call_for(part), self._typical)
+        results = [self._parts.of_result(self._got, part)]
+        require_count(oracle, results)
+        return judge_values(oracle, results, 0, by_noise)
