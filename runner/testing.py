@@ -16,7 +16,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from nd4py.core.arrays import dtypes
@@ -48,9 +47,6 @@ from nd4py.suites.model.keys import keys_of
 from nd4py.suites.model.spec import Allow, Margin, Tolerance
 
 __all__ = ["KernelFault", "assert_close", "assert_computes", "check_kernel", "keep"]
-
-# Fewer elements than this are judged in less time than it takes to load the compiler.
-_WORTH_A_KERNEL = 1 << 20
 
 
 class KernelFault(AssertionError):
@@ -185,17 +181,7 @@ def assert_close(got: Any, wanted: Any, *, exact: bool = False, **margin: float)
     with _as_assertion():
         require_shape("the array", ours.shape, theirs.shape)
         tolerance = _tolerance(ours, theirs, exact, margin)
-        if not _passes_quickly(ours, theirs, tolerance):
-            compare("the array", ours, Wanted(theirs, None, tolerance))
-
-
-def _passes_quickly(got: Array, wanted: Array, tolerance: Tolerance) -> bool:
-    if got.size < _WORTH_A_KERNEL or not {got.dtype, wanted.dtype}.issubset(dtypes.FLOATS):
-        return False
-    from nd4py.core.backends.cpu.kernels.comparing import is_surely_close  # It needs Numba.
-
-    rule = msgspec.structs.asdict(tolerance) if isinstance(tolerance, Margin) else {}
-    return is_surely_close(got, wanted, **{key: v for key, v in rule.items() if v is not None})
+        compare("the array", ours, Wanted(theirs, None, tolerance))
 
 
 def _tolerance(got: Array, wanted: Array, exact: bool, margin: dict[str, float]) -> Tolerance:

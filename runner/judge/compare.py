@@ -1,10 +1,12 @@
 """Compares the values of two arrays, and describes the first element that is wrong."""
 
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array, DType
@@ -12,9 +14,11 @@ from nd4py.runner.arrays.poison import bits_of
 from nd4py.runner.errors import Failed
 from nd4py.runner.judge import tolerances
 from nd4py.runner.results import Element, ErrorMap, Failure, FailureKind
-from nd4py.suites.model.spec import Tolerance
+from nd4py.suites.model.spec import Margin, Tolerance
 
 _BLOCK = 1 << 15  # its float64 temporaries stay in the cache
+# Fewer elements are judged in less time than it takes to load a kernel, or Numba itself.
+_WORTH_A_KERNEL, _WORTH_THE_COMPILER = 1 << 20, 1 << 23
 # The map of wrong elements fits a terminal, and stays small in the JSON.
 _MAP_ROWS, _MAP_COLUMNS = 24, 40
 
@@ -49,6 +53,8 @@ class Wanted:
 
 def wrong_elements(got: Array, wanted: Wanted) -> Array | None:
     """The mask of the elements that are wrong, or `None` if none is."""
+    if _passes_at_once(got, wanted):
+        return None
     flat = _flattened(got, wanted)
     # Equal bits settle a block, unless rounding has changed an integer's value or NaN is refused.
     is_float = dtypes.is_float(got.dtype)
@@ -66,6 +72,20 @@ def wrong_elements(got: Array, wanted: Wanted) -> Array | None:
                 wrong = np.zeros(got.size, bool) if wrong is None else wrong
                 wrong[block] = found
     return None if wrong is None else wrong.reshape(got.shape)
+
+
+def _passes_at_once(got: Array, wanted: Wanted) -> bool:
+    """Whether a compiled pass shows large floats to be within a tolerance."""
+    least = _WORTH_A_KERNEL if "numba" in sys.modules else _WORTH_THE_COMPILER
+    if got.size < least or wanted.tolerance is None:
+        return False
+    if not {got.dtype, wanted.values.dtype}.issubset(dtypes.FLOATS):
+        return False
+    from nd4py.runner.judge.one_pass import is_surely_close
+
+    rule = asdict(wanted.tolerance) if isinstance(wanted.tolerance, Margin) else {}
+    given = {key: value for key, value in rule.items() if value is not None}
+    return is_surely_close(got, _spread(wanted.values, got.shape), **given)
 
 
 def compare(label: str, got: Array, wanted: Wanted) -> None:

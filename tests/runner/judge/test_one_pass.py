@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from nd4py.core.arrays import dtypes
-from nd4py.core.backends.cpu.kernels.comparing import is_surely_close
 from nd4py.core.backends.cpu.runtime.threads import using_threads
+from nd4py.runner.judge.one_pass import is_surely_close
 from nd4py.runner.judge.tolerances import measure
 from nd4py.runner.testing import assert_close
 from nd4py.suites.model.spec import Margin
