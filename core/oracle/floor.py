@@ -123,6 +123,8 @@ class Floored(Followed):
         a, b = operands
         # Some of the terms are enough: the bound grows with the square of their number.
         step = max(math.isqrt(a.shape[-1]) // 2, 1)
+        if not a.value[..., ::step].all():  # as under a causal mask
+            step = max(step // 4, 1)
         left, right = np.abs(a.value[..., ::step]), np.abs(b.value[..., ::step, :])
         if may_be_whole(a.value) and may_be_whole(b.value):
             return Floored(result, self.rounding)
@@ -187,7 +189,7 @@ def floor_of(call: Call, rounding: Rounding) -> tuple[Array, Array, Array] | Non
     if result.rest:
         floor += slack * result.rest()
     if dtypes.is_narrow(dtype := call.results[0].dtype):
-        floor += half_step(size, dtype)
+        floor += half_step(size, dtype) * (floor > 0)  # An exact result must be rounded to even.
     return result.value, size, floor
 
 

@@ -8,6 +8,7 @@ left to the judge of the whole, which describes it.
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -121,8 +122,9 @@ class _Pass:
             others = tuple(other for other in range(is_doubted.ndim) if other != axis)
             found[axis] = positions[0] + np.flatnonzero(is_doubted.any(others))
         waiting = (*self._doubts, found)
-        lengths = {axis: sum(len(one[axis]) for one in waiting) for axis in found}
-        if self._parts.elements(lengths) > _PART:
+        lengths = {axis: _most_distinct([one[axis] for one in waiting]) for axis in found}
+        room = self._parts.elements({axis: len(positions) for axis, positions in tile.items()})
+        if self._parts.elements(lengths) > max(room, _PART):
             self._judge_doubts()
         self._doubts.append(found)
 
@@ -141,3 +143,9 @@ class _Pass:
         results = [self._parts.of_result(self._got, part)]
         require_count(oracle, results)
         return judge_values(oracle, results, 0, by_noise)
+
+
+def _most_distinct(runs: Sequence[Any]) -> int:
+    """No more positions than this lie in all these ascending runs."""
+    span = max(run[-1] for run in runs) - min(run[0] for run in runs) + 1
+    return int(min(span, sum(map(len, runs))))

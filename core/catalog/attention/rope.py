@@ -12,6 +12,7 @@ from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import converted, scratch
 from nd4py.core.declare import FLOAT, INDEX, Drawn, Flag, Input, Int, Like, Picker, Real, declare
 from nd4py.core.declare.gradients import backward
+from nd4py.core.declare.parts import along_last, apart_from
 from nd4py.core.errors import require
 from nd4py.core.oracle.followed import Followed
 
@@ -79,6 +80,7 @@ backward(
         inputs={"x": FLOAT, "cos": _TABLE, "sin": _TABLE},
         args={"interleaved": Flag()},
         infer=_infer,
+        split=lambda x, *tables, **_: apart_from([x.ndim - 1], along_last(x.ndim, x, *tables)),
         kernel=_rope,
         domain=_domain,
         flops=lambda x, cos, sin, interleaved: 3 * x.size,

@@ -6,13 +6,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import require_broadcastable, require_rank, require_shape
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.attention import Scoring, attend, attend_back
 from nd4py.core.backends.engine import Engine
-from nd4py.core.declare import FLOAT, Choice, Drawn, Flag, Input, Int, Ints, Like, Picker, Real, op
+from nd4py.core.declare import (
+    FLOAT,
+    Choice,
+    Drawn,
+    Flag,
+    Input,
+    Int,
+    Ints,
+    Like,
+    Picker,
+    Real,
+    Split,
+    op,
+)
 from nd4py.core.declare.corners import Corner, spreading
 from nd4py.core.errors import OpError, require
 from nd4py.core.oracle import leeway
@@ -85,15 +99,33 @@ def _for_each_head(shared: Any, q: Array) -> Array:
     return np.repeat(shared, q.shape[1] // max(shared.shape[1], 1), axis=1)
 
 
+def _band(q: Array, k: Array, scoring: Scoring) -> Array:
+    """For each query, the keys that its position lets it see. It takes the memory of one row."""
+    queries, keys = q.shape[2], k.shape[2]
+    lead = np.arange(-queries, keys)
+    return sliding_window_view((scoring.first <= lead) & (lead <= scoring.last), keys)[:0:-1]
+
+
+def _split(q: Array, k: Array, v: Array, mask: Any, **args: Any) -> Split:
+    """Queries can be parted once what their positions hide has become a mask."""
+    scoring, placing = scoring_of(q, k, **args), ("causal", "window", "window_size", "alignment")
+    hides = scoring.hides_any(range(q.shape[2]), range(k.shape[2]))
+    queries = None if hides and mask is not None else 2
+    if queries is not None:
+        mask = _band(q, k, scoring) if hides else mask
+        args = {name: _ARGS[name].default for name in placing}
+    shared, own = (0, 1, None, None), (0, 1, queries, None)
+    return Split([own, shared, shared, own[4 - np.ndim(mask) :]], [q, k, v, mask], args)
+
+
 def _blocks(q: Array, k: Array, mask: Any, **args: Any) -> Iterator[tuple[Array, Array, Any]]:
     """Runs of queries, each with the keys that it may see and what is added to its scores."""
     queries, keys = q.shape[2], k.shape[2]
-    mask, scoring = _full_mask(q, k, mask), scoring_of(q, k, **args)
+    mask, band = _full_mask(q, k, mask), _band(q, k, scoring_of(q, k, **args))
     count = max(_SCORES_AT_ONCE // max(len(q) * q.shape[1] * keys, 1), 32)
     for first in range(0, max(queries, 1), count):
         rows = slice(first, first + count)
-        lead = np.arange(keys) - np.arange(queries)[rows, None]
-        seen = (scoring.first <= lead) & (lead <= scoring.last)
+        seen = band[rows]
         if mask is None or mask.dtype == bool:
             yield q[:, :, rows], seen if mask is None else seen & mask[:, :, rows], None
         else:
@@ -120,7 +152,8 @@ def _weights(
     scores: Array, q: Array, k: Array, seen: Array, added: Any, scale: float
 ) -> tuple[Array, Array]:
     """The weights and their totals. A query that sees no key keeps its weights of zero."""
-    scores = np.where(seen, scores if added is None else scores + added, -np.inf)
+    scores = scores if added is None else scores + added
+    scores = scores if seen.all() else np.where(seen, scores, -np.inf)
     scores = leeway.masked(
         leeway.unless_overflowing(scores, partial(_largest_score, scale), q, k), -1
     )
@@ -265,6 +298,7 @@ def _flops(q: Array, k: Array, v: Array, *others: Any, **args: Any) -> int:
         ),
         "a value that is infinite, or NaN and masked": Corner(_has_a_wild_value, spreading),
     },
+    split=_split,
     kernel=_kernel,
     domain=_domain,
     flops=_flops,
