@@ -4,7 +4,7 @@ from functools import partial
 from itertools import permutations
 from typing import Any
 
-from targets import every_op, scripts
+from targets import every_op, judging, scripts
 from targets.records import Row
 
 Cases = dict[str, dict[str, Any]]
@@ -97,6 +97,10 @@ def _rope(*shape: int, **args: Any) -> Cases:
 
 def _word2vec(title: str, target: float, *rows: str) -> Row:
     return Row(title, target, script=partial(scripts.word2vec, rows), is_compute_bound=True)
+
+
+def _judging(title: str, target: float, *ops: str) -> Row:
+    return Row(title, target, script=partial(judging.beside_assert_close, ops), is_threaded=False)
 
 
 _compute = partial(Row, is_compute_bound=True)
@@ -268,5 +272,10 @@ ROWS: dict[str, Row] = {
     "growth": Row("Ten times the work", 1, script=scripts.growth, is_threaded=False),
     "every-op": Row(
         "Every op on a million elements", 0.5, script=every_op.against_numpy, is_threaded=False
+    ),
+    "judge-rows": _judging("`assert_computes` of 4M elements", 1, "softmax", "rms_norm", "gelu"),
+    "judge-products": _judging("`assert_computes` of products", 0.5, "matmul", "attention"),
+    "judge-growth": Row(
+        "The judge at ten times the work", 1, script=judging.growth, is_threaded=False
     ),
 }
