@@ -25,12 +25,11 @@ from nd4py.runner.memo import Memo
 from nd4py.runner.results import Failure, Result
 from nd4py.runner.settings import DEFAULT_TIMEOUT, Settings
 from nd4py.runner.workers.first_calls import first_calls
-from nd4py.runner.workers.watchdog import clock
+from nd4py.runner.workers.watchdog import OWN_WORK_BYTES, clock
 from nd4py.suites.model.case import Agreement, Case
 
 # Making inputs and references is no part of the case's timeout, but it must end some day too.
 _OWN_WORK_SECONDS = 1800.0
-_OWN_WORK_BYTES = 1 << 40  # In effect no limit, as the suite's own limit has admitted these arrays.
 _VALUE_KINDS = ("mismatch", "gradient")
 
 _baselines = Memo(128 << 20, lambda arrays: sum(array.nbytes for array in arrays.values()))
@@ -68,7 +67,7 @@ def attempt(
     leftovers = OwnState()  # of foreign code outside the calls, such as a plugin's reference
     try:
         with (
-            clock.limit(_OWN_WORK_SECONDS, _OWN_WORK_BYTES, blame=False),
+            clock.limit(_OWN_WORK_SECONDS, OWN_WORK_BYTES, blame=False),
             leftovers.entered(),
             _default_dtype(case),
         ):

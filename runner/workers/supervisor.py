@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nd4py.runner.errors import UsageError
 from nd4py.runner.results import Failure
-from nd4py.runner.workers.watchdog import Slate
+from nd4py.runner.workers.watchdog import OWN_WORK_BYTES, Slate
 
 TICK = 0.02  # Seconds between looks: soon enough to stop runaway memory, at almost no cost.
 # A longer gap between two looks means that this process was suspended, and the worker with it.
@@ -29,10 +29,13 @@ class Watch:
         self._looked = time.monotonic()
         self._running = self._compiling = 0.0
         self._resident = 0
+        self.seen = slate.state()
+        """The state at the last look. The worker may have moved on before it is stopped."""
 
     def look(self) -> Failure | None:
         """The limit that the worker has passed, if any."""
         state, now, resident = self._slate.state(), time.monotonic(), resident_bytes(self._pid)
+        self.seen = state
         gap, self._looked = min(now - self._looked, _LONGEST_GAP), now
         if state.lap != self._lap:
             self._lap, self._resident = state.lap, resident
@@ -46,10 +49,12 @@ class Watch:
         if self._compiling > max(_LONGEST_COMPILATION, state.limit):
             message = f"was still compiling after {self._compiling:.0f} s"
             return Failure(kind="timeout", message=message)
-        allowed = allowed_bytes(state.array_bytes)
+        is_own = state.array_bytes == OWN_WORK_BYTES and not any(state.culprit)
+        allowed = _most_bytes() if is_own else allowed_bytes(state.array_bytes)
         if resident - self._resident > allowed:
             message = f"took more than {allowed / 2**30:.2g} GiB of memory and was stopped"
-            return Failure(kind="crash", message=f"{message} ({_MEMORY_VARIABLE} raises the limit)")
+            fix = "" if is_own else f" ({_MEMORY_VARIABLE} raises the limit)"
+            return Failure(kind="crash", message=message + fix)
         return None
 
 
@@ -60,7 +65,11 @@ def allowed_bytes(array_bytes: int = 0) -> int:
             return int(float(text))
         except (ValueError, OverflowError):
             raise UsageError(f"{_MEMORY_VARIABLE} must be a number, not {text!r}") from None
-    return min(_BASE_BYTES + _BYTES_PER_ARRAY_BYTE * array_bytes, _machine_bytes() * 2 // 3)
+    return min(_BASE_BYTES + _BYTES_PER_ARRAY_BYTE * array_bytes, _most_bytes())
+
+
+def _most_bytes() -> int:
+    return _machine_bytes() * 2 // 3
 
 
 def resident_bytes(pid: int) -> int:

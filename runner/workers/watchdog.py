@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 from nd4py.runner.workers.faults import Log
 
 SLATE_BYTES = 1 << 20
+OWN_WORK_BYTES = 1 << 40
+"""In effect no limit, as the suite's own limit has admitted the arrays of a case."""
 _STATE = struct.Struct("qdq??d16s")
 _NOTE_LENGTH = struct.Struct("q")
 _NOTE_LENGTH_AT, _LOG_AT = 64, 72

@@ -24,6 +24,7 @@ from nd4py.runner.settings import DEFAULT_TIMEOUT
 from nd4py.runner.workers.binutils import whereabouts
 from nd4py.runner.workers.process import Process
 from nd4py.runner.workers.supervisor import TICK, Watch
+from nd4py.runner.workers.watchdog import State
 
 _Value = TypeVar("_Value")
 THREAD_VARIABLES = (
@@ -173,9 +174,9 @@ class Worker:
             if failure := watch.look():
                 if failure.kind == "timeout":
                     process.print_stack()
-                raise self._lost(process, failure)
+                raise self._lost(process, failure, watch.seen)
 
-    def _lost(self, process: Process, failure: Failure) -> WorkerLost:
+    def _lost(self, process: Process, failure: Failure, state: State | None = None) -> WorkerLost:
         process.kill()
         process.exit_status(patience=10.0)
         printed, *stack = _STACK_HEADING.split(process.take_printed())
@@ -186,7 +187,7 @@ class Worker:
             failure.message = f"{stray}{place}, and then {failure.message}"
         else:
             failure.message += place
-        state = process.slate.state()
+        state = state or process.slate.state()
         culprit = state.culprit.rstrip(bytes(1)).decode()
         lost = WorkerLost(failure, process.slate.note(), printed, state.blame, culprit)
         self.close()
