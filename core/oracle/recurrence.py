@@ -22,7 +22,8 @@ Step: TypeAlias = Callable[..., Sequence[Any]]
 _FRESH_RUNS = 5
 # The runs are a sample, so their errors are made larger than any that a step can have, and so is
 # what comes of them. A step's bound in a half type is far above its real error as it is.
-_GAIN, _HALF_GAIN, _MARGIN = 2.0, 1.0, 2.0
+_GAIN, _COARSE_GAIN, _MARGIN = 2.0, 1.0, 2.0
+_LIKELY_GAIN = 1 / 8
 # A run that strays by this share of the states' size, or of 1, no longer tells how far others can.
 _ASTRAY = 0.5
 
@@ -70,17 +71,30 @@ def recurrence(
         np.concatenate([_error_of(first)[None], _error_of(later)])
         for first, later in zip(initial, step(*held, **inputs, **constants), strict=True)
     ]
+
+    def tried(gain: float) -> tuple[list[Array], Array]:
+        """How far the runs move each state, and where a row has gone astray."""
+        kicks = zip(*(_signed(one * gain) for one in own), strict=True)
+        spreads = _histories(
+            [
+                np.abs(_moved(one, true[time])).max(0)
+                for one, true in zip(states, clean, strict=True)
+            ]
+            for time, states in enumerate(run(start, kicks))
+        )
+        return spreads, np.logical_or.accumulate(np.any(list(map(_is_astray, spreads, clean)), 0))
+
     is_coarse = rounding.stored is not None or rounding.precision is not None
-    kicks = [_signed(one * (_HALF_GAIN if is_coarse else _GAIN)) for one in own]
-    spreads = _histories(
-        [np.abs(_moved(state, one[time])).max(0) for state, one in zip(states, clean, strict=True)]
-        for time, states in enumerate(run(start, zip(*kicks, strict=True)))
-    )
-    is_lost = np.logical_or.accumulate(np.any(list(map(_is_astray, spreads, clean)), 0))
-    return [
-        Tracked(value, np.where(is_lost, np.inf, _MARGIN * spread + error), rounding)
-        for value, spread, error in zip(clean, spreads, own, strict=True)
-    ]
+    spreads, is_astray = tried(_COARSE_GAIN if is_coarse else _GAIN)
+    # Where errors of a likely size do no harm, the noise test can judge what the bound cannot.
+    is_lost = tried(_LIKELY_GAIN)[1] if is_coarse and is_astray.any() else is_astray
+    histories = []
+    for value, spread, error in zip(clean, spreads, own, strict=True):
+        error = _MARGIN * (spread + is_astray * _size_of_row(value)) + error
+        histories.append(
+            Tracked(value, np.where(is_lost | np.isnan(error), np.inf, error), rounding)
+        )
+    return histories
 
 
 def _histories(run: Iterator[Sequence[Array]]) -> list[Array]:
@@ -110,6 +124,9 @@ def _signed(errors: Array) -> Iterator[Array]:
         yield np.concatenate([kept, fresh, kept[2:3] * (-1) ** time]) * error
 
 
+def _size_of_row(states: Array) -> Array:
+    return finite_size(states).max(-1, keepdims=True, initial=1)
+
+
 def _is_astray(spread: Array, clean: Array) -> Array:
-    size = finite_size(clean).max(-1, keepdims=True, initial=1)
-    return ~(spread <= _ASTRAY * size).all(-1, keepdims=True)
+    return ~(spread <= _ASTRAY * _size_of_row(clean)).all(-1, keepdims=True)
