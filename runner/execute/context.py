@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.layouts import laid_out
 from nd4py.core.arrays.types import Array, DType, Shape
-from nd4py.core.declare import find_op
+from nd4py.core.declare import find_format, find_op
 from nd4py.runner.arrays import values as written
 from nd4py.runner.arrays.buffer import Buffer, Surroundings, placement_of
-from nd4py.runner.arrays.packed import packed
+from nd4py.runner.arrays.packed import packed, weights_of
 from nd4py.runner.errors import CaseError, Failed
 from nd4py.runner.execute.user_code import UserCode
 from nd4py.runner.judge.accuracy import Accuracy
@@ -157,6 +157,8 @@ class CaseContext:
             dtype = self._dtype_of(expectation) if expectation.format else dtype
             source = expectation.copy or expectation.initial
             values = self._made(expectation, shape, dtype, (EXPECTED, self.step))
+            if expectation.format:
+                values = weights_of(find_format(expectation.format), values)
             if source and expectation.at is not None and values.shape != shape:
                 return written.part_of(values, expectation.at)
             return values

@@ -26,7 +26,7 @@ def check_weights(
     label: str,
     got: Array,
     expectation: Expectation,
-    packed_for: Callable[[Shape], Array],
+    weights_for: Callable[[Shape], Array],
     tolerance: Tolerance | None,
 ) -> None:
     """`check_written` for an expectation with a `format`.
@@ -36,7 +36,7 @@ def check_weights(
     format, name = find_format(expectation.format or ""), label
     if got.dtype == dtypes.UINT8:
         storage = Expectation(order=expectation.order, layout=expectation.layout)
-        check_written(label, got, storage, packed_for, None)
+        check_written(label, got, storage, weights_for, None)
         expectation = replace(expectation, dtype=None, order=None, layout=None)
         try:
             format.decoded_shape(got.shape, label)
@@ -44,9 +44,7 @@ def check_weights(
             raise failed("shape", str(error), array=label) from None
         name, got = f"decoded {label}", weights_of(format, got)
     try:
-        check_written(
-            name, got, expectation, lambda shape: weights_of(format, packed_for(shape)), tolerance
-        )
+        check_written(name, got, expectation, weights_for, tolerance)
     except Failed as problem:
         if problem.failure.index:
             *row, column = problem.failure.index

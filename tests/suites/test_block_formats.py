@@ -32,6 +32,7 @@ cases:
     arrays: {{w: $w}}
     steps:
       - check: {{w: [{{values: [{list(PACKED)}]}}, {{format: q8_0, values: {ROW}}}]}}
+      - check: {{w: {{format: q8_0, initial: w, at: [0, "3:9"]}}}}
       - {{inputs: [w], op: dequantize_blocks, expect: [{{file: w.gguf, name: blocks}}]}}
   - name: decoded
     op: identity
