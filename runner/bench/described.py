@@ -128,7 +128,7 @@ def _array(
     except OpError as error:
         raise UsageError(f"--input {text}: {error}") from None
     if format:
-        random = Range(*_finite(*values)) if values else "normal"
+        random: Any = Range(*_finite(*values)) if values else "normal"
         return ArraySpec(format=format.name, shape=shape, random=random)
     chosen = template.dtype or dtypes.as_dtype(dtype)
     if template.dtype is None and declared is not None and chosen not in declared.dtypes:

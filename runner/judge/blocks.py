@@ -72,12 +72,12 @@ def name_the_block(failure: Failure, call: Call | None, got: Array) -> None:
 
 
 def _of_decoder(failure: Failure, format: BlockFormat, got: Array, packed: Array) -> None:
-    *row, column = failure.index or ()
+    *row, column = failure.index or []
     failure.message += f"; it is {_weight_in_words(format, packed, row, column)}"
 
 
 def _of_product(failure: Failure, format: BlockFormat, got: Array, x: Array, packed: Array) -> None:
-    at, row = failure.index or ()
+    at, row = failure.index or []
     factors, weights = x[at].astype(np.float64), format.decode(packed[row])
     terms = factors * weights
     live = np.flatnonzero(terms if terms.any() else factors)
@@ -97,7 +97,7 @@ def _of_product(failure: Failure, format: BlockFormat, got: Array, x: Array, pac
 
 
 def _of_quantizer(failure: Failure, format: BlockFormat, got: Array, x: Array) -> None:
-    *row, byte = failure.index or ()
+    *row, byte = failure.index or []
     block = byte // format.nbytes
     if failure.kind != "mismatch":
         names = " and ".join(dict.fromkeys(field.name for field, _ in format.entries_in(byte)))

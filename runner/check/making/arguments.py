@@ -58,7 +58,8 @@ def call_from(
             f"{order.name} returned {what}; it must return the call's arguments, in a tuple"
         )
     names = _Names(order, load)
-    arrays, protected, strides, args = {}, set(), {}, {}
+    arrays: dict[str, Array] = {}
+    protected, strides, args = set(), {}, {}
     bind: dict[str, str] = {}
     for position, value in enumerate(results):
         if _is_array(value):
