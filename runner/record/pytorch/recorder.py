@@ -192,8 +192,8 @@ def _tensors(values: Any) -> list[Any]:
 
 
 def _is_work(step: Step, results: Sequence[Any]) -> bool:
-    if not step.inputs or not results:
-        return bool(step.inputs)
+    if not step.inputs or not results:  # Of calls without inputs, only a generator has a rule.
+        return bool(step.inputs or step.rule)
     if step.name == "_to_copy" and step["device"] and step.inputs[0].dtype == results[0].dtype:
         return False
     return results[0].numel() > 0 and not results[0].is_meta
