@@ -90,8 +90,10 @@ def _domain(pick: Picker) -> list[Any]:
     return [shape, boxes, Drawn((count,), (0, shape[0] - 1))]
 
 
-def _read_method(named: dict[str, Any]) -> None:
-    """To ND4J every method but the first is the nearest pixel."""
+def _read_lists(named: dict[str, Any]) -> None:
+    """To ND4J every method but the first is the nearest pixel, and spare indices are no fault."""
+    if named["indices"].ndim == 1 and named["boxes"].ndim:
+        named["indices"] = named["indices"][: len(named["boxes"])]
     named["method"] = int(any(read_size(named)[:1]))
 
 
@@ -103,7 +105,7 @@ def _read_method(named: dict[str, Any]) -> None:
         "fill": Real(0.0, samples=(1.0,)),
     },
     nd4j=keeping_integers(
-        inputs="x boxes indices size", targs="[fill]", iargs="*listed", adapt=_read_method
+        inputs="x boxes indices size", targs="[fill]", iargs="*listed", adapt=_read_lists
     ),
     infer=_infer,
     unspecified=reference.infinity_corner(_meets_infinity),

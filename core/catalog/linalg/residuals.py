@@ -174,8 +174,8 @@ def qr(
     """`q` is orthonormal, `r` is a triangle, and their product is `a`."""
     (q, r), (own_q, own_r) = got, expected
     q_stored, r_stored = _stored(q, own_q.dtype), _stored(r, own_r.dtype)
-    allowed = own_q.bound + _of_stored_product(q.mT, q_stored.mT, q, q_stored)
-    skew = _excess(q.mT @ q - np.eye(q.shape[-1]), largest(allowed))
+    allowed = backward_error(rounding, a) + _of_stored_product(q.mT, q_stored.mT, q, q_stored)
+    skew = _excess(q.mT @ q - np.eye(q.shape[-1]), allowed)
     allowed = largest(own_r.bound) + _of_stored_product(q, q_stored, r, r_stored)
     misfit = np.maximum(_excess(q @ r - a, allowed), _excess(np.tril(r, -1), own_r.bound))
     excess = np.maximum(skew, misfit)

@@ -27,9 +27,13 @@ def through_hsv(change):
         ("rgb_to_hsv", {}, each_pixel(colorsys.rgb_to_hsv)),
         ("hsv_to_rgb", {}, each_pixel(colorsys.hsv_to_rgb)),
         ("adjust_hue", {"delta": -0.3}, through_hsv(lambda h, s, v: ((h - 0.3) % 1, s, v))),
-        ("adjust_saturation", {"factor": 1.7}, through_hsv(lambda h, s, v: (h, min(s * 1.7, 1), v))),
+        (
+            "adjust_saturation",
+            {"factor": 1.7},
+            through_hsv(lambda h, s, v: (h, min(s * 1.7, 1), v)),
+        ),
     ],
-)  # fmt: skip
+)
 def test_hues_agree_with_colorsys(name, args, wanted, target):
     got = getattr(ops, name)(PIXELS.T, **args, axis=0, target=target)
     np.testing.assert_allclose(got.T, wanted, atol=1e-14)
@@ -78,7 +82,13 @@ def test_a_later_box_covers_an_earlier_one_and_an_overhanging_side_is_not_drawn(
     boxes = np.float32([[[0, 0, 0.5, 0.5], [0.25, 0.25, 1.5, 1], [1, 1, 0, 0]]])
     x, colors = np.zeros((1, 5, 5, 1), np.float32), np.float32([[1], [2]])
     drawn = ops.draw_bounding_boxes(x, boxes, colors, target=target)[0, :, :, 0].astype(int)
-    assert ["".join(map(str, row)) for row in drawn] == ["11100", "12222", "12102", "02002", "02002"]  # fmt: skip
+    assert ["".join(map(str, row)) for row in drawn] == [
+        "11100",
+        "12222",
+        "12102",
+        "02002",
+        "02002",
+    ]
     yellow = ops.draw_bounding_boxes(np.zeros((1, 5, 5, 3), np.float32), boxes, target=target)
     assert yellow[0, 0, 0].tolist() == [1, 1, 0]
 

@@ -59,9 +59,12 @@ def test_the_reference_agrees_with_that_of_onnx():
         ({"mode": "nearest-exact"}, {"nearest_mode": "round_prefer_ceil"}),
         ({"mode": "area"}, {"mode": "adaptive"}),
         ({"mode": "bilinear"}, {"mode": "linear"}),
-        ({"mode": "bicubic", "align_corners": True}, {"mode": "cubic", "coordinates": "align_corners"}),
+        (
+            {"mode": "bicubic", "align_corners": True},
+            {"mode": "cubic", "coordinates": "align_corners"},
+        ),
     ],
-)  # fmt: skip
+)
 def test_pytorch_passes_on_a_long_axis(theirs, ours, dtype):
     torch = pytest.importorskip("torch")
     from nd4py.core.arrays.tensors import as_numpy
