@@ -65,6 +65,7 @@ def schema_of(op: Any) -> Schema:
     is_known = torch._C._dispatch_has_kernel(op.name())
     has_backend = not is_known or any(map(has, _BACKENDS.values()))
     is_view = op.is_view or name in _VIEWS or torch.Tag.inplace_view in op.tags
+    is_view &= name not in _IDLE
     reads = any("Tensor" in str(one.type) and not one.is_out for one in arguments)
     is_generator = torch.Tag.nondeterministic_seeded in op.tags and (
         in_place or name.endswith("_like") or not reads

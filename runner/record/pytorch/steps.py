@@ -31,7 +31,7 @@ class Value:
         self.held, self.storage = tensor, torch._C._storage_id(tensor)
         if isinstance(tensor, torch.nn.Parameter):
             self.constant = self.storage, tensor.is_inference() or tensor._version
-        elif (maker := self.maker) and (maker.is_view or maker.name == "_to_copy"):
+        elif (maker := self.maker) and maker.inputs and (maker.is_view or maker.name == "_to_copy"):
             weight = maker.inputs[0].constant
             self.constant = weight and (weight, tensor.storage_offset())
 

@@ -21,6 +21,27 @@ def _embedding(x: Operand, indices: Operand) -> Calls:
     return call("embedding", x, indices)
 
 
+@rule("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    x: Operand, indices: Operand, offsets: Operand, mode: int, per_sample_weights: Any, out: Operand
+) -> Calls:
+    require(per_sample_weights is None, "has weights")
+
+    def bags(offsets: Any) -> Any:
+        return np.searchsorted(offsets, np.arange(indices.shape[0]), "right") - 1
+
+    rows = derived(x.dtype, (*indices.shape, x.shape[1]), lambda x, at: x[at], x, indices)
+    ids = derived(dtypes.INT64, indices.shape, bags, offsets)
+    op = f"unsorted_segment_{('sum', 'mean', 'max')[mode]}"
+    return [call("embedding", x, indices), call(op, rows, ids, count=out.shape[0])]
+
+
+@rule("repeat_interleave")
+def _repeated_positions(x: Operand) -> Calls:
+    positions = Operand.of(np.arange(x.shape[0], dtype=x.dtype))
+    return [call("repeat", positions, repeats=x.read().tolist())]
+
+
 @rule("index_select")
 def _index_select(x: Operand, dim: int, index: Operand) -> Calls:
     return call("gather", x, reshaped(index, (-1,)), axis=dim)
@@ -73,6 +94,21 @@ def _index_put(
         return [call("scatter_add" if accumulate else "scatter_upd", x, positions[0], values)]
     op = "scatter_nd_add" if accumulate else "scatter_nd_update"
     return [call(op, x, _coordinates(positions), values)]
+
+
+@rule("index_fill")
+def _index_fill(x: Operand, dim: int, index: Operand, value: Any) -> Calls:
+    return _index_put(
+        x, [*[None] * (dim % max(len(x.shape), 1)), index], typed(value, x.dtype), False
+    )
+
+
+@rule("masked_scatter")
+def _masked_scatter(x: Operand, mask: Operand, source: Operand, out: Operand) -> Calls:
+    mask = expanded(mask, out.shape)
+    count = np.count_nonzero(mask.read())
+    values = viewed(source, lambda source: source.reshape(-1)[:count])
+    return _index_put(expanded(x, out.shape), [mask], values, False)
 
 
 def _by_rows(

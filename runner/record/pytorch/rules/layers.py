@@ -135,6 +135,13 @@ for _rank in (2, 3):
     RULES[f"max_pool{_rank}d_with_indices"] = partial(_pool, "max", _rank)
 
 
+@rule("adaptive_max_pool2d")
+def _adaptive_max_pool(x: Operand, out: Operand) -> Calls:
+    kernel, rests = zip(*map(divmod, x.shape[-2:], out.shape[-2:]), strict=True)
+    require(not any(rests), "has windows of several sizes")
+    return _pool("max", 2, x, kernel, kernel, 0, False, out)
+
+
 @rule("im2col")
 def _im2col(x: Operand, kernel_size: Any, dilation: Any, padding: Any, stride: Any) -> Calls:
     window = {"kernel": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
@@ -199,6 +206,21 @@ def _batch_norm(
     ]
     norm = call("batchnorm", x, *parameters, axis=1, epsilon=epsilon if eps is None else eps)
     return [call("moments", x, axis=others), norm] if training else norm
+
+
+@rule("native_batch_norm_backward")
+def _frozen_batch_norm_gradient(
+    x: Operand, input: Operand, weight: Any, running_var: Any, train: bool, eps: float
+) -> Calls:
+    require(not train, "is taken twice")
+    others, shape = (0, *range(2, len(x.shape))), (x.shape[1], *[1] * (len(x.shape) - 2))
+
+    def scale(var: Any, gain: Any = 1) -> Any:
+        return (gain / np.sqrt(var + eps)).reshape(shape)
+
+    sums = [call("reduce_sum", x, axis=others), call("reduce_dot", x, input, axis=others)]
+    scales = derived(x.dtype, shape, scale, *filter(None, (running_var, weight)))
+    return [*(sums if weight else []), call("multiply", x, scales)]
 
 
 @rule("_weight_norm_interface")

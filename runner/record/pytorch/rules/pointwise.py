@@ -190,7 +190,7 @@ def _hardtanh(x: Operand, min_val: float, max_val: float) -> Calls:
 
 @rule("hardsigmoid")
 def _hardsigmoid(x: Operand) -> Calls:
-    return call("hardsigmoid", x, alpha=1 / 6)
+    return call("hardsigmoid", x, divisor=6)
 
 
 @rule("leaky_relu")
@@ -231,6 +231,44 @@ def _threshold(x: Operand, threshold: float, value: float) -> Calls:
 @rule("threshold_backward")
 def _threshold_gradient(x: Operand, y: Operand, threshold: float) -> Calls:
     return call("relu_bp", y, x, cutoff=threshold)
+
+
+@rule("tanh_backward")
+def _tanh_gradient(x: Operand, output: Operand) -> Calls:
+    return call("tanh_bp", _inverted(np.arctanh, output), x)
+
+
+@rule("sigmoid_backward")
+def _sigmoid_gradient(x: Operand, output: Operand) -> Calls:
+    return call("sigmoid_bp", _inverted(lambda y: np.log(y / (1 - y)), output), x)
+
+
+def _inverted(inverse: Any, output: Operand) -> Operand:
+    """Autograd keeps the result of these, where our gradient ops take the input."""
+    return derived(output.dtype, output.shape, lambda y: inverse(y).clip(-40, 40), output)
+
+
+@rule("hardtanh_backward")
+def _hardtanh_gradient(x: Operand, y: Operand, min_val: float, max_val: float) -> Calls:
+    inside = derived(dtypes.BOOL, y.shape, lambda y: (min_val < y) & (y < max_val), y)
+    return call("select", inside, x, typed(0, x.dtype))
+
+
+@rule("native_dropout_backward")
+def _dropout_gradient(x: Operand, mask: Operand, scale: float) -> Calls:
+    return call("multiply", x, derived(x.dtype, mask.shape, lambda mask: mask * scale, mask))
+
+
+@rule("nan_to_num")
+def _without_nans(x: Operand, nan: Any, posinf: Any, neginf: Any) -> Calls:
+    require(dtypes.is_float(x.dtype), "takes integers")
+    largest = float(dtypes.finfo(x.dtype).max)
+    is_clipped = posinf in (None, largest) and neginf in (None, -largest)
+    require(is_clipped, "has values of its own for the infinities")
+    nans = derived(dtypes.BOOL, x.shape, np.isnan, x)
+    numbers = derived(x.dtype, x.shape, lambda x: np.where(np.isnan(x), nan or 0, x), x)
+    replaced = [call("isnan", x), call("select", nans, typed(nan or 0, x.dtype), x)]
+    return [*replaced, call("clipbyvalue", numbers, min=-largest, max=largest)]
 
 
 @rule("glu")

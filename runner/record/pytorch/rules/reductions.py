@@ -1,6 +1,7 @@
 """Reductions, scans, sorting and losses."""
 
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,19 @@ def _is_in(x: Operand, invert: bool, test_elements: Any = None, test_element: An
         missed = derived(dtypes.BOOL, found.shape, np.logical_not, found)
         return [call("not_equals", *pair), call("reduce_all", missed, axis=-1)]
     return [call("equals", *pair), call("reduce_any", found, axis=-1)]
+
+
+@rule("_unique2")
+def _unique(x: Operand) -> Calls:
+    return [call("unique_with_counts", reshaped(x, (-1,)))]
+
+
+@rule("mse_loss_backward")
+def _squared_error_gradient(x: Operand, y: Operand, target: Operand, reduction: int) -> Calls:
+    share = 2 / prod(y.shape) if REDUCTIONS[reduction] == "mean" else 2
+    errors = derived(y.dtype, y.shape, np.subtract, y, target)
+    factor = derived(y.dtype, x.shape, lambda grad: share * grad, x)
+    return [call("subtract", y, typed(target, y.dtype)), call("multiply", errors, factor)]
 
 
 def _loss(
