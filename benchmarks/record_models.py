@@ -1,4 +1,4 @@
-"""What `nd4py record` maps of real models, what it costs, and whether its suites tell right from wrong.
+"""What `nd4py record` maps of real models, what it costs, and whether its suites find a fault.
 
     python benchmarks/record_models.py [NAME]... [--only STAGE]... [--values] [--keep FOLDER]
 

@@ -54,7 +54,7 @@ def whisper():
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     with timed():
         features = extractor(sound, sampling_rate=16_000, return_tensors="pt").input_features
-        show(model.generate(features, max_new_tokens=8, language="en"))
+        show(model.generate(features, max_new_tokens=8, min_new_tokens=8, language="en"))
 
 
 def bert():

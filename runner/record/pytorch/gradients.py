@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from nd4py.core.declare import find_op
 from nd4py.core.errors import OpError
 from nd4py.runner.record.calls import Operand, Recorded, Unmapped
@@ -45,6 +47,9 @@ class Gradients:
             self._tie(result.grad_fn, step)
         while self._due:
             forward, gradient, step = self._due.pop()
+            gradient = (
+                torch.view_as_real(gradient.resolve_conj()) if gradient.is_complex() else gradient
+            )
             grad = Value(gradient).operand(gradient)
             for dtype, shape in forward.results:
                 grad = typed(reshaped(grad, shape), dtype)

@@ -28,6 +28,8 @@ class Hooks:
         self._watch_modules()
         self._watch_threads()
         watch_recurrent_layers(tally, lambda: self._watchers.get(threading.get_ident()))
+        self._watch_autograd("backward")
+        self._watch_autograd("grad")
         os.register_at_fork(after_in_child=self._stop)
         self._new_watcher().__enter__()
 
@@ -68,6 +70,19 @@ class Hooks:
                 recorder.modules.pop()
 
         torch.nn.Module.__call__ = watched
+
+    def _watch_autograd(self, name: str) -> None:
+        """The last call of a forward pass must be tied to its node before that node runs."""
+        differentiate = getattr(torch.autograd, name)
+
+        @wraps(differentiate)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if watcher := self._watchers.get(threading.get_ident()):
+                with watcher.aside() as recorder:
+                    recorder.gradients.catch_up()
+            return differentiate(*args, **kwargs)
+
+        setattr(torch.autograd, name, watched)
 
     def _watch_threads(self) -> None:
         start = threading.Thread.start

@@ -28,14 +28,14 @@ def calls_of(
         args = {name: each_mapped(operand, Value, one) for name, one in step.args.items()}
         return applied(step.rule, args, [output.operand(None) for output in step.outputs])
     except OpError as error:
-        return [Unmapped(step.name, estimated_flops(step), str(error))]
+        return [Unmapped(step.name, _estimated_flops(step), str(error))]
 
 
 def _form(value: Value) -> Any:
     return value.dtype, value.shape, value.strides
 
 
-def estimated_flops(step: Step) -> float:
+def _estimated_flops(step: Step) -> float:
     """It errs on the high side, so that a costly op is not passed over as a trifle."""
     shapes = [value.shape for value in step.inputs]
     largest = max((prod(value.shape) for value in (*step.inputs, *step.outputs)), default=0)

@@ -1,6 +1,6 @@
 """Sees each ATen op that a thread calls: after autocast, and in the backward pass too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -8,8 +8,9 @@ import torch
 from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from nd4py.runner.errors import summary_of
 from nd4py.runner.record.pytorch.recorder import Recorder
-from nd4py.runner.record.pytorch.schemas import kernel_key, schema_of
+from nd4py.runner.record.pytorch.schemas import Schema, kernel_key, schema_of
 
 _PLAIN = torch.Tensor.__torch_dispatch__
 
@@ -42,8 +43,7 @@ class Watcher(TorchDispatchMode):
             return op(*args, **kwargs)
         schema = schema_of(op)
         key = kernel_key(op, args[0] if args else None) if schema.is_composite else None
-        with self._lock:
-            step = self.recorder.before(schema, args, kwargs, is_opened=key is not None)
+        step = self._guarded(self.recorder.before, schema, args, kwargs, key is not None)
         if key is None:
             result = op(*args, **kwargs)
         elif key == DispatchKey.CompositeImplicitAutograd:
@@ -54,9 +54,14 @@ class Watcher(TorchDispatchMode):
             with self:
                 return op._op_dk(key, *args, **kwargs)
         if step is not None:
-            with self._lock:
-                try:
-                    self.recorder.after(schema, step, args[:1] if result is None else result)
-                except Exception as error:  # No fault of ours may end the script.
-                    self.recorder.give_up(step, error)
+            self._guarded(self.recorder.after, schema, step, args[:1] if result is None else result)
         return result
+
+    def _guarded(self, work: Callable[..., Any], schema: Schema, *args: Any) -> Any:
+        """No fault of ours may end the script."""
+        with self._lock:
+            try:
+                return work(schema, *args)
+            except Exception as error:
+                self.recorder.skip(schema, args, f"could not be followed: {summary_of(error)}")
+                return None

@@ -12,10 +12,9 @@ from typing import Any
 
 import torch
 
-from nd4py.runner.errors import summary_of
 from nd4py.runner.record.calls import Recorded, Unmapped
 from nd4py.runner.record.pytorch.gradients import Gradients, has_gradient_op
-from nd4py.runner.record.pytorch.mapping import calls_of, estimated_flops, key_of
+from nd4py.runner.record.pytorch.mapping import calls_of, key_of
 from nd4py.runner.record.pytorch.patterns import fused
 from nd4py.runner.record.pytorch.places import caller_of
 from nd4py.runner.record.pytorch.schemas import Schema
@@ -24,6 +23,7 @@ from nd4py.runner.record.tally import Entry, Tally
 
 _REMEMBERED = 96  # Eager attention, the longest pattern, has about 50 steps with its views.
 _MOST_KEYS = 4096  # Scalars that change at each step would otherwise fill memory.
+_NOT_DENSE = "has a sparse or nested tensor"
 _SCALARS = {int, float, bool, type(None), str, torch.dtype}
 
 
@@ -40,7 +40,7 @@ class Recorder:
         self.modules: list[str] = []
         """The names of those that are being called, the innermost last."""
         self.whole: Whole | None = None
-        self._tally, self._gradients = tally, Gradients(tally)
+        self._tally, self.gradients = tally, Gradients(tally)
         self._recent: deque[Step] = deque()
         self._makers: dict[int, tuple[Any, Step]] = {}
         """By the id of each output of a recent step: a weak reference to it, and the step."""
@@ -50,7 +50,7 @@ class Recorder:
         self, schema: Schema, args: Sequence[Any], kwargs: dict[str, Any], is_opened: bool
     ) -> Step | None:
         """The step for a call that is about to be made, unless it is of no interest."""
-        self._gradients.catch_up()
+        self.gradients.catch_up()
         if is_opened:
             return None
         named = schema.defaults | dict(zip(schema.parameters, args, strict=False)) | kwargs
@@ -63,7 +63,7 @@ class Recorder:
             if written and self._tally.keeps_values:
                 self._copy_before_write(written, step)
         except RuntimeError:  # A sparse or a nested tensor has no strides.
-            self._skip(schema, args)
+            self.skip(schema, args, _NOT_DENSE)
             return None
         return step
 
@@ -72,7 +72,7 @@ class Recorder:
         try:
             step.outputs = [Value(tensor) for tensor in tensors]
         except RuntimeError:
-            self._skip(schema, tensors)
+            self.skip(schema, tensors, _NOT_DENSE)
             return
         is_work = not (schema.is_view or schema.is_idle) and _is_work(step, tensors)
         if is_work and self._is_placed(step, schema):
@@ -83,16 +83,19 @@ class Recorder:
         for tensor, output in zip(tensors, step.outputs, strict=True):
             self._makers[id(tensor)] = output.tensor, step
         if torch.is_grad_enabled():
-            self._gradients.expect(step)
+            self.gradients.expect(step)
         if len(self._recent) > _REMEMBERED:
             self._forget(self._recent.popleft())
 
-    def give_up(self, step: Step, error: Exception) -> None:
-        reason = f"could not be followed: {summary_of(error)}"
-        self._tally.add(Unmapped(step.name, estimated_flops(step), reason), step.place)
+    def skip(self, schema: Schema, values: Any, reason: str) -> None:
+        """Lists a call as unmapped. `values` hold its tensors."""
+        step = Step(schema.name, None, {}, [])
+        if not (schema.is_view or schema.is_idle) and self._is_placed(step, schema):
+            flops = max((tensor.numel() for tensor in _tensors(values)), default=0)
+            self._tally.add(Unmapped(schema.name, flops, reason), step.place)
 
     def flush(self) -> None:
-        self._gradients.catch_up()
+        self.gradients.catch_up()
         while self._recent:
             self._forget(self._recent.popleft())
 
@@ -126,7 +129,7 @@ class Recorder:
         node = torch._C._current_autograd_node()
         # A checkpoint runs its forward pass again within the backward one, with gradients on.
         if node is not None and not self.modules and not torch.is_grad_enabled():
-            place = self._gradients.place_within(node, step)
+            place = self.gradients.place_within(node, step)
         elif self.modules:
             place = self.modules[-1]
         else:
@@ -175,14 +178,6 @@ class Recorder:
             recent = set(self._recent)
             self._makers = {key: pair for key, pair in self._makers.items() if pair[1] in recent}
         step.is_forgotten = True
-
-    def _skip(self, schema: Schema, tensors: Sequence[Any]) -> None:
-        step = Step(schema.name, None, {}, [])
-        if not (schema.is_view or schema.is_idle) and self._is_placed(step, schema):
-            flops = max((tensor.numel() for tensor in _tensors(tensors)), default=0)
-            self._tally.add(
-                Unmapped(schema.name, flops, "has a sparse or nested tensor"), step.place
-            )
 
 
 def _tensors(values: Any) -> list[Any]:

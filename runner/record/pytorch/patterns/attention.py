@@ -48,12 +48,14 @@ class _Scores:
 @pattern("bmm mm")
 def _attended(trail: Trail, last: Step, weights: Value, values: Value) -> Match:
     dropouts = ("dropout", "native_dropout")
-    softmax = trail.step(weights, *_SOFTMAXES, past=(*CASTS, *RESHAPES, *dropouts))
+    softmax = trail.step(weights, *_SOFTMAXES, past=(*CASTS, *RESHAPES, "permute", *dropouts))
+    require(all(_keeps_order(piece) for piece in trail.pieces if piece.name == "permute"))
     trail.pieces[:] = [piece for piece in trail.pieces if piece.name not in dropouts]
     shape = softmax["x"].shape
     require(2 <= len(shape) <= 4 and (softmax["dim"] + 1) % len(shape) == 0)
     require(shape[-2:] == weights.shape[-2:] and prod(shape) == prod(weights.shape))
     scores = _scores(trail, softmax["x"])
+    require(shape[-2:] == scores.shape[-2:])
     if softmax.name == "_masked_softmax":
         is_padding = softmax["mask_type"] == 1
         scores.masks.append(("padding" if is_padding else "hidden", softmax["mask"], 1))
@@ -102,8 +104,10 @@ def _scores(trail: Trail, value: Any) -> _Scores:
         peak = trail.step(step["other"], "amax", "max", past=("detach",))
         require(peak["x"].is_same(step["x"]) and peak.outputs[0].shape == (*value.shape[:-1], 1))
         scores = _scores(trail, step["x"])
-    elif step.name in (*CASTS, *RESHAPES):
+    elif step.name in CASTS or _keeps_order(step):
         scores = _scores(trail, step["x"])
+        if len(value.shape) > 4 or value.shape[-2:] != scores.shape[-2:]:
+            return scores  # An einsum passes through such shapes.
     else:
         raise NoMatch
     require(value.shape[-2:] == scores.shape[-2:] and prod(value.shape) == prod(scores.shape))
@@ -157,36 +161,47 @@ def _operand(
 ) -> tuple[Value, float, bool]:
     """An input of a product as it was before it was cast, scaled, repeated and copied for that."""
     best, kept, scale = (value, 1.0, is_transposed), len(trail.pieces), 1.0
-    while step := maker_of(value):
-        before = step["x"]
-        if not isinstance(before, Value):
-            break
+    matrix = value.shape[-2:]
+    while (step := maker_of(value)) and isinstance(before := step["x"], Value):
         factor = trail.attempt(number, step["other"]) if step.name == "mul" and may_scale else None
-        is_as_large = prod(before.shape) == prod(value.shape)
         # Heads are repeated by an axis that lies just before the rows.
-        is_shared = may_share and before.shape[:-3] == value.shape[:-3] and len(value.shape) > 3
+        is_shared = before.shape[:-3] == value.shape[:-3] and len(value.shape) > 3
         if factor:
             scale *= factor
-        elif is_transposed and step.name in _TRANSPOSES and _swaps_last_axes(before, value):
-            is_transposed = False
-        elif before.shape[-2:] != value.shape[-2:]:
-            break
-        elif step.name == "expand" and is_shared:
+        elif is_transposed and step.name in _TRANSPOSES and _swaps(before, value, matrix):
+            is_transposed, matrix = False, matrix[::-1]
+        elif step.name == "expand" and may_share and is_shared and before.shape[-2:] == matrix:
             pass
-        elif not (is_as_large and (step.name in (*RESHAPES, "slice") or is_widening(step))):
+        elif not (_keeps_order(step) or is_widening(step)):
             break
         trail.pieces.append(step)
         value = before
         is_by_heads = len(value.shape) == 4 and value.shape[0] == leading[0]
-        if is_by_heads or prod(value.shape[:-2]) == prod(leading):
+        if value.shape[-2:] == matrix and (is_by_heads or prod(value.shape[:-2]) == prod(leading)):
             best, kept = (value, scale, is_transposed), len(trail.pieces)
     del trail.pieces[kept:]
     return best
 
 
-def _swaps_last_axes(before: Value, after: Value) -> bool:
-    axes = list(zip(before.shape, before.strides, strict=True))
-    return [*axes[:-2], *axes[:-3:-1]] == list(zip(after.shape, after.strides, strict=True))
+def _axes(value: Value) -> list[tuple[int, int]]:
+    return [axis for axis in zip(value.shape, value.strides, strict=True) if axis[0] > 1]
+
+
+def _keeps_order(step: Step) -> bool:
+    """Whether its result has the same elements as its input, in the same row-major order."""
+    if step.name in _TRANSPOSES:
+        return _axes(step["x"]) == _axes(step.outputs[0])
+    is_reshape = step.name in (*RESHAPES, "slice")
+    return is_reshape and prod(step["x"].shape) == prod(step.outputs[0].shape)
+
+
+def _swaps(before: Value, after: Value, matrix: Shape) -> bool:
+    """Whether `after` ends in that matrix, and `before` in its transpose."""
+    axes, swapped = _axes(before), _axes(after)
+    if 1 in matrix:
+        return axes == swapped and before.shape[-2:] == matrix[::-1]
+    is_last = tuple(size for size, _ in swapped[-2:]) == matrix
+    return is_last and [*axes[:-2], *axes[:-3:-1]] == swapped
 
 
 def _attention(

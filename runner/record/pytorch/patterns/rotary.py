@@ -30,7 +30,7 @@ def _rope(
 
 def _halves(trail: Trail, first: Value, second: Value) -> tuple[Value, bool]:
     """The array of which these are the halves, and whether they are interleaved."""
-    kinds = ("slice", "split", "split_with_sizes", "select", "unbind")
+    kinds = ("slice", "chunk", "split", "split_with_sizes", "select", "unbind")
     one, other = (trail.step(half, *kinds, past=CASTS) for half in (first, second))
     x = one["x"]
     require(one.name == other.name and x.is_same(other["x"]) and first.shape == second.shape)
