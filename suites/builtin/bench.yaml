@@ -81,6 +81,14 @@ cases:
     tags: [attention]
     matrix: {length: [16, 177, 512]}
     inputs: [&heads {shape: [1, 2, $length, 64], random: normal}, *heads, *heads]
+  - name: lstm
+    op: lstm_sequence
+    tags: [recurrent]
+    matrix: {steps: [4, 37, 128]}
+    inputs:
+      - {shape: [$steps, 16, 128], random: normal}
+      - &gates {shape: [512, 128], random: {low: -0.09, high: 0.09}}
+      - *gates
   - {name: triu, op: triu, tags: [linalg], matrix: *rows, inputs: [*x]}
 
   - {name: transpose, op: permute, tags: [shape], matrix: *rows, inputs: [*x]}

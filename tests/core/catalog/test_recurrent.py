@@ -198,7 +198,7 @@ def test_a_chaotic_layer_is_judged_only_until_its_errors_have_grown():
     assert np.median(bound[0]) < 1e-5 and np.isinf(bound[-1]).all()
 
 
-@pytest.mark.parametrize("target", ["reference", "cpu"])
+@pytest.mark.parametrize("target", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
 def test_the_padding_reaches_no_result(target):
     x, w, r = (one.astype("float32") for one in normal((T, B, IN), (3 * H, IN), (3 * H, H)))
     args = {"lengths": np.array([1, 4, 2]), "direction": "reverse", "target": target}

@@ -17,6 +17,7 @@ def _layer(kind: str, graph: Graph, x: Array, *arrays: Any, **args: Any) -> list
     w_ih, w_hh, b_ih, b_hh, *others = arrays
     *states, lengths, peephole, w_hr = others if kind == "LSTM" else (*others, None, None)
     lacks(w_hr is not None or not x.size, "projection, and no empty batch")
+    lacks("softplus" in args["activations"], "softplus in a layer that does not overflow")
     direction, layout, cell = args["direction"], args["layout"], Cell(args.get("gates", "h"))
     ways = 1 + (direction == "bidirectional")
 

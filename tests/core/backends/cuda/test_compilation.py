@@ -31,7 +31,8 @@ _WORD2VEC = {"word2vec_steps", "skipgram", "cbow"}
 # These cancel too much for float32.
 _GAMMA_FAMILY = {"betainc", "digamma", "igamma", "igammac", "lgamma", "polygamma", "zeta"}
 # NVIDIA's own sinf, cosf and tanf reduce a huge angle in float64.
-_ANGLES = {"sin", "cos", "tan"}
+# Our RoPE takes its angles in float64 itself.
+_ANGLES = {"rope_positions", "rope_positions_bp", "sin", "cos", "tan"}
 # These compute from their arguments, which are float64.
 _FROM_ARGUMENTS = {"fill", "histogram_fixed_width", "lin_space"}
 _WIDE_ON_PURPOSE = _WORD2VEC | _GAMMA_FAMILY | _ANGLES | _FROM_ARGUMENTS

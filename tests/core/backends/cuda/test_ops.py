@@ -14,9 +14,9 @@ from tests.core.backends.cuda.devices import needs, points
 from tests.support import shuffled, some
 
 OURS = [op for op in all_ops() if sheet_of(op)["targets"]["cuda"]]
-# Windows and attention take minutes in the simulator, and `test_engines.py` covers their kernels.
+# Windows and layers take minutes in the simulator, and `test_engines.py` covers their kernels.
 _FIXED = [op for op in OURS if not op.distribution]  # `test_random.py` has the others.
-_QUICK = [op.name for op in _FIXED if op.family not in ("conv_pool", "attention")]
+_QUICK = [op.name for op in _FIXED if op.family not in ("conv_pool", "attention", "recurrent")]
 SHUFFLED = shuffled(_QUICK, "cuda kernels")
 _POINTS = [
     point
