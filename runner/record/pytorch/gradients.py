@@ -69,7 +69,8 @@ class Gradients:
         return None if forward.is_covered and not is_sum else f"backward/{forward.place}".strip("/")
 
     def _tie(self, node: Any, step: Step) -> None:
-        if not (node and node.metadata.setdefault(_KEY, step) is step and step.has_gradient_op):
+        is_first = node and node.metadata.setdefault(_KEY, step) is step
+        if not (is_first and step.mapping and step.mapping.has_gradient_op):
             return
         step.is_covered = True
         forward = calls_of(step, self._kept)[-1]

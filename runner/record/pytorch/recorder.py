@@ -18,13 +18,12 @@ from nd4py.runner.record.pytorch.mapping import calls_of, key_of
 from nd4py.runner.record.pytorch.patterns import fused
 from nd4py.runner.record.pytorch.places import caller_of
 from nd4py.runner.record.pytorch.schemas import Schema
-from nd4py.runner.record.pytorch.steps import Step, Value, each_mapped
-from nd4py.runner.record.tally import Entry, Tally
+from nd4py.runner.record.pytorch.steps import SCALARS, Mapping, Step, Value, each_mapped
+from nd4py.runner.record.tally import Tally
 
 _REMEMBERED = 96  # Eager attention, the longest pattern, has about 50 steps with its views.
-_MOST_KEYS = 4096  # Scalars that change at each step would otherwise fill memory.
+_MOST_KEYS = 2048  # Scalars that change at each step would otherwise fill memory.
 _NOT_DENSE = "has a sparse or nested tensor"
-_SCALARS = {int, float, bool, type(None), str, torch.dtype}
 
 
 @dataclass
@@ -44,7 +43,7 @@ class Recorder:
         self._recent: deque[Step] = deque()
         self._makers: dict[int, tuple[Any, Step]] = {}
         """By the id of each output of a recent step: a weak reference to it, and the step."""
-        self._known: dict[Hashable, tuple[list[Entry], bool]] = {}
+        self._known: dict[Hashable, Mapping] = {}
 
     def before(
         self, schema: Schema, args: Sequence[Any], kwargs: dict[str, Any], is_opened: bool
@@ -76,7 +75,7 @@ class Recorder:
             return
         is_work = not (schema.is_view or schema.is_idle) and _is_work(step, tensors)
         if is_work and self._is_placed(step, schema):
-            step = self._counted(step, tensors)
+            step = self._counted(step)
         elif not is_work and self.whole:
             step.whole = self.whole.note_backward
         self._recent.append(step)
@@ -101,8 +100,8 @@ class Recorder:
 
     def _read_inputs(self, step: Step) -> None:
         def value_of(tensor: Any) -> Value:
-            known, maker = self._makers.get(id(tensor), (None, None))
-            value = Value(tensor, maker if known and known() is tensor else None)
+            made = self._makers.get(id(tensor))
+            value = Value(tensor, made[1] if made and made[0]() is tensor else None)
             if self._tally.keeps_values:
                 value.hold(tensor)
             elif not value.shape:  # A formula is only recognised once its scalars are dropped.
@@ -111,8 +110,10 @@ class Recorder:
             return value
 
         for name, given in step.args.items():
-            if type(given) not in _SCALARS:
+            if type(given) not in SCALARS:
                 step.args[name] = each_mapped(value_of, torch.Tensor, given)
+            if step.is_view:
+                break
 
     def _copy_before_write(self, tensors: Sequence[Any], step: Step) -> None:
         storages = set(map(torch._C._storage_id, tensors))
@@ -137,39 +138,36 @@ class Recorder:
         step.place = place or ""
         return place is not None
 
-    def _counted(self, step: Step, tensors: Sequence[Any]) -> Step:
+    def _counted(self, step: Step) -> Step:
         """The step, or the larger one that it completes."""
         if self.whole:
-            self.whole.flops += sum(entry.flops for entry in self._entries(step))
-            step.whole, step.has_gradient_op = self.whole.note_backward, False
+            self.whole.flops += sum(entry.flops for entry in self._mapping(step).entries)
+            step.whole = self.whole.note_backward
             return step
         step, pieces = fused(step)
-        step.entries = self._entries(step)
-        for entry in step.entries:
+        step.mapping = mapping = self._mapping(step)
+        for entry in mapping.entries:
             self._tally.count(entry, step.place)
         for piece in pieces:
-            for entry in piece.entries:
+            for entry in piece.mapping.entries if piece.mapping else ():
                 self._tally.count(entry, piece.place, -1)
-            piece.entries, piece.is_absorbed, piece.is_covered = (), True, step.has_gradient_op
+            piece.mapping, piece.is_absorbed, piece.is_covered = None, True, mapping.has_gradient_op
         return step
 
-    def _entries(self, step: Step) -> list[Entry]:
+    def _mapping(self, step: Step) -> Mapping:
         key = key_of(step)
-        if (known := self._known.get(key)) is None:
+        if (mapping := self._known.get(key)) is None:
             if len(self._known) > _MOST_KEYS:
                 self._known.clear()
             calls = calls_of(step)
             entries = [self._tally.entry(call) for call in calls]
-            has_gradient = (
-                bool(calls) and entries[-1].is_mapped and has_gradient_op(step, calls[-1])
-            )
-            known = self._known[key] = entries, has_gradient
-        step.has_gradient_op = known[1]
-        return known[0]
+            has_gradient = entries[-1].is_mapped and has_gradient_op(step, calls[-1])
+            mapping = self._known[key] = Mapping(entries, has_gradient)
+        return mapping
 
     def _forget(self, step: Step) -> None:
-        if step.entries and self._tally.keeps_values:
-            for entry, call in zip(step.entries, calls_of(step), strict=True):
+        if self._tally.keeps_values and step.mapping and step.mapping.sets_a_record(step):
+            for entry, call in zip(step.mapping.entries, calls_of(step), strict=True):
                 if isinstance(call, Recorded):
                     self._tally.offer(entry, call.inputs)
         for value in step.inputs:

@@ -40,7 +40,7 @@ def _activation(x: Operand, op: str, args: Any, out: Operand) -> Calls:
     return call(op, typed(x, out.dtype), **dict(args))
 
 
-@pattern("mul div")
+@pattern("mul div", after=" ".join(_ARITHMETIC | _CURVES))
 def _formula(trail: Trail, last: Step, first: Any, _: Any) -> Match:
     """There are many ways to write one, so it is known by what it gives."""
     require(first is last["x"])
@@ -97,7 +97,7 @@ def _swiglu(x: Operand, up: Operand, out: Operand) -> Calls:
     return call("swiglu", typed(x, out.dtype), typed(up, out.dtype))
 
 
-@pattern("mul")
+@pattern("mul", after="silu")
 def _gated(trail: Trail, last: Step, gate: Any, up: Any) -> Match:
     x = trail.step(gate, "silu", past=CASTS)["x"]
     require(isinstance(up, Value) and up.shape == x.shape)
@@ -108,7 +108,7 @@ def _dropout(x: Operand, p: float) -> Calls:
     return call("dropout", x, p=p)
 
 
-@pattern("mul")
+@pattern("mul", after="div")
 def _dropped(trail: Trail, last: Step, x: Any, noise: Any) -> Match:
     """As PyTorch does it on a CPU."""
     scaled = trail.step(noise, "div")

@@ -27,6 +27,7 @@ from nd4py.runner.record.pytorch.rules.table import Calls, call
 from nd4py.runner.record.pytorch.steps import Step, Value
 
 _SOFTMAXES = ("_softmax", "_safe_softmax", "_masked_softmax")
+_DROPOUTS = ("dropout", "native_dropout")
 _TRANSPOSES = ("transpose", "permute", "t")
 _HIDDEN = -1000  # A score below this is meant to hide its key.
 
@@ -45,12 +46,11 @@ class _Scores:
     """Each is `added`, or says what is `seen` or `hidden`. An added one has a factor."""
 
 
-@pattern("bmm mm")
+@pattern("bmm mm", after=" ".join((*_SOFTMAXES, *_DROPOUTS, *RESHAPES, "permute")))
 def _attended(trail: Trail, last: Step, weights: Value, values: Value) -> Match:
-    dropouts = ("dropout", "native_dropout")
-    softmax = trail.step(weights, *_SOFTMAXES, past=(*CASTS, *RESHAPES, "permute", *dropouts))
+    softmax = trail.step(weights, *_SOFTMAXES, past=(*CASTS, *RESHAPES, "permute", *_DROPOUTS))
     require(all(_keeps_order(piece) for piece in trail.pieces if piece.name == "permute"))
-    trail.pieces[:] = [piece for piece in trail.pieces if piece.name not in dropouts]
+    trail.pieces[:] = [piece for piece in trail.pieces if piece.name not in _DROPOUTS]
     shape = softmax["x"].shape
     require(2 <= len(shape) <= 4 and (softmax["dim"] + 1) % len(shape) == 0)
     require(shape[-2:] == weights.shape[-2:] and prod(shape) == prod(weights.shape))
@@ -260,7 +260,7 @@ def _one_mask(masks: Any, leading: Shape, out: Operand) -> Operand | None:
     return derived(out.dtype if "added" in kinds else dtypes.BOOL, shape, combined, *operands)
 
 
-@pattern(FUSED_ATTENTION)
+@pattern(FUSED_ATTENTION, after="where expand")
 def _with_bool_mask(trail: Trail, last: Step, *_: Any) -> Match:
     name = "attn_mask" if "attn_mask" in last.args else "attn_bias"
     return Match("attention", fused_attention, last.args | {name: _seen(trail, last[name])})

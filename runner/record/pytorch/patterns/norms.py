@@ -49,7 +49,7 @@ def _squared(trail: Trail, value: Value) -> Value:
     return square["x"]
 
 
-@pattern("mul div")
+@pattern("mul div", after="rsqrt sqrt pow")
 def _normalised(trail: Trail, last: Step, x: Any, factor: Any) -> Match:
     """`x * rsqrt(mean(x * x) + epsilon)`, where `x` may have had its mean taken off."""
     require(isinstance(x, Value) and not last["rounding_mode"])
@@ -72,7 +72,7 @@ def _normalised(trail: Trail, last: Step, x: Any, factor: Any) -> Match:
     return Match("norm", _norm, args)
 
 
-@pattern("mul add")
+@pattern("mul add", after="norm")
 def _with_weight(trail: Trail, last: Step, normed: Any, weight: Any) -> Match:
     """A gain, and after that a bias, along the axes of the norm."""
     norm = trail.step(normed, "norm", past=CASTS)
@@ -91,7 +91,7 @@ def _cross_entropy(x: Operand, target: Operand, out: Operand, args: Any) -> Call
     return call("cross_entropy", typed(x, out.dtype), target, **dict(args))
 
 
-@pattern("nll_loss_forward nll_loss2d_forward")
+@pattern("nll_loss_forward nll_loss2d_forward", after="_log_softmax view clone")
 def _likelihood(trail: Trail, last: Step, logs: Value, target: Value) -> Match:
     softmax = trail.step(logs, "_log_softmax", past=(*CASTS, "view", "clone"))
     logits = softmax["x"]

@@ -56,7 +56,7 @@ def _match(x: Value, cos: Any, sin: Any, interleaved: bool, width: int) -> Match
     return Match("rope", _rope, args)
 
 
-@pattern("add")
+@pattern("add", after="mul")
 def _with_rotated_half(trail: Trail, last: Step, straight: Any, turned: Any) -> Match:
     """`x * cos + cat(-x2, x1) * sin`"""
 
@@ -78,7 +78,7 @@ def _with_rotated_half(trail: Trail, last: Step, straight: Any, turned: Any) -> 
     return _match(x, cos, sin, interleaved, x.shape[-1])
 
 
-@pattern("cat stack")
+@pattern("cat stack", after="sub")
 def _by_halves(trail: Trail, last: Step, parts: Any, _: Any) -> Match:
     """`cat(x1 * cos - x2 * sin, x2 * cos + x1 * sin)`"""
     require(_is_last_axis(last))
@@ -109,7 +109,7 @@ def _is_product(trail: Trail, value: Any, *factors: Any) -> bool:
     return trail.either_way(trail.step(value, "mul"), are_these)
 
 
-@pattern("mul")
+@pattern("mul", after="view_as_complex")
 def _as_complex_numbers(trail: Trail, last: Step, pairs: Any, turns: Any) -> Match:
     """The complex table cannot be an operand, so its parts are read apart."""
     x = trail.step(pairs, "view_as_complex")["x"]

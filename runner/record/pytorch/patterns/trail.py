@@ -7,7 +7,6 @@ that step for a piece in turn.
 """
 
 from collections.abc import Callable, Collection
-from copy import copy
 from typing import Any, NamedTuple, TypeAlias
 
 from nd4py.runner.record.pytorch.rules.table import Rule
@@ -90,13 +89,15 @@ class Trail:
 
 Pattern: TypeAlias = Callable[[Trail, Step, Any, Any], Match]
 """After the last step it gets that step's first two inputs, in both orders if they commute."""
-_PATTERNS: dict[str, list[Pattern]] = {}
+_PATTERNS: dict[str, list[tuple[Pattern, set[str]]]] = {}
 
 
-def pattern(names: str) -> Callable[[Pattern], Pattern]:
+def pattern(names: str, after: str) -> Callable[[Pattern], Pattern]:
+    """It is tried on the ops `names`, if one of `after`, or a cast, has made one of their inputs."""
+
     def register(function: Pattern) -> Pattern:
         for name in names.split():
-            _PATTERNS.setdefault(name, []).append(function)
+            _PATTERNS.setdefault(name, []).append((function, {*after.split(), *CASTS}))
         return function
 
     return register
@@ -106,20 +107,20 @@ def fused(last: Step) -> tuple[Step, list[Step]]:
     """The step that stands for `last` and some pieces before it, or else `last` and no pieces."""
     if last.name not in _PATTERNS or last["alpha"] not in (None, 1):
         return last, []
-    first, second, *_ = *last.args.values(), None
-    orders = [(first, second), (second, first)][: 1 + (last.name in _COMMUTATIVE)]
-    trail = Trail()
-    for follow in _PATTERNS[last.name]:
-        for operands in orders:
-            if match := trail.attempt(follow, trail, last, *operands):
-                return _step_for(match, last), trail.pieces
+    makers = [value.maker.name for value in last.inputs if value.maker]
+    for follow, after in _PATTERNS[last.name]:
+        if not after.isdisjoint(makers):
+            trail, (first, second, *_) = Trail(), (*last.args.values(), None)
+            for operands in [(first, second), (second, first)][: 1 + (last.name in _COMMUTATIVE)]:
+                if match := trail.attempt(follow, trail, last, *operands):
+                    return _step_for(match, last), trail.pieces
     return last, []
 
 
 def _step_for(match: Match, last: Step) -> Step:
     def own(value: Value) -> Value:
         """The pieces are forgotten sooner, and let go of their values then."""
-        step.inputs.append(copy(value))
+        step.inputs.append(value.copy())
         return step.inputs[-1]
 
     step = Step(match.name, match.rule, {}, [])
@@ -154,7 +155,7 @@ def number(value: Any) -> float:
     return float(value)
 
 
-@pattern("_to_copy")
+@pattern("_to_copy", after="view _unsafe_view norm attention rope swiglu gelu silu mish hardswish")
 def _narrowed(trail: Trail, cast: Step, value: Value, _: Any) -> Match:
     """A kernel that was worked out in float32, and is now back in the dtype of its input."""
     while (step := maker_of(value)) and step.name in ("view", "_unsafe_view"):
