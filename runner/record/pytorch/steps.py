@@ -87,8 +87,8 @@ class Step:
     """One call of an ATen op, or several that are the pieces of one kernel."""
 
     __slots__ = (
-        "args", "inputs", "is_absorbed", "is_covered",
-        "is_forgotten", "is_fused", "is_view", "mapping", "name", "outputs", "place", "rule", "whole",
+        "args", "inputs", "is_absorbed", "is_covered", "is_forgotten", "is_fused", "is_view",
+        "mapping", "name", "outputs", "place", "rule", "whole",
     )  # fmt: skip
 
     def __init__(

@@ -93,7 +93,7 @@ _PATTERNS: dict[str, list[tuple[Pattern, set[str]]]] = {}
 
 
 def pattern(names: str, after: str) -> Callable[[Pattern], Pattern]:
-    """It is tried on the ops `names`, if one of `after`, or a cast, has made one of their inputs."""
+    """It is tried on the ops `names`, if one of `after`, or a cast, has made an input."""
 
     def register(function: Pattern) -> Pattern:
         for name in names.split():
