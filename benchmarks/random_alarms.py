@@ -105,7 +105,7 @@ def main() -> int:
         print(
             f"level {level:<6g} reached in {share * len(chances):4.0f} of {len(chances):,} rounds"
         )
-    bound = len(GROWTH) * DECISIVE + SUSPICIOUS ** (len(GROWTH) + 1)
+    bound = (len(GROWTH) - 1) * DECISIVE + SUSPICIOUS ** (len(GROWTH) + 1)
     print(f"a false alarm has a chance of at most {bound:.2g} for each judged call")
     faults: dict[str, Callable[[float], Sampler]] = {
         "dropout of 1,000 elements, p = 0.1 plus": lambda by: dropout((1000,), 0.1, by),

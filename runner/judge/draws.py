@@ -8,7 +8,7 @@ import numpy as np
 
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.distributions.base import Draws
-from nd4py.runner.errors import Inconclusive, failed
+from nd4py.runner.errors import failed
 from nd4py.runner.judge.compare import element_name, located, number
 from nd4py.runner.judge.frequencies import Deviation, likeliest_period, worst_deviation
 from nd4py.runner.judge.oracle import Oracle
@@ -87,7 +87,7 @@ class Frequencies:
         return ceil(max(min(wanted, affordable), effort.fewest_draws / self.draws_per_call, 2))
 
     def require_due(self, first_round: Iterable[Array], caller: Caller) -> int:
-        """Raises `Failed` or `Inconclusive`, or gives the number of calls that passed."""
+        """Raises `Failed`, or gives the number of calls that passed."""
         calls, deviation = self.one_round(first_round)
         passed, level = calls, DECISIVE
         for growth in GROWTH:
@@ -95,10 +95,8 @@ class Frequencies:
                 return passed
             level /= SUSPICIOUS  # which is the most often that a sound kernel gets this far
             passed, deviation = self.one_round(caller(growth * calls))
-            if deviation.chance <= level:
+            if deviation.chance <= min(level, SUSPICIOUS):
                 raise self._failure(deviation, f"in {passed:,} calls")
-        if deviation.chance <= SUSPICIOUS:
-            raise Inconclusive(f"{deviation.words}: give more rows, to tell that from chance")
         return passed
 
     def require_due_alone(self) -> None:
@@ -125,7 +123,7 @@ class Frequencies:
     def _located(self, stack: Array) -> Draws:
         draws = self._oracle.distribution.locate(stack, self._rng)
         shape = np.broadcast_shapes(*map(np.shape, draws[:3]))
-        draws = Draws(*(np.asarray(one, np.float32) for one in draws[:3]), *draws[3:])
+        draws = Draws._make([*(np.asarray(one, np.float32) for one in draws[:3]), *draws[3:]])
         return Draws(*(one if one is None else _ends(np.broadcast_to(one, shape)) for one in draws))
 
     def _failure(self, deviation: Deviation, when: str) -> Exception:

@@ -130,7 +130,7 @@ def _all_together(distribution: Distribution, placed: _Placed) -> _Tests:
         possibly[last] - surely[first],
         placed.low.size,
         edges[last] - edges[first],
-        lambda at: f"draws {distribution.in_words(edges[first[at]], edges[last[at]])}",
+        lambda at: f"draws {distribution.in_words(*edges[[first[at], last[at]]])}",
     )
 
 

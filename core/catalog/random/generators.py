@@ -58,8 +58,8 @@ def _generator(
         require(chosen in makes, f"dtype must be one of {', '.join(map(str, makes))}, not {dtype}")
         check(chosen, **args)
         # Without a dtype, NumPy gives float64 and PyTorch float32.
-        others = dtypes.INDICES if chosen.kind == "i" else (dtypes.FLOAT32, dtypes.FLOAT64)
-        others += (dtypes.BOOL,) * (dtypes.BOOL in makes)
+        floats = (dtypes.FLOAT32, dtypes.FLOAT64, *[dtypes.BOOL] * (dtypes.BOOL in makes))
+        others = dtypes.INDICES if chosen.kind == "i" else floats
         return Like(shape, chosen, other_dtypes=others if dtype is None else ())
 
     def domain(pick: Picker) -> list[Any]:

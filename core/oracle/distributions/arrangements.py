@@ -64,7 +64,7 @@ class Cropped(_Arrangement):
     def __init__(self, x: Array, shape: Shape) -> None:
         super().__init__(x)
         self.judged = prod(shape)
-        self._windows = np.lib.stride_tricks.sliding_window_view(self._x, shape)
+        self._windows: Any = np.lib.stride_tricks.sliding_window_view(self._x, shape)
         self._starts = np.array(self._windows.shape[: x.ndim])
 
     def outside(self, got: Array, allowance: Array | float) -> Array:

@@ -27,9 +27,9 @@ class Draws(NamedTuple):
     end: Any
     slack: Any
     """How far rounding, or a choice that the op leaves open, may move either end."""
-    outcome: Array | None = None
+    outcome: Any = None
     """Tells outcomes apart where several share one part, as tied tokens do."""
-    chance: Array | None = None
+    chance: Any = None
     """The largest probability that this outcome can have."""
 
 

@@ -65,7 +65,7 @@ class Masked(Distribution):
 
     def sharper(self, rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
         if self.error and 2 * self.judged < self.kept.size:
-            yield "values that are not zero", rng.uniform(1, 2, self.kept.shape)
+            yield "values that are not zero", np.asarray(rng.uniform(1, 2, self.kept.shape))
 
     @cached_property
     def _limit(self) -> Array:
@@ -90,4 +90,4 @@ class Masked(Distribution):
         """Whether any element that shares a draw is marked."""
         sizes = enumerate(zip(self.mask_shape, self.kept.shape, strict=True), 1)
         shared = tuple(axis for axis, (own, size) in sizes if own != size)
-        return marks.any(shared, keepdims=True) if shared else marks
+        return np.asarray(marks.any(shared, keepdims=True)) if shared else marks

@@ -40,7 +40,7 @@ class Reals(Distribution):
     """Where the parameters define no distribution, and any result passes."""
 
     def __post_init__(self) -> None:
-        self.judged = prod(self.shape) - np.count_nonzero(np.broadcast_to(self.is_free, self.shape))
+        self.judged = int(np.count_nonzero(~np.broadcast_to(self.is_free, self.shape)))
 
     def outside(self, got: Array, allowance: Array | float) -> Array:
         least, most = self._reach(got)
@@ -88,9 +88,8 @@ class Counts(Reals):
         least, most = self._reach(got)
         first, last = np.ceil(least), np.floor(most)
         start, end = np.where(first > self.lowest, self._up_to(first - 1), 0.0), self._up_to(last)
-        rough, is_exact = between(start, end, self._slack), first == last
-        exact = start, end, self._slack
-        fields = (np.where(is_exact, *pair) for pair in zip(exact, rough, strict=False))
+        pairs = zip(Draws(start, end, self._slack), between(start, end, self._slack), strict=True)
+        fields = [np.where(first == last, exact, rough) for exact, rough in list(pairs)[:3]]
         return unless(self.is_free, Draws(*fields))
 
     def _reach(self, got: Array) -> tuple[Array, Array]:
