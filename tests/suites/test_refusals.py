@@ -114,7 +114,10 @@ def test_a_bad_case_is_refused_with_its_line_and_the_fix(keys, message):
     ("keys", "message"),
     [
         ("op: add, inputs: [null, [1]]", "needs the input 'x', which is null"),
-        ("kernel: 'loaded.py:f', reference: 'loaded.py:g', inputs: [null]", "only an op's optional input"),
+        (
+            "kernel: 'loaded.py:f', reference: 'loaded.py:g', inputs: [null]",
+            "only an op's optional input",
+        ),
     ],
 )
 def test_only_an_optional_input_may_be_null(keys, message):

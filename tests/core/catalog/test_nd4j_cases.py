@@ -16,11 +16,12 @@ _MISSES_ITS_OUTPUT = "nd4j-shape/DeclarableOpsTests16.test_size_dtype_1"
 @needs_shared
 @pytest.mark.parametrize("target", ["reference", "cpu"])
 def test_they_pass(target):
-    command = ["run", str(SHARED / "data" / "nd4j"), "--target", target, "--json", "-"]
+    folders = [str(SHARED / "data" / name) for name in ("nd4j", "nd4j-next")]
+    command = ["run", *folders, "--target", target, "--json", "-"]
     done = subprocess.run(
         [sys.executable, "-m", "nd4py.cli.main", *command], capture_output=True, check=False
     )
     cases = json.loads(done.stdout)["cases"]
     others = {case["id"]: case.get("failure") for case in cases if case["status"] != "passed"}
-    assert len(cases) > 1000
+    assert len(cases) > 1250
     assert list(others) == [_MISSES_ITS_OUTPUT], others

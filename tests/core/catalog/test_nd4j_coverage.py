@@ -11,25 +11,18 @@ from nd4py.core.declare.omissions import OMISSIONS
 from tests.core.catalog.verdict import passes
 from tests.support import SHARED, needs_shared
 
-# Their ops are being declared. Each family leaves this list once it is whole.
-_UNDER_WAY = ("attention", "random", "recurrent")
-
 
 @needs_shared
 def test_every_name_is_declared_or_says_why_not():
     with (SHARED / "data" / "nd4j-ops.tsv").open() as table:
         rows = list(csv.DictReader(table, delimiter="\t"))
-    names = {
-        name: row["family"]
-        for row in rows
-        for name in filter(None, [row["op"], *row["synonyms"].split(",")])
-    }
+    names = [name for row in rows for name in (row["op"], *row["synonyms"].split(",")) if name]
     unexplained = []
-    for name, family in names.items():
+    for name in names:
         try:
             find_op(name)
         except OpError as error:
-            if f"{name!r} is left out" not in str(error) and family not in _UNDER_WAY:
+            if f"{name!r} is left out" not in str(error):
                 unexplained.append(name)
     assert len(rows) == 514 and not unexplained
     assert set(OMISSIONS) <= set(map(str.lower, names))

@@ -30,6 +30,12 @@ functional.conv1d(IMAGE[0, :, :2], FILTERS[:, :, 0], dilation=2)  conv1d
 functional.conv_transpose2d(IMAGE, FILTERS, None, 2, 1, 1)        deconv2d
 functional.max_pool2d(IMAGE[0], 3, 2, 1, ceil_mode=True)          maxpool2d
 functional.avg_pool2d(IMAGE, 3, 1, 1, count_include_pad=False)    avgpool2d
+functional.interpolate(IMAGE, scale_factor=(1.7, 2))              resize
+functional.interpolate(IMAGE[0], 11, mode="nearest-exact")        resize
+functional.interpolate(IMAGE, 9, None, "bilinear", True)          resize
+functional.interpolate(IMAGE, None, 0.6, "bicubic", antialias=True)  resize
+functional.interpolate(IMAGE, 4, None, "bilinear", True, antialias=True)  resize
+functional.adaptive_avg_pool2d(IMAGE[0], (3, 4))                  resize
 functional.layer_norm(IMAGE, (7, 6), eps=0.1)                     layer_norm
 functional.rms_norm(X, (6,), GAIN)                                rms_norm
 functional.group_norm(IMAGE, 2, POSITIVE, POSITIVE)               group_norm
