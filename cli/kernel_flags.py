@@ -10,7 +10,7 @@ import click
 
 from nd4py.cli.flags import grouped
 from nd4py.cli.repeat import one_each
-from nd4py.core.arrays.precisions import PRECISIONS
+from nd4py.core.arrays.precisions import ONLY_FOR_BLOCKS, PRECISIONS
 from nd4py.suites.model.address import Address
 from nd4py.suites.model.cflags import flags_within
 
@@ -78,6 +78,8 @@ class KernelFlags:
             raise click.UsageError("--no-grad goes with --backward")
         optional = tuple(position for group in self.no_grad for position in group)
         op = find_op(*self.ops) if self.ops else None
+        if self.precision == "int8" and not (op and op.takes_int8):
+            raise click.UsageError(f"--precision {ONLY_FOR_BLOCKS}")
         args = one_each("--arg", self.args)
         if op is not None:
             bound = [name for _, name in self.bind if name not in op.inputs]

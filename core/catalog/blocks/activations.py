@@ -35,8 +35,9 @@ def quantizing_error(
     if noise is None:
         error = (most + drift * (size + most)) @ np.abs(weights).T
     else:
+        noise.count_step()
         drift = drift * _by_block(noise, x.shape)
-        error = (_residues(noise, x, short, step) + drift * x) @ weights.T
+        error = (_KNOWN_ROUNDING * _residues(noise, x, short, step) + drift * x) @ weights.T
     if offsets is not None:
         sums, slack = np.abs(_sums(x, format)), _sums(most, format)
         is_known &= (np.abs(_sums(x, format, _SHORTEST_BLOCK)) < _HALF.max / 2).all(
@@ -46,7 +47,9 @@ def quantizing_error(
             drifts = _sums(drift, format) / format.group + _HALF_UNIT
             error += (drifts * (sums + slack) + _HALF_UNDERFLOW) @ np.abs(offsets).T
         else:
-            kept = (_HALF_UNIT * sums + _HALF_UNDERFLOW * (sums > 0)) * _draw(noise, sums.shape)
+            kept = (_HALF_UNIT * (sums + slack) + _HALF_UNDERFLOW * (slack > 0)) * _draw(
+                noise, sums.shape
+            )
             error += (_sums(drift * x, format) + kept) @ offsets.T
     return np.where(is_known, error * (1 if noise is None else noise.gain), np.inf)
 
@@ -86,7 +89,7 @@ def _rounded(x: Array, step: Array, shift: float = 0.0) -> Array:
 def _residues(noise: Noise, x: Array, short: Array, step: Array) -> Array:
     """Equal activations err alike, so coherent runs round: as ggml does, or to a shifted grid."""
     if not noise.is_coherent:
-        return _KNOWN_ROUNDING * np.minimum(np.abs(x), step / 2) * _draw(noise, x.shape)
+        return np.minimum(np.abs(x), step / 2) * _draw(noise, x.shape)
     way = noise.number // 2 % 3
     rounded = _rounded(x, short if way == 1 else step, noise.rng.random() * (way == 2))
     return np.clip(rounded - x, -np.abs(x), np.abs(x))

@@ -69,7 +69,8 @@ def _error(rounding: Rounding, x: Array, packed: Array, format: BlockFormat) -> 
             total + x @ np.broadcast_to(offset, code.shape).reshape(shape).T if is_apart else total
         )
 
-    error = errors_of(in_terms, rounding, x, scale, code, offset)
+    is_drowned = rounding.quantizes and rounding.noise is not None and rounding.stored is None
+    error = 0.0 if is_drowned else errors_of(in_terms, rounding, x, scale, code, offset)
     weights = (scale * code + offset).reshape(shape)
     error = error + _by_other_orders(rounding, format, finite_size(x), finite_size(scale), weights)
     if rounding.quantizes:

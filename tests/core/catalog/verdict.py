@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nd4py.core.oracle.expectation import expect
 from nd4py.runner.errors import Failed
 from nd4py.runner.execute.context import CaseContext
 from nd4py.runner.execute.trial import Trial
@@ -19,6 +20,12 @@ class Answer(Contender):
 
     def prepare(self, request):
         return lambda: self.results
+
+
+def expected_of(call, results):
+    """What our own kernels are held to: the reference's answer, unless they search for another."""
+    searches = any(like.format for like in call.results)
+    return call.op.nearest(call, results, expect) if searches else expect(call)
 
 
 def passes(op, inputs, answer, **args):

@@ -24,7 +24,7 @@ _TUNED = """
     matmul conv2d conv2d_bp conv2d_winograd depthwise_conv2d maxpool2d avgpool2d attention softmax
     layer_norm rms_norm group_norm rope swiglu gelu exp tanh reduce_sum reduce_max argmax reorder
     cast quantize top_k cross_entropy encode_threshold decode_threshold encode_bitmap decode_bitmap
-    skipgram cbow sort
+    skipgram cbow sort matmul_blocks
 """
 
 
@@ -43,6 +43,7 @@ _SAMPLE = [
     f"{_HERE}/test_engines.py::test_softmax[sample]",
     f"{_HERE}/test_maths.py::test_a_function_is_within_a_few_ulps[exp-float32]",
     f"{_HERE}/test_maths.py::test_a_function_is_within_a_few_ulps[tanh-float32]",
+    *(f"{_HERE}/kernels/test_blocks.py::test_every_width[{name}]" for name in ("q4_0", "mxfp4")),
     "--exhaustive",
 ]
 _EVERYTHING = [

@@ -13,6 +13,7 @@ from nd4py.core.arrays import dtypes
 from nd4py.core.backends.engine import Window
 from nd4py.core.backends.folds import MAXIMUM, MINIMUM, PRODUCT, SUM
 from nd4py.core.backends.word2vec import Steps, Tables
+from nd4py.core.blocks.gguf import MXFP4, Q4_K
 from nd4py.core.catalog.word2vec import reference as word2vec
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
@@ -205,6 +206,21 @@ def gemm_with_large_tiles(b):
     a, w = b.values(side, 9), b.values(9, side)
     b.engine.gemm(out := b.out(side, side), a, w)
     b.want(out, wide(a) @ wide(w))
+
+
+@workload
+def blocks_are_decoded_as_they_are_read(b):
+    side = 4 * math.isqrt(b.block)
+    for format in (Q4_K, MXFP4):
+        packed = format.random((3, 2 * format.nbytes), b.rng)
+        weights = format.decode(packed)
+        b.engine.decode_blocks(
+            out := b.out(6, format.size, dtype=F32), packed.reshape(6, -1), format
+        )
+        b.want(out, weights.reshape(6, -1))
+        x = b.values(side + 1 if format is MXFP4 else 1, 2 * format.size)
+        b.engine.gemm_blocks(out := b.out(len(x), 3), x, packed, format)
+        b.want(out, wide(x) @ weights.T, close=True)
 
 
 def _reference(name, *arrays, **args):
