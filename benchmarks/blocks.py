@@ -15,6 +15,7 @@ from ctypes import addressof, c_size_t, c_void_p, sizeof
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -27,34 +28,34 @@ from nd4py_ggml.graph import Graph, library
 SIDE, DISTINCT_ROWS = 4096, 128
 TARGETED, LEAST = ("q4_0", "q8_0"), {"ggml": 0.9, "float32": 2.5}
 GGML_TYPES = {"q4_0": 2, "q8_0": 8, "q4_k": 12, "q6_k": 14, "mxfp4": 39, "nvfp4": 40}
+NAME_BYTES = 64  # In a ggml tensor the name follows `data`, and `extra` follows the name.
 ROUNDS, BURST_SECONDS = 3, 0.1
 PAUSE_SECONDS = 0.02  # Each library's idle threads poll for a while, and would slow the other.
 
 
 def in_ggml(x: np.ndarray, packed: np.ndarray, name: str, repacks: bool) -> Callable | None:
-    graph, ggml = Graph(), library()
+    graph = Graph()
     weights = graph.new_tensor_2d(GGML_TYPES[name], SIDE, SIDE)
-    if repacks:
-        kind, allocate = (
-            ggml._Z35ggml_backend_cpu_repack_buffer_typev,
-            ggml.ggml_backend_buft_alloc_buffer,
-        )
-        kind.restype = allocate.restype = ggml.ggml_backend_buffer_get_base.restype = c_void_p
-        buffer = c_void_p(allocate(c_void_p(kind()), c_size_t(packed.nbytes)))
-        base = c_void_p(ggml.ggml_backend_buffer_get_base(buffer))
-        ggml.ggml_backend_tensor_alloc(buffer, weights, base)
-        # The field after the name is set only for a format that is repacked on this CPU.
-        if not c_void_p.from_address(weights_extra(weights)).value:
-            return None
-        source = c_void_p(packed.ctypes.data)
-        ggml.ggml_backend_tensor_set(weights, source, c_size_t(0), c_size_t(packed.nbytes))
-    else:
+    if not repacks:
         weights.contents.data = packed.ctypes.data
+    elif not repacked(weights, packed):
+        return None
     return graph.computing(graph.mul_mat(weights, x), np.empty((len(x), SIDE), np.float32))
 
 
-def weights_extra(tensor) -> int:
-    return addressof(tensor.contents) + sizeof(tensor.contents) + 64
+def repacked(tensor: Any, packed: np.ndarray) -> bool:
+    """Fills the tensor as llama.cpp does. False if this CPU has no other order for its format."""
+    ggml, size = library(), c_size_t(packed.nbytes)
+    kind = ggml._Z35ggml_backend_cpu_repack_buffer_typev
+    allocate, base = ggml.ggml_backend_buft_alloc_buffer, ggml.ggml_backend_buffer_get_base
+    kind.restype = allocate.restype = base.restype = c_void_p
+    buffer = c_void_p(allocate(c_void_p(kind()), size))
+    ggml.ggml_backend_tensor_alloc(buffer, tensor, c_void_p(base(buffer)))
+    extra = addressof(tensor.contents) + sizeof(tensor.contents) + NAME_BYTES
+    if not c_void_p.from_address(extra).value:
+        return False
+    ggml.ggml_backend_tensor_set(tensor, c_void_p(packed.ctypes.data), c_size_t(0), size)
+    return True
 
 
 def seconds(calls: dict[str, Callable]) -> dict[str, float]:
@@ -99,7 +100,8 @@ def row(name: str, tokens: int, threads: int) -> bool:
     cells = [f"`{name}`", tokens, threads, f"{times['ours'] * 1e3:.3g} ms"]
     cells += [f"{ratios[key]:.2f}×" if key in calls else "" for key in list(offered)[1:]]
     cells += [f"{errors[key]:.0e}" for key in ("ours", "ggml")]
-    print("", *cells, ("met" if is_met else "MISSED") * has_targets, "", sep=" | ", flush=True)
+    cells.append(("met" if is_met else "MISSED") * has_targets)
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
     return is_met or not has_targets
 
 

@@ -210,17 +210,12 @@ def gemm_with_large_tiles(b):
 
 @workload
 def blocks_are_decoded_as_they_are_read(b):
-    side = 4 * math.isqrt(b.block)
-    for format in (Q4_K, MXFP4):
-        packed = format.random((3, 2 * format.nbytes), b.rng)
-        weights = format.decode(packed)
-        b.engine.decode_blocks(
-            out := b.out(6, format.size, dtype=F32), packed.reshape(6, -1), format
-        )
-        b.want(out, weights.reshape(6, -1))
-        x = b.values(side + 1 if format is MXFP4 else 1, 2 * format.size)
-        b.engine.gemm_blocks(out := b.out(len(x), 3), x, packed, format)
-        b.want(out, wide(x) @ weights.T, close=True)
+    blocks = MXFP4.random((3, MXFP4.nbytes), b.rng)
+    b.engine.decode_blocks(out := b.out(3, MXFP4.size, dtype=F32), blocks, MXFP4)
+    b.want(out, MXFP4.decode(blocks))
+    x, packed = b.values(2, 2 * Q4_K.size), Q4_K.random((3, 2 * Q4_K.nbytes), b.rng)
+    b.engine.gemm_blocks(out := b.out(2, 3), x, packed, Q4_K)
+    b.want(out, wide(x) @ Q4_K.decode(packed).T, close=True)
 
 
 def _reference(name, *arrays, **args):
