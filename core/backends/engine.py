@@ -25,6 +25,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.backends.folds import Fold
+from nd4py.core.blocks import BlockFormat
 from nd4py.core.errors import OpError, suggestion
 from nd4py.core.forking import import_late
 
@@ -102,6 +103,12 @@ class Engine(Protocol):
 
         `a` and `b` share a dtype, and `out` may be wider. With `beta` 0, `out` is never read.
         """
+
+    def decode_blocks(self, out: Array, blocks: Array, format: BlockFormat) -> None:
+        """From uint8 `[count, bytes]` to float32 `[count, weights]`, both in C order."""
+
+    def gemm_blocks(self, out: Array, x: Array, packed: Array, format: BlockFormat) -> None:
+        """`out = x @ weights.T`, for matrices. The weights are never expanded in memory."""
 
     def convolve(
         self, out: Array, x: Array, w: Array, bias: Array | None, window: Window, groups: int = 1

@@ -22,7 +22,6 @@ _DECODING = 2  # It takes as long as the products with this many tokens.
 
 
 def decode_blocks(out: Array, blocks: Array, format: BlockFormat) -> None:
-    """From `[count, bytes]` to float32 `[count, weights]`, both in C order."""
     if len(blocks):
         _decoding(format, len(blocks)).run(out, blocks)
 
@@ -45,7 +44,6 @@ def _decode(*operands: Any, packing: Packing) -> None:
 
 
 def gemm_blocks(out: Array, x: Array, packed: Array, format: BlockFormat) -> None:
-    """`out = x @ weights.T`, for matrices."""
     if not (out.size and x.size):
         return copy(out, 0)
     dtype = working_dtype(x.dtype)
