@@ -178,7 +178,10 @@ class Field:
         if levels[-1] - levels[0] == len(levels) - 1 and self.table is None:
             places = np.ceil(np.clip(values - levels[0], 0, len(levels) - 1) - 0.5)
             return patterns[places.astype(np.uint8)]
-        return patterns[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
+        edges = (levels[1:] + levels[:-1]) / 2
+        # A tie goes toward zero, as in ggml.
+        edges = np.where(edges < 0, np.nextafter(edges, -np.inf), edges)
+        return patterns[np.searchsorted(edges, values)]
 
     @cached_property
     def limits(self) -> tuple[float, float]:

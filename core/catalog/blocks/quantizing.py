@@ -1,7 +1,8 @@
 """Our quantiser, which follows from a format's fields alone and runs on the general engines.
 
 Scales are chosen so that the codes span each group, from the coarsest scale to the finest. Each
-weight then takes the code that is nearest under the scales as they are stored.
+weight then takes the code that is nearest under the scales as they are stored. Under a lone float
+scale it does so before that is rounded, which gives ggml's bytes for q4_0 and q8_0.
 """
 
 import math
@@ -39,19 +40,33 @@ def quantize(engine: Engine, out: Array, x: Array, format: str) -> None:
         offset = packer.factors(codec.offsets, mapped(engine, _offset, low, high, share, sign))
         engine.map(lambda x, offset, sign: x - sign * offset, groups, groups, offset, sign)
     groups = _grouped(weights, max(field.count for field in codec.scales))
-    low, high = (folded(engine, fold, -1, groups) for fold in (MINIMUM, MAXIMUM))
-    if lowest >= 0:
-        wanted = mapped(engine, _over, high, highest)
-    elif -lowest > highest and codec.code.width < 8 and _is_signed(codec.scales):
-        # The codes reach one step further below zero, and a scale of either sign can use that.
-        wanted = mapped(engine, lambda a, b, end: (a if -a > b else b) / end, low, high, lowest)
-    else:
-        wanted = mapped(
-            engine, lambda a, b, end: max(-a, b) / end, low, high, min(-lowest, highest)
-        )
-    engine.map(_over, groups, groups, packer.factors(codec.scales, wanted))
+    wanted = _spanning_scales(engine, codec, groups)
+    held = packer.factors(codec.scales, wanted)
+    is_lone_float = [field.is_float for field in codec.scales] == [True] and not codec.offsets
+    engine.map(_times_inverse, groups, groups, wanted if is_lone_float else held)
     packer.choose(codec.code, weights)
     pour(engine, out, packer.blocks())
+
+
+def _spanning_scales(engine: Engine, format: BlockFormat, groups: Array) -> Array:
+    lowest, highest = format.code.limits
+    if lowest >= 0:
+        peaks, end = folded(engine, MAXIMUM, -1, groups), highest
+    elif -lowest > highest and format.code.width < 8 and _is_signed(format.scales):
+        # The codes reach one step further below zero, and a scale of either sign can use that.
+        places = engine.empty((*groups.shape[:-1], 1), dtypes.INT64)
+        engine.arg_reduce(MAXIMUM, places, mapped(engine, _size, groups))
+        peaks, end = engine.empty(places.shape, groups.dtype), lowest
+        engine.gather(peaks, groups, places)
+    else:
+        peaks, end = folded(engine, MAXIMUM, -1, groups, term=_size), min(-lowest, highest)
+    most = math.prod(field.limits[1] for field in format.scales)
+    return mapped(engine, lambda x, end, most: clamp(x / end, -most, most), peaks, end, most)
+
+
+def _times_inverse(x: float, scale: float) -> float:
+    inverse = 1.0 / scale
+    return x * inverse if abs(inverse) <= _LARGEST else _over(x, scale)
 
 
 def _offset(low: float, high: float, share: float, sign: float) -> float:
@@ -123,6 +138,10 @@ class _Packer:
                 values = mapped(
                     engine, _over, folded(engine, MAXIMUM, -1, values, term=_size), reach
                 )
+            if finer and field.dtype is not None and field.is_float:
+                # A subnormal scale that was rounded down would leave the finer ones short.
+                half_step = float(dtypes.finfo(field.dtype).smallest_subnormal) / 2
+                engine.map(lambda x, more: x + more, values, values, half_step)
             held = self._values(field, self.choose(field, values[..., 0]))
             engine.map(lambda a, b: a * b, so_far, so_far, held[..., None])
         return product
@@ -136,8 +155,7 @@ class _Packer:
         is_scale = field.kind == "scale"
         if field.dtype is not None and field.is_float:
             held = engine.empty(values.shape, field.dtype)
-            tiny = float(dtypes.finfo(field.dtype).smallest_subnormal)
-            engine.map(_float_scale, held, values, tiny / 2, field.limits[1])
+            engine.map(clamp, held, values, *field.limits)
             engine.copy(home, held.view(dtypes.UINT8))
             return held
         if field.table is None and not field.reserved:
@@ -176,14 +194,14 @@ def _size(x: float) -> float:
     return abs(x)
 
 
-def _float_scale(x: float, half_step: float, largest: float) -> float:
-    """Half the smallest step rounds a subnormal scale up, and hardly moves another."""
-    return math.copysign(min(abs(x) + half_step, largest), x)
-
-
 def _nearest_pattern(x: float, lowest: float, highest: float, zero: float) -> float:
-    pattern = round(clamp(x, lowest, highest)) + zero
-    return pattern + 256.0 if pattern < 0.0 else pattern
+    """A tie goes to the pattern that is further from zero."""
+    value = clamp(x, lowest, highest)
+    if zero > 0.0:
+        return math.floor(value + (zero + 0.5))
+    whole = math.floor(abs(value))
+    size = whole + 1.0 if abs(value) - whole >= 0.5 else whole
+    return 256.0 - size if value < 0.0 and size > 0.0 else size
 
 
 def _outward_pattern(x: float, lowest: float, highest: float, zero: float) -> float:

@@ -30,4 +30,8 @@ def test_random_bytes_decode_as_in_gguf(format):
 @pytest.mark.parametrize("name", ["q4_0", "q8_0", "mxfp4"])
 def test_the_reference_quantiser_gives_the_bytes_of_gguf(name):
     x = np.random.default_rng(0).standard_normal((200, 256), np.float32)
-    np.testing.assert_array_equal(FORMATS[name].encode(x), gguf.quantize(x, kind_of(name)))
+    x[100:] = np.rint(x[100:] * 2)
+    theirs = gguf.quantize(x, kind_of(name))
+    np.testing.assert_array_equal(FORMATS[name].encode(x), theirs)
+    if name != "mxfp4":
+        np.testing.assert_array_equal(ops.quantize_blocks(x, format=name), theirs)
