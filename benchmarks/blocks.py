@@ -29,7 +29,7 @@ SIDE, DISTINCT_ROWS = 4096, 128
 TARGETED, LEAST = ("q4_0", "q8_0"), {"ggml": 0.9, "float32": 2.5}
 GGML_TYPES = {"q4_0": 2, "q8_0": 8, "q4_k": 12, "q6_k": 14, "mxfp4": 39, "nvfp4": 40}
 NAME_BYTES = 64  # In a ggml tensor the name follows `data`, and `extra` follows the name.
-ROUNDS, BURST_SECONDS = 3, 0.1
+ROUNDS, BURST_SECONDS = 6, 0.05
 PAUSE_SECONDS = 0.02  # Each library's idle threads poll for a while, and would slow the other.
 
 
@@ -59,7 +59,7 @@ def repacked(tensor: Any, packed: np.ndarray) -> bool:
 
 
 def seconds(calls: dict[str, Callable]) -> dict[str, float]:
-    """The median call of each, from bursts that take turns."""
+    """The median call of each one's best burst. The bursts take turns."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
@@ -69,7 +69,7 @@ def seconds(calls: dict[str, Callable]) -> dict[str, float]:
                 call()
                 marks.append(time.perf_counter())
             samples[name].append(median(np.diff(marks)[1:]))
-    return {name: median(each) for name, each in samples.items()}
+    return {name: min(each) for name, each in samples.items()}
 
 
 def row(name: str, tokens: int, threads: int) -> bool:

@@ -108,17 +108,17 @@ def _with_exact_sums(call: Call, got: Sequence[Array], expect: Expect) -> list[E
     if not (np.abs(errors - shift) < np.abs(errors)).any():
         return None
     (own,) = expect(call)
-    if not (own.rounding and own.rounding.quantizes):
+    if own.bound is None or not (own.rounding and own.rounding.quantizes):
         return [own]
     plain, shifted = (np.nansum(np.square(one / own.bound)) for one in (errors, errors - shift))
     return [replace(own, value=own.value + shift) if shifted < plain else own]
 
 
-def _has_an_invalid_block(x: Array, packed: Array, format: str) -> Array:
+def _has_an_invalid_block(x: Array, packed: Array, format: str) -> Any:
     return ~find_format(format).is_valid(packed).all(-1)
 
 
-def _has_an_infinity(x: Array, packed: Array, format: str) -> Array:
+def _has_an_infinity(x: Array, packed: Array, format: str) -> Any:
     return np.isinf(x).any(-1, keepdims=True)
 
 

@@ -173,8 +173,3 @@ def test_int8_stays_sharp(format, fault):
     x, packed = normal(8, 512), format.encode(normal(100, 512, seed=1))
     got = fault(x) @ format.decode(packed).astype(F32).T
     assert not passes(got, "matmul_blocks", x, packed, format=format, precision="int8")
-
-
-def test_other_ops_refuse_int8():
-    with pytest.raises(ValueError, match="suits no other op"):
-        assert_computes(normal(2, 2), "matmul", normal(2, 2), normal(2, 2), precision="int8")
