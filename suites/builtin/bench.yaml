@@ -89,6 +89,11 @@ cases:
       - {shape: [$steps, 16, 128], random: normal}
       - &gates {shape: [512, 128], random: {low: -0.09, high: 0.09}}
       - *gates
+  - name: one token by q4_0
+    op: matmul_blocks
+    tags: [blocks]
+    matrix: {side: [64, 352, 2048]}
+    inputs: [{shape: [1, $side], random: normal}, {format: q4_0, shape: [$side, $side], random: normal}]
   - {name: triu, op: triu, tags: [linalg], matrix: *rows, inputs: [*x]}
 
   - {name: transpose, op: permute, tags: [shape], matrix: *rows, inputs: [*x]}
