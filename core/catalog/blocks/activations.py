@@ -40,17 +40,14 @@ def quantizing_error(
         error = (_KNOWN_ROUNDING * _residues(noise, x, short, step) + drift * x) @ weights.T
     if offsets is not None:
         sums, slack = np.abs(_sums(x, format)), _sums(most, format)
-        is_known &= (np.abs(_sums(x, format, _SHORTEST_BLOCK)) < _HALF.max / 2).all(
-            -1, keepdims=True
-        )
+        reach = np.abs(_sums(x, format, _SHORTEST_BLOCK)).max(-1, keepdims=True)
+        is_known &= reach < _HALF.max / 2
         if noise is None:
             drifts = _sums(drift, format) / format.group + _HALF_UNIT
             error += (drifts * (sums + slack) + _HALF_UNDERFLOW) @ np.abs(offsets).T
         else:
-            kept = (_HALF_UNIT * (sums + slack) + _HALF_UNDERFLOW * (slack > 0)) * _draw(
-                noise, sums.shape
-            )
-            error += (_sums(drift * x, format) + kept) @ offsets.T
+            kept = _HALF_UNIT * (sums + slack) + _HALF_UNDERFLOW * (slack > 0)
+            error += (_sums(drift * x, format) + kept * _draw(noise, sums.shape)) @ offsets.T
     return np.where(is_known, error * (1 if noise is None else noise.gain), np.inf)
 
 
