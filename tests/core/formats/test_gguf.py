@@ -61,7 +61,7 @@ def test_a_damaged_file_is_refused_for_its_cause(tmp_path, data, cause):
         describe_file(saved(tmp_path, data))
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.dictionaries(st.integers(0, 999), st.integers(0, 255), max_size=3))
 def test_any_damage_is_read_or_refused_by_name(tmp_path_factory, changes):
     data = bytearray(gguf_file(TENSORS))

@@ -71,7 +71,7 @@ def test_a_failure_names_the_block_and_the_field_and_fails_again(check, command)
     assert again["failure"]["message"].endswith("q8_0 block [0, 0], which has d = -1 (negative)")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("kernel", "words", "said"),
     [
@@ -94,7 +94,7 @@ def test_what_is_said_of_a_fault_is_its_cause(check, command, kernel, words, sai
     assert command("run s.yaml").code == 1
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_fault_of_one_pattern_is_saved_bit_for_bit(check, command):
     source = """
     def decode(packed):
@@ -110,11 +110,11 @@ def test_a_fault_of_one_pattern_is_saved_bit_for_bit(check, command):
 @pytest.mark.parametrize(
     "words",
     [
-        "--op matmul_blocks --input m,k --input q8_0:n,k",
-        pytest.param(f"{OP} --input m,32*g --input uint8:n,34*g", marks=pytest.mark.slow),
+        pytest.param("--op matmul_blocks --input m,k --input q8_0:n,k", marks=pytest.mark.slow),
+        pytest.param(f"{OP} --input m,32*g --input uint8:n,34*g", marks=pytest.mark.exhaustive),
         pytest.param(f"{OP} --make my.py:inputs", marks=pytest.mark.slow),
         pytest.param(
-            "--reference my.py:product --input m,k --input q8_0:n,k", marks=pytest.mark.slow
+            "--reference my.py:product --input m,k --input q8_0:n,k", marks=pytest.mark.exhaustive
         ),
     ],
 )
@@ -122,12 +122,12 @@ def test_weights_that_the_user_describes_get_the_hazards_of_blocks(check, words)
     assert "field d of" in check(f"my.py:unsigned {words} -x", DECODER).why
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_weights_that_a_maker_keeps_stay_as_they_are(check):
     assert check(f"my.py:unsigned {OP} --make my.py:kept_inputs", DECODER, calls=60).code == 0
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_kernel_gets_whole_blocks_in_any_storage(check):
     """This one raises unless the bytes of each block are adjacent."""
     (case,) = check(f"my.py:product {OP}", DECODER, calls=250).cases

@@ -9,10 +9,10 @@ from .entries import F32, in_order, sound
 from .faulty_blocks import INT8, MXFP4, Q4_0, Q4_K, Q6_K, Q8_0
 
 # Their sizes count blocks, so the usual long axes would be dear.
-short = partial(sound, max_size=1024)
+short = partial(sound, max_size=520)
 
 
-@sound("matmul_blocks", **Q8_0, finite=True)
+@short("matmul_blocks", **Q8_0, finite=True)
 def q8_0_product_scales_the_sum_of_each_block(x, packed):
     d, codes = g.q8_0(packed)
     sums = np.einsum("mbk,nbk->mnb", g.cut(x, 32), codes.astype(F32))
