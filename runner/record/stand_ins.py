@@ -19,13 +19,13 @@ _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("acos", "asin", "atanh"), _FRACTIONS),
     "acosh": (1, 4),
 }
-# Their matrices must be definite or well conditioned, which random ones are not.
-_SOLVERS = {
+# Their inputs must be definite, well conditioned or a permutation, which random ones are not.
+_STRUCTURED = {
     "cholesky", "logdet", "log_matrix_determinant", "lstsq", "matrix_inverse", "solve", "sqrtm",
-    "triangular_solve",
+    "triangular_solve", "invert_permutation",
 }  # fmt: skip
 # The axis of the first input along which any position is a valid index, if not the op's `axis`.
-_INDEXED_AXES = {"embedding": 0, "cross_entropy": -1, "gather": None, "take_along_axis": None}
+_INDEXED_AXES = {"embedding": 0, "cross_entropy": 1, "gather": None, "take_along_axis": None}
 _LOWEST_SCORE = -1000  # An additive mask hides a key with a number below this.
 
 
@@ -44,14 +44,15 @@ def stand_in(operand: Operand, call: Call | None, position: int) -> dict[str, An
         return _mask(operand) if _is_mask(operand) else {"random": "normal"}
     if declared.role == "index" and name in _INDEXED_AXES:
         axis = _INDEXED_AXES[name]
-        size = call.arrays[0].shape[call.args["axis"] if axis is None else axis]
+        shape = call.arrays[0].shape  # Logits without a batch have only the axis of classes.
+        size = shape[call.args["axis"] if axis is None else min(axis, len(shape) - 1)]
         return _within(0, size - 1) if size else None
     if call.op.family == "recurrent" and is_weights(_name_of(call, position)):
         most = round(1.5 / max(operand.shape) ** 0.5, 4)  # Larger ones would make it chaotic.
         return _within(-most, most)
     if operand.dtype == dtypes.BOOL:
         return {"random": "uniform"}
-    if not operand.shape or name in _SOLVERS:
+    if not operand.shape or name in _STRUCTURED:
         return None
     if not is_float:
         return _integers(operand.read()) if declared.role == "data" else None

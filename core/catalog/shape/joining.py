@@ -46,6 +46,7 @@ def _joined_shapes(arrays: list[Array], axis: int) -> list[Shape]:
     """Each array's shape in the join: a scalar counts as a vector, and `[0]` fits anywhere."""
     shapes = [array.shape or (1,) for array in arrays]
     model = next((shape for shape in shapes if shape != (0,)), (0,))
+    axis = axis_index(axis, len(model))
     shapes = [resized(model, axis, 0) if shape == (0,) else shape for shape in shapes]
     for index, shape in enumerate(shapes):
         fits = len(shape) == len(model)

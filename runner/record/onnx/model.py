@@ -41,6 +41,8 @@ def record(request: Request, tally: Tally) -> None:
         run_graph(graph, feeds, tally.add)
     except FormatError as error:
         raise FormatError(f"{request.source}: {error}") from None
+    except MemoryError as error:
+        raise UsageError(f"{request.source} is too large at these sizes: {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError):
         # The checker refuses some models that run, so it is asked only about one that does not.
         try:

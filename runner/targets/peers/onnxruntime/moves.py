@@ -79,6 +79,7 @@ def _fill(graph: Graph, shape: Shape, value: Any, dtype: str | None) -> str:
 def _range(graph: Graph, start: Any, stop: Any, step: Any, dtype: str | None) -> str:
     is_whole = all(float(one).is_integer() for one in (start, stop, step))
     unmapped(dtype is None or not is_whole, "range but of whole numbers in a stated dtype")
+    lacks(dtype not in ("float32", "float64", "int16", "int32", "int64"), f"range of {dtype}")
     return graph.node("Range", *(np.array(one, dtype) for one in (start, stop, step)))
 
 

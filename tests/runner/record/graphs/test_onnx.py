@@ -146,3 +146,10 @@ def test_a_damaged_file_is_refused(tmp_path, content, words):
     source.write_bytes(content(source.read_bytes()))
     with pytest.raises(FormatError, match=words):
         calls_of(source, "1,4")
+
+
+def test_stand_ins_for_class_numbers_lie_within_the_classes(tmp_path):
+    feeds = {"x": normal(2, 3, 9), "target": np.ones((2, 9), np.int64)}
+    onnx.save(model_of("y = SoftmaxCrossEntropyLoss(x, target)", feeds), tmp_path / "loss.onnx")
+    (call,) = calls_of(tmp_path / "loss.onnx")
+    assert call.case["inputs"][1]["random"] == {"low": 0, "high": 2}

@@ -131,3 +131,8 @@ def test_the_suite_of_a_real_file_passes(tmp_path):
     cases = run(tmp_path, "s.yaml", "--target", "numpy").cases
     assert cases["conv2d.CRelu.Relu relu"]["status"] == "passed"
     assert cases["conv2d.Conv2D conv2d"]["status"] == "passed"
+
+
+def test_a_node_that_its_op_refuses_is_listed_with_the_reason(tmp_path):
+    _, recording = recorded(tmp_path, [node(3, "concat", 1, 2, iargs=(5,))], [X, Y])
+    assert "axis 5" in recording.calls[0].case.reason
