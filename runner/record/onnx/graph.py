@@ -114,7 +114,7 @@ class Graph:
                 ):
                     raise FormatError(f"{node} reads {name!r} before a node has made it")
         own = {*self.makers, *self.weights, *(info.name for info in self.inputs)}
-        self.outer = [
+        self.outer: list[str] = [
             name for name in {**self.readers, **dict.fromkeys(self.outputs)} if name not in own
         ]
         """What it reads of the graphs around it."""

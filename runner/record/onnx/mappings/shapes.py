@@ -20,7 +20,7 @@ from nd4py.runner.record.onnx.mappings.caller import (
 
 def _constant(call: Caller, **given: Any) -> Array:
     ((key, value),) = given.items()
-    dtype = {"float": dtypes.FLOAT32, "int": dtypes.INT64, "string": object}
+    dtype: Any = {"float": dtypes.FLOAT32, "int": dtypes.INT64, "string": object}
     return np.asarray(value, dtype.get(key.removeprefix("value_").removesuffix("s")))
 
 
