@@ -36,8 +36,8 @@ def quantizing_error(
         error = (most + drift * (size + most)) @ np.abs(weights).T
     else:
         noise.count_step()
-        drift = drift * _by_block(noise, x.shape)
-        error = (_KNOWN_ROUNDING * _residues(noise, x, short, step) + drift * x) @ weights.T
+        residues = _KNOWN_ROUNDING * _residues(noise, x, short, step)
+        error = (residues + drift * x * _by_block(noise, x.shape)) @ weights.T
     if offsets is not None:
         sums, slack = np.abs(_sums(x, format)), _sums(most, format)
         reach = np.abs(_sums(x, format, _SHORTEST_BLOCK)).max(-1, keepdims=True)
@@ -47,7 +47,8 @@ def quantizing_error(
             error += (drifts * (sums + slack) + _HALF_UNDERFLOW) @ np.abs(offsets).T
         else:
             kept = _HALF_UNIT * (sums + slack) + _HALF_UNDERFLOW * (slack > 0)
-            error += (_sums(drift * x, format) + kept * _draw(noise, sums.shape)) @ offsets.T
+            drifted = _sums(drift * x * _by_block(noise, x.shape), format)
+            error += (drifted + kept * _draw(noise, sums.shape)) @ offsets.T
     return np.where(is_known, error * (1 if noise is None else noise.gain), np.inf)
 
 

@@ -173,3 +173,11 @@ def test_int8_stays_sharp(format, fault):
     x, packed = normal(8, 512), format.encode(normal(100, 512, seed=1))
     got = fault(x) @ format.decode(packed).astype(F32).T
     assert not passes(got, "matmul_blocks", x, packed, format=format, precision="int8")
+
+
+def test_an_int8_scale_may_underflow_float16():
+    x = normal(3, 32) * F32([[1e-7], [1], [1]])
+    packed = Q4_0.encode(np.rint(normal(200, 32, seed=1) * 4))
+    for summed in (in_int8(x), x):
+        got = apart(Q4_0, packed, in_int8(x), summed)
+        assert passes(got, "matmul_blocks", x, packed, format=Q4_0, precision="int8")
