@@ -89,7 +89,7 @@ def _by_pixel(
         if x.size:
             kernel(engine, _channels(out, axis), *_channels(x, axis), *args.values())
 
-    front = _amount_front(*amount, iargs="[axis]") if amount else None
+    front = _amount_front(next(iter(amount)), "[axis]") if amount else None
     defaults: dict[str, Any] = {
         "nd4j": front or Positional(iargs="[axis]", floats_only=True),
         "unspecified": {"a pixel with an infinity or NaN": _in_a_pixel(_is_wild)},

@@ -67,7 +67,9 @@ def _area(shape: Shape, size: Shape, align_corners: bool) -> Plan:
     return _plan(shape, size, mode="area", scales=scales) if align_corners and all(size) else plan
 
 
-_BY_METHOD = dict(zip(_METHODS, (_bilinear, _nearest, _bicubic, _area), strict=True))
+_BY_METHOD: dict[str, Callable[..., Plan]] = dict(
+    zip(_METHODS, (_bilinear, _nearest, _bicubic, _area), strict=True)
+)
 
 
 def _proportioned(shape: Shape, size: Shape, preserve_aspect_ratio: bool) -> Shape:

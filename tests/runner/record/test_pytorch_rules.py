@@ -15,6 +15,10 @@ def normal(*shape):
     return torch.randn(shape, generator=GENERATOR)
 
 
+def smoothed(*given):
+    return functional.interpolate(*given, antialias=True)
+
+
 X, Y, W, B, IMAGE = normal(4, 6), normal(4, 6), normal(5, 6), normal(5), normal(2, 4, 7, 6)
 FILTERS, GAIN, POSITIVE = normal(4, 2, 3, 3), normal(6), normal(4).abs()
 ROWS, MASK, HALVES = torch.tensor([3, 0, 1]), X > 0, X.bfloat16()
@@ -33,8 +37,8 @@ functional.avg_pool2d(IMAGE, 3, 1, 1, count_include_pad=False)    avgpool2d
 functional.interpolate(IMAGE, scale_factor=(1.7, 2))              resize
 functional.interpolate(IMAGE[0], 11, mode="nearest-exact")        resize
 functional.interpolate(IMAGE, 9, None, "bilinear", True)          resize
-functional.interpolate(IMAGE, None, 0.6, "bicubic", antialias=True)  resize
-functional.interpolate(IMAGE, 4, None, "bilinear", True, antialias=True)  resize
+smoothed(IMAGE, None, 0.6, "bicubic")                             resize
+smoothed(IMAGE, 4, None, "bilinear", True)                        resize
 functional.adaptive_avg_pool2d(IMAGE[0], (3, 4))                  resize
 functional.layer_norm(IMAGE, (7, 6), eps=0.1)                     layer_norm
 functional.rms_norm(X, (6,), GAIN)                                rms_norm

@@ -47,8 +47,8 @@ def _resize(
     # ONNX lists the batch and the channels too, which a kernel's author would not.
     changes = (new != old) | (np.array(scales or 1) != 1) | (ends != [0, 1]).any(1)
     is_spatial = np.greater_equal(numbers, 2)
-    listed = np.flatnonzero(changes if changes[~is_spatial].any() else is_spatial)
-    listed = sorted(listed, key=numbers.__getitem__)
+    is_listed = changes if changes[~is_spatial].any() else is_spatial
+    listed = sorted(np.flatnonzero(is_listed), key=numbers.__getitem__)
     if not listed:
         return call("identity", x)
     numbers, lengths = np.take(numbers, listed).tolist(), integers(new[listed])
@@ -76,7 +76,7 @@ def _upsample(call: Caller, x: Array, given: Any = None, *, scales: Any = None, 
     require(
         not (is_nearest and shrinks and (scales > 1).any()), "shrinks one axis and grows another"
     )
-    rounding = {"nearest_mode": "ceil" if shrinks else "floor", **mode}
+    rounding: dict[str, Any] = {"nearest_mode": "ceil" if shrinks else "floor", **mode}
     return _resize(call, x, None, scales, coordinate_transformation_mode="asymmetric", **rounding)
 
 

@@ -24,7 +24,7 @@ def _resize(graph: Graph, x: Array, **args: Any) -> str:
     if args["scales"] is None:
         target = ["", graph.sizes(lengths)]
     else:
-        scales, sizes = np.float32(args["scales"]), np.float32([axis.size for axis in plan.axes])
+        scales, sizes = np.array([args["scales"], [axis.size for axis in plan.axes]], np.float32)
         unmapped(np.floor(scales * sizes).tolist() != lengths, "such sizes")
         target = [graph.constant(scales)]
     return graph.node(
