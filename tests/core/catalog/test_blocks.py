@@ -176,8 +176,10 @@ def test_int8_stays_sharp(format, fault):
 
 
 def test_an_int8_scale_may_underflow_float16():
-    x = normal(3, 32) * F32([[1e-7], [1], [1]])
-    packed = Q4_0.encode(np.rint(normal(200, 32, seed=1) * 4))
+    """The whole result is then lost. These weights are nearly minus their offsets."""
+    x = normal(20, 32) * F32(1e-7)
+    x[0] *= 1e7
+    packed = Q4_0.pack({"d": Q4_0.fields["d"].nearest(np.ones((9, 1, 1))), "qs": [[15]]})
     for summed in (in_int8(x), x):
         got = apart(Q4_0, packed, in_int8(x), summed)
         assert passes(got, "matmul_blocks", x, packed, format=Q4_0, precision="int8")
