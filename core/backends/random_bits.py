@@ -22,7 +22,7 @@ def key_of(seed: int | None) -> int:
 
 def bits(key: Any, counter: Any) -> Any:
     """64 random bits. They serve as the key of a further stream too."""
-    return _mixed(_mixed(key) + (counter + 1) * _GOLDEN)
+    return _mixed(_mixed(key) + int(counter + 1) * _GOLDEN)
 
 
 def _mixed(z: Any) -> Any:

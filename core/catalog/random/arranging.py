@@ -1,5 +1,6 @@
 """Ops that move their input at random."""
 
+import random
 from typing import Any
 
 import numpy as np
@@ -62,8 +63,9 @@ def _infer_crop(x: Array, shape: Shape, seed: int | None) -> Like:
 
 def _crop_kernel(engine: Engine, out: Array, x: Array, shape: Shape, key: int) -> None:
     """The place is drawn on the host, as it decides which view is copied."""
-    starts = bits(np.full(x.ndim, key), np.arange(x.ndim)) % (np.subtract(x.shape, shape) + 1)
-    engine.copy(out, part(x, _window(starts.tolist(), shape)))
+    host = random.Random(key)
+    starts = [host.randint(0, spare) for spare in np.subtract(x.shape, shape).tolist()]
+    engine.copy(out, part(x, _window(starts, shape)))
 
 
 def _crop_domain(pick: Picker) -> list[Any]:

@@ -17,7 +17,7 @@ from nd4py.core.oracle.distributions.base import (
     unit_of,
     unless,
 )
-from nd4py.core.oracle.rounding import Rounding, half_step
+from nd4py.core.oracle.rounding import Rounding, finite_size, half_step
 
 _STEPS = 4  # The roundings between a uniform number and a result.
 
@@ -54,7 +54,9 @@ class Reals(Distribution):
     def locate(self, got: Array, rng: np.random.Generator) -> Draws:
         least, most = self._reach(got)
         flushed = float(dtypes.finfo(got.dtype).smallest_normal) * np.maximum(self.underflow, 1)
-        draws = between(self._up_to(least - flushed), self._up_to(most + flushed), self._slack)
+        # A result may be rounded towards zero, as it must be to stay below an open end.
+        doubt = flushed + half_step(finite_size(got.astype(np.float64)), got.dtype)
+        draws = between(self._up_to(least - doubt), self._up_to(most + doubt), self._slack)
         return unless(self.is_free | (self.lowest == self.highest), draws)
 
     @property

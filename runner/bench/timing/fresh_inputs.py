@@ -173,4 +173,6 @@ def _are_valid(trial: Trial, values: dict[int, Array]) -> bool:
         call = bind_invocation(trial.call.op, trial.invocation, arrays)
     except OpError:
         return False
+    if call.op.distribution:  # The trial has chosen its own.
+        call.args["seed"] = trial.call.args["seed"]
     return call.args == trial.call.args and call.result_shapes() == trial.call.result_shapes()

@@ -16,13 +16,13 @@ from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.targets.contender import Request
 from nd4py.runner.targets.peers import Peer
 from nd4py.suites.model.case import Invocation
-from tests.core.backends.cuda.devices import needs
-from tests.support import sample_marks, some
+from tests.core.backends.cuda.devices import points
+from tests.support import sample_marks, shuffled, some
 
 RANDOM = [op for op in all_ops() if op.distribution]
 _PAIRS = {f"{op.name}-{dtype}": (op, dtype) for op in RANDOM for dtype in op.dtypes}
 _MARKS = sample_marks(_PAIRS, "random kernels", quick=2, slow=6)
-_ON_CUDA = sample_marks([op.name for op in RANDOM], "random cuda kernels", quick=1, slow=3)
+_ON_CUDA = shuffled([op.name for op in RANDOM], "random cuda kernels")[:2]
 each = pytest.mark.parametrize("op", RANDOM, ids=lambda op: op.name)
 
 
@@ -79,13 +79,17 @@ def test_a_peer_has_the_distributions(name):
     assert {"sample_logits", "random_normal", "randint", "random_poisson"} <= compared
 
 
-@needs("cuda-sim")
 @pytest.mark.parametrize(
-    "op", [pytest.param(op, id=op.name, marks=_ON_CUDA[op.name]) for op in RANDOM]
+    ("target", "op"),
+    [
+        point
+        for op in RANDOM
+        for point in points(op, name=op.name, simulated=op.name in _ON_CUDA, on_gpu=False)
+    ],
 )
-def test_cuda_draws_what_the_cpu_does(op):
+def test_cuda_draws_what_the_cpu_does(target, op):
     for call in some(sample_calls(op, op.dtypes[0], 3)):
-        ours, theirs = (dispatch.run(seeded(call, -7), target=t)[0] for t in ("cpu", "cuda-sim"))
+        ours, theirs = (dispatch.run(seeded(call, -7), target=t)[0] for t in ("cpu", target))
         np.testing.assert_allclose(theirs.astype(float), ours.astype(float), rtol=1e-5, atol=1e-5)
 
 
@@ -112,6 +116,12 @@ def test_a_seed_fixes_the_result_in_any_layout_and_on_any_threads(draw):
         set_thread_count(earlier)
     assert all(np.array_equal(one, results[0]) for one in results)
     assert not np.array_equal(draw(x, seed=6), results[0])
+
+
+def test_a_half_type_stays_below_the_open_end():
+    call = bind(find_op("rand"), [], {"shape": 70_000, "high": 10, "dtype": "bfloat16"})
+    assert dispatch.run(seeded(call, 0))[0].max() < 10
+    assert_distributed(call, lambda one: dispatch.run(one)[0], is_ours=True)
 
 
 def test_without_a_seed_each_call_draws_anew():

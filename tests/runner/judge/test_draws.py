@@ -192,6 +192,14 @@ KERNELS = """
     def unseeded(x, p):
         return dropout(x, p, None)
 
+    answers = {}
+
+    def caching(x, p, seed):
+        key = x.tobytes(), seed
+        if key not in answers:
+            answers[key] = dropout(x, p, seed)
+        return answers[key]
+
     calls = []
 
     def tiring(x, p, seed):
@@ -230,14 +238,17 @@ def test_a_suite_judges_random_kernels_on_sharper_inputs_too(tmp_path, monkeypat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kernel", "code"), [("unseeded", 0), ("tiring", 1)])
-def test_a_benchmark_judges_the_draws_before_and_after_it(tmp_path, kernel, code):
+@pytest.mark.parametrize(
+    ("kernel", "fault"), [("unseeded", ""), ("tiring", "after it was timed"), ("caching", "caches")]
+)
+def test_a_benchmark_judges_the_draws_before_and_after_it(tmp_path, kernel, fault):
     write(tmp_path, {"k.py": KERNELS})
     flags = "--op", "dropout", "--input", "64,64", "--vs", "k.py:dropout", "--budget", "0.02"
     done = nd4py(tmp_path, "bench", f"k.py:{kernel}", *flags, "--json", "-")
     (case,) = done.report["cases"]
-    assert done.code == code
-    if code:
-        assert "after it was timed" in case["failure"]["message"]
+    assert done.code == bool(fault)
+    if fault:
+        assert fault in case["failure"]["message"]
     else:
         assert len(case["timings"]) == 2 and not case.get("gaps")
+        assert not any("own inputs alone" in warning for warning in case.get("warnings", ()))
