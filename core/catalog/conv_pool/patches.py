@@ -152,6 +152,14 @@ def _patches_like(x: Array, **args: Any) -> Like:
     return Like((len(x), *out, math.prod(args["kernel"]) * x.shape[-1]), x.dtype)
 
 
+def _patches_kernel(engine: Engine, out: Array, x: Array, **args: Any) -> None:
+    engine.copy(out, 0)
+    for tap, outputs, inputs in pool_geometry(x.shape, data_format="nhwc", **args).taps():
+        first = (tap[1] * args["kernel"][1] + tap[2]) * x.shape[-1]
+        channels = arranged(out[..., first : first + x.shape[-1]], "nhwc")
+        engine.copy(channels[outputs], arranged(x, "nhwc")[inputs])
+
+
 def _nhwc_domain(pick: Picker, kernel: Shape) -> Shape:
     batch, channels = pick.size("batch"), pick.size("channels", 1)
     return batch, *arguments.pick_space(pick, kernel), channels
@@ -167,7 +175,7 @@ def _nhwc_domain(pick: Picker, kernel: Shape) -> Shape:
     ),
     infer=_patches_like,
     widen=False,
-    kernel=Delegated.SHAPE_ONLY,
+    kernel=_patches_kernel,
     domain=lambda pick: [_nhwc_domain(pick, pick.arg("kernel"))],
 )
 def extract_image_patches(x: Array, **args: Any) -> Array:

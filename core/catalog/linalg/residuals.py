@@ -173,6 +173,7 @@ def qr(
 ) -> list[Expected]:
     """`q` is orthonormal, `r` is a triangle, and their product is `a`."""
     (q, r), (own_q, own_r) = got, expected
+    assert own_r.bound is not None
     q_stored, r_stored = _stored(q, own_q.dtype), _stored(r, own_r.dtype)
     allowed = backward_error(rounding, a) + _of_stored_product(q.mT, q_stored.mT, q, q_stored)
     skew = _excess(q.mT @ q - np.eye(q.shape[-1]), allowed)
