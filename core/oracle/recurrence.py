@@ -128,5 +128,5 @@ def _size_of_row(states: Array) -> Array:
     return finite_size(states).max(-1, keepdims=True, initial=1)
 
 
-def _is_astray(spread: Array, clean: Array) -> Array:
+def _is_astray(spread: Array, clean: Array) -> Any:
     return ~(spread <= _ASTRAY * _size_of_row(clean)).all(-1, keepdims=True)

@@ -102,8 +102,8 @@ def _table(x: Any, values: Array, slopes: Array, roundings: Array) -> Any:
     """
     if not isinstance(x, Followed):
         return values
-    table, moved = np.zeros_like(x, shape=values.shape), roundings * x.rounding.unit
-    table[...] = values
+    table: Any = np.zeros_like(x, shape=values.shape)
+    table[...], moved = values, roundings * x.rounding.unit
     error = np.minimum(np.abs(slopes) * moved + moved**2, 2)
     return table.with_more(error + 2 * x.rounding.unit * np.abs(values))
 

@@ -25,7 +25,7 @@ _SIZES = {
     "p": "projected width",
     "k": "backward hidden width",
 }
-_MOST_STEPS = 2100  # Each is a turn of a Python loop in the reference.
+_MOST_STEPS = 1100  # Each is a turn of a Python loop in the reference.
 _WEIGHTS = ("w", "r", "projection")
 # Of the limit of uniform weights, in units of 1 / sqrt(width). Above about 2, an RNN is chaotic.
 _GAIN = 1.5

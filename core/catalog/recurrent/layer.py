@@ -77,11 +77,11 @@ class Pass:
 
 def both_ways(layer: Layer) -> list[Layer]:
     """The layer of each direction, where all arrays but x have the directions first."""
-    count = len(layer.w)
-    return [
-        Layer(layer.x, *(one if one is None else one[way] for one in layer[1:]))
-        for way in range(count)
-    ]
+
+    def part(array: Any, way: int) -> Any:
+        return None if array is None else array[way]
+
+    return [Layer(layer.x, *(part(one, way) for one in layer[1:])) for way in range(len(layer.w))]
 
 
 def joined(parts: Parts, gradients: list[Layer]) -> Layer:

@@ -77,8 +77,8 @@ def _adapt(named: dict[str, Any]) -> None:
             named["lengths"] = np.minimum(lengths, steps)
 
 
-_STATIC = {"nd4j": Positional(adapt=_adapt)}
-_DYNAMIC = {
+_STATIC: dict[str, Any] = {"nd4j": Positional(adapt=_adapt)}
+_DYNAMIC: dict[str, Any] = {
     "args": _TIME_MAJOR,
     "nd4j": Positional(iargs="[time_major]", defaults={"time_major": False}, adapt=_adapt),
 }

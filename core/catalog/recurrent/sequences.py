@@ -45,22 +45,11 @@ class _Layers:
         arrays = {name: self._turned(name, one) for name, one in given.items() if one is not None}
         layer = Layer(x, **{_FIELDS.get(name, name): one for name, one in arrays.items()})
         self._names = ["x", *arrays]
-        count = len(USUAL[Cell(gates).kind])
-        self._passes = [
-            Pass(
-                parts,
-                Cell(
-                    gates,
-                    activations[-count:] if way else activations[:count],
-                    limit(clip),
-                    **options,
-                ),
-                one,
-                lengths,
-                reverse=bool(way) or direction == "reverse",
-            )
-            for way, one in enumerate(both_ways(layer) if self._has_directions else [layer])
-        ]
+        count, self._passes = len(USUAL[Cell(gates).kind]), []
+        for way, one in enumerate(both_ways(layer) if self._has_directions else [layer]):
+            own = activations[-count:] if way else activations[:count]
+            cell, reverse = Cell(gates, own, limit(clip), **options), direction == "reverse"
+            self._passes.append(Pass(parts, cell, one, lengths, reverse or bool(way)))
 
     def results(self) -> list[Array]:
         parts, layout, ys = self._parts, self._layout, [one.y for one in self._passes]
@@ -74,12 +63,9 @@ class _Layers:
 
     def gradients(self, grad: Array) -> list[Array]:
         layout, count = self._layout, len(self._passes)
-        if "d" in layout:
-            grads = laid_out(grad, "dtnc", layout)
-        else:
-            grad = time_first(grad, layout)
-            width = grad.shape[2] // count
-            grads = [grad[..., way * width : (way + 1) * width] for way in range(count)]  # type: ignore[assignment]
+        if "d" not in layout:  # The directions lie side by side.
+            grad = grad.reshape(*grad.shape[:2], count, grad.shape[2] // count)
+        grads = laid_out(grad, "dtnc", layout if "d" in layout else layout.replace("c", "dc"))
         each = [one.back(Upstream(grads[way])) for way, one in enumerate(self._passes)]
         found = joined(self._parts, each) if self._has_directions else each[0]
         found = found._replace(x=laid_out(found.x, layout.replace("d", "")))

@@ -19,7 +19,7 @@ from nd4py.runner.record.pytorch.mode import Watcher
 from nd4py.runner.record.pytorch.recorder import Whole
 from nd4py.runner.record.pytorch.rules.operands import typed
 from nd4py.runner.record.pytorch.steps import Value, numpy_dtype
-from nd4py.runner.record.tally import Tally
+from nd4py.runner.record.tally import Entry, Tally
 
 _KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
@@ -132,7 +132,8 @@ def watch_recurrent_layers(tally: Tally, watcher_of_thread: Callable[[], Watcher
             watcher = watcher_of_thread()
             if watcher is None or watcher.recorder.whole is not None:
                 return function(*given)
-            recorder, backward = watcher.recorder, []
+            recorder = watcher.recorder
+            backward: list[Entry] = []
             place = recorder.modules[-1] if recorder.modules else name
 
             def note_backward() -> None:

@@ -46,7 +46,8 @@ def _layer(kind: str, graph: Graph, x: Array, *arrays: Any, **args: Any) -> list
     flags = {name: args[name] for name in ("input_forget", "linear_before_reset") if name in args}
     attributes = {"direction": direction, "hidden_size": w_hh.shape[-1], **flags}
     attributes |= _activations(args["activations"], len(cell.functions) * ways)
-    attributes |= {"clip": args["clip"]} if args["clip"] else {}
+    if args["clip"]:
+        attributes["clip"] = args["clip"]
     source = turned(x, layout.replace("d", ""), "tnc")
     y, *finals = graph.node(
         kind, source, *constants, *optional, results=1 + len(states), **attributes
