@@ -90,6 +90,22 @@ def test_op_kernels(op, monkeypatch):
         require_sound(launch, is_wide or op.name in _WIDE_ON_PURPOSE)
 
 
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param(d, marks=_SLOW if d == dtypes.E5M2 else _SWEEP, id=d.name)
+        for d in dtypes.FLOAT8S
+    ],
+)
+def test_float8_casts(dtype):
+    engine = CudaEngine(Recorder())
+    wide, narrow = engine.empty((4096,), dtypes.BFLOAT16), engine.empty((4096,), dtype)
+    engine.copy(narrow, wide)
+    engine.copy(wide, narrow)
+    for launch in some(engine.device.take()):
+        require_sound(launch, allows_float64=False)
+
+
 def test_the_workloads_reach_every_kernel():
     launched = {
         one.kernel.function.__name__ for found in launches(dtypes.FLOAT32).values() for one in found
