@@ -66,7 +66,7 @@ def _on_edges(canvas: Canvas) -> Array:
     """Each edge, its half and their negatives, with the values one step to either side."""
     edges = np.outer([*canvas.edges] or [1, 3, 6], [1, -1, 0.5, -0.5])
     exact = dtypes.convert(canvas.among(edges.ravel()), canvas.dtype)
-    toward = dtypes.convert(canvas.among([-np.inf, np.inf]), canvas.dtype)
+    toward = dtypes.convert(canvas.among([-np.inf, np.inf]), canvas.dtype, saturate=True)
     return np.where(canvas.chance(0.6), exact, np.nextafter(exact, toward)).astype(np.float64)
 
 
