@@ -29,7 +29,9 @@ def _infer_cast(x: Array, dtype: str, saturate: bool | None) -> Like:
 
 
 def _clamped(value: float, least: float, largest: float) -> float:
-    return least if value < least else largest if value > largest else value
+    """Each step is one instruction, and keeps a NaN."""
+    value = least if value < least else value
+    return largest if value > largest else value
 
 
 def _cast(engine: Engine, out: Array, x: Array, dtype: str, saturate: bool | None) -> None:
