@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from nd4py.runner.errors import UsageError
@@ -25,7 +26,9 @@ def record(request: Request) -> Summary:
     require_source(request)
     require_writable(request)
     with tempfile.TemporaryDirectory(prefix="nd4py-record-") as scratch:
-        Path(scratch, REQUEST).write_bytes(pickle.dumps(request))
+        # A script may change its folder.
+        anchored = replace(request, suite=request.suite.absolute())
+        Path(scratch, REQUEST).write_bytes(pickle.dumps(anchored))
         status = _run(scratch)
         recording = read_journal(Path(scratch))
         if recording.refusal and status == 0:

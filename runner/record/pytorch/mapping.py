@@ -1,10 +1,11 @@
 """From a step to the calls of our ops that repeat it."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from math import log2, prod
 from typing import Any
 
+from nd4py.core.arrays.types import Shape
 from nd4py.core.errors import OpError
 from nd4py.runner.record.calls import Operand, Recorded, Unmapped
 from nd4py.runner.record.pytorch.rules.table import applied
@@ -28,21 +29,22 @@ def calls_of(
         args = {name: each_mapped(operand, Value, one) for name, one in step.args.items()}
         return applied(step.rule, args, [output.operand(None) for output in step.outputs])
     except OpError as error:
-        return [Unmapped(step.name, _estimated_flops(step), str(error))]
+        shapes = [value.shape for value in step.inputs]
+        made = max((prod(value.shape) for value in step.outputs), default=0)
+        return [Unmapped(step.name, max(estimated_flops(step.name, shapes), made), str(error))]
 
 
 def _form(value: Value) -> Any:
     return value.dtype, value.shape, value.strides
 
 
-def _estimated_flops(step: Step) -> float:
+def estimated_flops(op: str, shapes: Sequence[Shape]) -> float:
     """It errs on the high side, so that a costly op is not passed over as a trifle."""
-    shapes = [value.shape for value in step.inputs]
-    largest = max((prod(value.shape) for value in (*step.inputs, *step.outputs)), default=0)
-    if "fft" in step.name:
+    largest = max(map(prod, shapes), default=0)
+    if "fft" in op:
         return 5 * largest * log2(max(*shapes[0], 2))
     matrices = [shape for shape in shapes if len(shape) > 1]
-    if not matrices or not _PRODUCTS.search(step.name):
+    if not matrices or not _PRODUCTS.search(op):
         return largest
     # Each row of the first matrix meets each of the others, or else its own.
     weights = sum(prod(shape[-2:]) for shape in matrices[1:] or matrices)

@@ -37,7 +37,9 @@ class ModuleNames:
                 line.append(parent)
             for path, part in line[-1].named_modules():
                 if path or part is module:
-                    self._names.setdefault(part, path or type(part).__name__)
+                    is_bare = not path or path[0].isdigit()
+                    root = [type(line[-1]).__name__] * is_bare
+                    self._names.setdefault(part, ".".join(filter(None, [*root, path])))
             name = self._names.setdefault(module, type(module).__name__)
         return name
 

@@ -14,7 +14,7 @@ import torch
 
 from nd4py.runner.record.calls import Recorded, Unmapped
 from nd4py.runner.record.pytorch.gradients import Gradients, has_gradient_op
-from nd4py.runner.record.pytorch.mapping import calls_of, key_of
+from nd4py.runner.record.pytorch.mapping import calls_of, estimated_flops, key_of
 from nd4py.runner.record.pytorch.patterns import fused
 from nd4py.runner.record.pytorch.places import caller_of
 from nd4py.runner.record.pytorch.schemas import Schema
@@ -90,7 +90,7 @@ class Recorder:
         """Lists a call as unmapped. `values` hold its tensors."""
         step = Step(schema.name, None, {}, [])
         if not (schema.is_view or schema.is_idle) and self._is_placed(step, schema):
-            flops = max((tensor.numel() for tensor in _tensors(values)), default=0)
+            flops = estimated_flops(schema.name, list(map(_shape, _tensors(values))))
             self._tally.add(Unmapped(schema.name, flops, reason), step.place)
 
     def flush(self) -> None:
@@ -182,6 +182,14 @@ def _tensors(values: Any) -> list[Any]:
     found: list[Any] = []
     each_mapped(found.append, torch.Tensor, values)
     return found
+
+
+def _shape(tensor: Any) -> tuple[int, ...]:
+    """A nested tensor counts as the matrix of all its rows."""
+    if not tensor.is_nested:
+        return tuple(tensor.shape)
+    width = max(tensor.unbind()[0].shape[-1:] or [1]) or 1
+    return tensor.numel() // width, width
 
 
 def _is_work(step: Step, results: Sequence[Any]) -> bool:

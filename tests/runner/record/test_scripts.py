@@ -83,10 +83,10 @@ def test_a_script_becomes_a_suite_that_passes(folder):
     assert done.returncode == 0, done.stderr
     assert "Mapped 100% of the calls and 100% of the flops" in done.stdout
     weights = {case.id.removeprefix("model/"): case.weight for case in cases_in(folder)}
-    assert weights["1-2.up matmul[n=3]"] == 2
-    assert weights["1-2 swiglu[n=5]"] == 4
-    assert weights["backward/0 layer_norm_bp[n=5]"] == 2
-    assert weights["backward/3 gelu_bp[n=3]"] == 1
+    assert weights["Sequential.1-2.up matmul[n=3]"] == 2
+    assert weights["Sequential.1-2 swiglu[n=5]"] == 4
+    assert weights["backward/Sequential.0 layer_norm_bp[n=5]"] == 2
+    assert weights["backward/Sequential.3 gelu_bp[n=3]"] == 1
     ops = {case.op for case in cases_in(folder)}
     assert "cumsum" in ops and "cast" not in ops  # the other thread, and `double()`
     assert nd4py(folder, "run", "model.yaml", "--target", "reference", "-j1").returncode == 0
