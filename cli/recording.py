@@ -37,9 +37,9 @@ def recording_lines(summary: Summary) -> Iterator[str]:
         f"Mapped {of_calls} of the calls and {of_flops} of the flops."
     )
     if summary.values:
-        cases = counted(summary.cases_with_values, "case")
+        served = counted(summary.cases_with_values, "case")
         yield (
-            f"Wrote {summary.values}: real values for {cases}, "
+            f"Wrote {summary.values}: real values for {served}, "
             f"{summary.value_bytes / 1e6:,.1f} MB of at most {summary.value_cap / 1e6:,g} MB."
         )
 

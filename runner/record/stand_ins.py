@@ -102,6 +102,8 @@ def _is_mask(operand: Operand) -> bool:
 
 def _mask(operand: Operand) -> dict[str, Any]:
     """It hides keys as the real one does, other ones from other queries, and never the first."""
+    seen: float
+    hidden: float
     if operand.dtype == dtypes.BOOL:
         seen, hidden = True, False
     else:

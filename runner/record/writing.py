@@ -7,7 +7,7 @@ import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -104,12 +104,12 @@ class SuiteWriter:
         wanted = f"{name_of(places)} {fold.calls[0].subject}".strip()
         names = (wanted if number == 1 else f"{wanted} {number}" for number in count(1))
         self._names.add(name := next(name for name in names if name not in self._names))
-        points = [
-            self._point(call, name, size)
-            for call, size in zip(fold.calls, fold.sizes or [None], strict=True)
-        ]
+        pairs = zip_longest(fold.calls, fold.sizes)
+        points = [self._point(call, name, size) for call, size in pairs]
         case = with_matrix(points, fold.sizes) if fold.sizes else points[0]
-        leading = {key: case[key] for key in ("op", "like", "kernel", "weight") if key in case}
+        leading: dict[str, Any] = {
+            key: case[key] for key in ("op", "like", "kernel", "weight") if key in case
+        }
         return {"name": name, **leading, **case}
 
     def _point(self, call: Counted, name: str, size: int | None) -> dict[str, Any]:
@@ -120,7 +120,7 @@ class SuiteWriter:
                 kept = {key: one[key] for key in (*_STORAGE, "keep") if key in one}
                 tail = f".{position}{'' if size is None else f'-{size}'}.npy"
                 inputs[position] = kept | {"file": self._placed(file, name, tail)}
-        point = call.case | {"inputs": inputs, "weight": call.weight}
+        point: dict[str, Any] = call.case | {"inputs": inputs, "weight": call.weight}
         if "like" in point:
             file, kind = Address.parse(point["like"])
             point["like"] = point["kernel"] = f"{self._placed(file, f'like_{kind}', '.py')}:{kind}"

@@ -61,7 +61,7 @@ class SourceText:
         if isinstance(value, np.generic):
             return self.expression(value.item())
         if kind in (list, tuple, torch.Size, set) and not (kind is set and not value):
-            brackets = {list: "[]", set: "{}"}.get(kind, "()")
+            brackets = "[]" if kind is list else "{}" if kind is set else "()"
             return listed(brackets, map(self.expression, value))
         if kind is dict:
             pairs = (map(self.expression, pair) for pair in value.items())

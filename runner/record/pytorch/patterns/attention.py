@@ -237,13 +237,14 @@ def _for_each_head(shared: Operand, heads: int) -> Operand:
 def _one_mask(masks: Any, leading: Shape, out: Operand) -> Operand | None:
     if not masks:
         return None
-    kinds, factors, operands = [], [], []
-    for kind, mask, factor in masks:
+    kinds, _, factors = map(list, zip(*masks, strict=True))
+    operands = []
+    for kind, mask, _ in masks:
         if kind == "padding":
             mask = viewed(mask, lambda mask: mask[:, None, None])
         elif len(mask.shape) == 3 and mask.shape[0] == prod(leading):
             mask = reshaped(mask, (*leading, *mask.shape[1:]))
-        kinds.append(kind), factors.append(factor), operands.append(mask)  # type: ignore[func-returns-value]
+        operands.append(mask)
     if kinds == ["seen"] or (kinds == ["added"] and factors == [1]):
         return typed(operands[0], out.dtype if kinds == ["added"] else dtypes.BOOL)
 

@@ -184,7 +184,7 @@ def _gelu_gradient(x: Operand, y: Operand, approximate: str) -> Calls:
 
 @rule("hardtanh")
 def _hardtanh(x: Operand, min_val: float, max_val: float) -> Calls:
-    op = {(-1, 1): "hardtanh", (0, 6): "relu6"}.get((min_val, max_val))
+    op = {(-1.0, 1.0): "hardtanh", (0.0, 6.0): "relu6"}.get((min_val, max_val))
     return call(op, x) if op else call("clipbyvalue", x, min=min_val, max=max_val)
 
 

@@ -193,6 +193,7 @@ RECIPES: Recipes = {
     "floordiv": Staged(partial(_remainder, partial(torch.div, rounding_mode="floor"))),
     "truncatediv": Staged(partial(_remainder, partial(torch.div, rounding_mode="trunc"))),
     "clipbyvalue": lambda x, min, max: torch.clamp(x, min, max),
+    "axpy": lambda x, y, alpha: torch.add(y, x, alpha=alpha),
     "prelu": torch.ops.aten._prelu_kernel,
     "thresholdedrelu": lambda x, threshold: functional.threshold(x, threshold, 0.0),
     "softplus": lambda x: functional.softplus(x, threshold=40),  # 20 is too soon for float64

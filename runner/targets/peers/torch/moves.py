@@ -57,6 +57,21 @@ def _scatter(fold: str | None, x: Tensor, indices: Tensor, updates: Tensor) -> T
     return partial(torch.scatter_reduce, x, 0, cells, updates, fold)
 
 
+def _coordinates(indices: Tensor) -> tuple[Tensor, ...]:
+    unmapped(not indices.shape[-1], "index of no axes")
+    return indices.long().unbind(-1)
+
+
+def _gather_nd(x: Tensor, indices: Tensor) -> Thunk:
+    return partial(torch.ops.aten.index, x, _coordinates(indices))
+
+
+def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor) -> Thunk:
+    shape = indices.shape[:-1] + x.shape[indices.shape[-1] :]
+    unmapped(updates.shape != shape, "scatter of updates in another shape")
+    return partial(torch.index_put, x, _coordinates(indices), updates)
+
+
 def _pad(x: Tensor, padding: Any, mode: str, value: Any) -> Thunk:
     unmapped(mode != "constant" or not x.ndim, "pad but of an array with a constant")
     unmapped(not (x.is_floating_point() or value in (0, 1)), "pad of integers with such a value")
@@ -103,6 +118,8 @@ RECIPES: Recipes = {
         torch.nonzero(condition) if x is None else torch.where(condition.bool(), x, y)
     ),
     "gather": Staged(_gather),
+    "gather_nd": Staged(_gather_nd),
+    "scatter_nd_update": Staged(_scatter_nd),
     "take_along_axis": Staged(_take_along_axis),
     "scatter_upd": Staged(partial(_scatter, None)),
     "scatter_add": Staged(partial(_scatter, "sum")),
