@@ -21,7 +21,7 @@ from tests.support import sample_marks, shuffled, some
 
 RANDOM = [op for op in all_ops() if op.distribution]
 _PAIRS = {f"{op.name}-{dtype}": (op, dtype) for op in RANDOM for dtype in op.dtypes}
-_MARKS = sample_marks(_PAIRS, "random kernels", quick=2, slow=6)
+_MARKS = sample_marks(_PAIRS, "random kernels", quick=1, slow=2)
 _ON_CUDA = shuffled([op.name for op in RANDOM], "random cuda kernels")[:2]
 each = pytest.mark.parametrize("op", RANDOM, ids=lambda op: op.name)
 

@@ -131,7 +131,7 @@ def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, modest_calls, monk
 @pytest.mark.slow
 @pytest.mark.parametrize("entry", SOUND, ids=str)
 def test_the_verdict_on_a_sound_kernel(entry, shared_worker, modest_calls):
-    is_dear = "like" in entry.options or entry.op == "attention" or "_random" in entry.module
+    is_dear = "like" in entry.options or entry.op == "attention" or "random" in entry.module
     calls = DEAR_CALLS_TO_PASS if is_dear else CALLS_TO_PASS
     result = check_kernel(**entry.keywords, **COUNTED, calls=calls, exit_first=True)
     assert result.coverage.calls >= calls
