@@ -76,6 +76,12 @@ cases:
     matrix: *sides
     inputs: [*image]
     args: {kernel: [2, 2], stride: [2, 2]}
+  - name: resize
+    op: resize
+    tags: [image]
+    matrix: *sides
+    inputs: [*image]
+    args: {scales: [2, 2], axes: [2, 3], mode: linear}
   - name: attention
     op: attention
     tags: [attention]
