@@ -170,6 +170,7 @@ def _write_variable(builder: Any, variable: Variable) -> int:
         offsets[_ARRAY] = write_flat_array(builder, variable.array)
     elif variable.shape is not None:
         offsets[_SHAPE] = builder.CreateNumpyVector(np.array(variable.shape, "<i8"))
+    require_format(dtype is None or dtype in CODES, f"ND4J has no dtype {dtype}")
     builder.StartObject(10)
     for slot, offset in offsets.items():
         builder.PrependUOffsetTRelativeSlot(slot, offset, 0)

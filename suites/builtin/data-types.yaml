@@ -289,6 +289,16 @@ cases:
     args: {dtype: $to}
     expect: [[0, 0, -1]]
 
+  - name: a product of float8s takes a scale for each row and each block
+    op: scaled_matmul
+    dtype: float8_e4m3fn
+    inputs:
+      - [[1, 2, 3, 4], [448, 0, 0, 0.001953125]]
+      - [[1], [1], [1], [2]]
+      - [[10, 100], [0.5, 512]]
+      - [2]
+    expect: [{dtype: float32, values: [[2260], [452]]}]
+
   - name: float8_e8m0fnu rounds to a power of two, and a tie upward
     op: cast
     inputs: [[1, 1.4999999, 1.5, 3, 1.0e-45, 1.7e+38]]

@@ -93,7 +93,7 @@ def _inheriting(step: OpStep, case: Case) -> OpStep:
 def _with_input_dtypes(call: _Call, dtype: str, uses: dict[str, str]) -> _Call:
     """Gives each input a dtype, and notes in `uses` that of each named array's first use."""
     inputs: list[ArraySpec | str | None] = []
-    declared = _declared_dtypes(call.op, len(call.inputs), call.is_named)
+    declared = _declared_dtypes(call.op, len(call.inputs), call.is_named, dtype)
     for entry, own in zip(call.inputs, declared, strict=True):
         if isinstance(entry, str):
             uses.setdefault(entry, own or dtype)
@@ -108,8 +108,8 @@ def _typed(spec: ArraySpec, dtype: str) -> ArraySpec:
 
 
 @lru_cache(1024)
-def _declared_dtypes(name: str | None, count: int, is_named: bool) -> list[str | None]:
-    """For each input, the dtype that it has whatever the case's: an index's or a mask's."""
+def _declared_dtypes(name: str | None, count: int, is_named: bool, usual: str) -> list[str | None]:
+    """For each input, the dtype that it has in place of the case's, as an index or a mask does."""
     found: list[str | None] = [None] * count
     if name is None:
         return found
@@ -119,7 +119,7 @@ def _declared_dtypes(name: str | None, count: int, is_named: bool) -> list[str |
     except OpError:
         return found
     for key, positions in dealt.items():
-        if positions is not None and (dtype := _own_dtype(op, key)):
+        if positions is not None and (dtype := _own_dtype(op, key, usual)):
             for position in positions if isinstance(positions, list) else [positions]:
                 found[position] = dtype
     return found
@@ -131,8 +131,11 @@ def input_arities(op: Op, is_named: bool) -> dict[str, str]:
     return {name: declared.arity for name, declared in op.inputs.items()}
 
 
-def _own_dtype(op: Op, key: str) -> str | None:
+def _own_dtype(op: Op, key: str, usual: str) -> str | None:
     if key in op.inputs:
+        declared, dtype = op.inputs[key], dtypes.NAMES.get(usual)
+        if dtypes.is_float8(dtype) and declared.role == "own" and dtype not in declared.dtypes:
+            return declared.dtypes[0].name  # The scale of a float8 is not one itself.
         declared = op.inputs[key]
         has_own = declared.role in ("index", "mask") or declared.is_packed
         return declared.dtypes[0].name if has_own else None

@@ -80,13 +80,14 @@ def _dtype(example: Example) -> str:
 
 
 def _backward(example: Example) -> Backward | bool:
-    """An input whose values the maker keeps, such as a table, need have no gradient."""
+    """A float8, or an input that the maker keeps, such as a table, need have no gradient."""
     given, answers = example.sketch.subject.case.backward, example.recipe.answers
     if not given:
         return False
     backward = given if isinstance(given, Backward) else Backward()
     inputs = enumerate(example.sketch.inputs.values())
-    kept = [at for at, one in inputs if one.make and dtypes.is_float(np.dtype(one.dtype))]
+    floats = ((at, one) for at, one in inputs if dtypes.is_float(np.dtype(one.dtype)))
+    kept = [at for at, one in floats if one.make or dtypes.is_float8(one.dtype)]
     backward = replace(
         backward,
         values=answers[UPSTREAM_VALUES],
