@@ -48,7 +48,11 @@ class Call:
         """`arrays`, with `None` for an optional input whose place a later one would take."""
         given = zip(self.op.inputs.values(), self.inputs, strict=True)
         optional = [array is not None for one, array in given if one.arity == "optional"]
-        return list(self.arrays if optional == sorted(optional, reverse=True) else self.inputs)
+        placed: list[Any] = self.arrays
+        if optional != sorted(optional, reverse=True):
+            last = max(at for at, array in enumerate(self.inputs) if array is not None)
+            placed = self.inputs[: last + 1]
+        return placed
 
     @property
     def data_arrays(self) -> list[Array]:

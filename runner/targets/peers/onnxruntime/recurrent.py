@@ -44,8 +44,8 @@ def _layer(kind: str, graph: Graph, x: Array, *arrays: Any, **args: Any) -> list
         *([] if peephole is None else [graph.constant(ordered(peephole, without="g"))]),
     ]
     flags = {name: args[name] for name in ("input_forget", "linear_before_reset") if name in args}
-    attributes = {"direction": direction, "hidden_size": w_hh.shape[-1], **flags}
-    attributes |= _activations(args["activations"], len(cell.functions) * ways)
+    attributes: dict[str, Any] = {"direction": direction, "hidden_size": w_hh.shape[-1]}
+    attributes |= flags | _activations(args["activations"], len(cell.functions) * ways)
     if args["clip"]:
         attributes["clip"] = args["clip"]
     source = turned(x, layout.replace("d", ""), "tnc")
