@@ -116,7 +116,7 @@ class SuiteWriter:
         assert isinstance(call.case, dict)
         inputs = [one and dict(one) for one in call.case["inputs"]]
         for position, one in enumerate(inputs):
-            if one and (file := one.get("file") or (call.files[position] if call.files else None)):
+            if one and (file := (call.files[position] if call.files else None) or one.get("file")):
                 kept = {key: one[key] for key in (*_STORAGE, "keep") if key in one}
                 tail = f".{position}{'' if size is None else f'-{size}'}.npy"
                 inputs[position] = kept | {"file": self._placed(file, name, tail)}
