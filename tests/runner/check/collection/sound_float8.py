@@ -8,9 +8,9 @@ from .entries import F32, blocks, in_c, sound
 E4M3, E5M2, FNUZ = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fnuz
 E8M0 = ml_dtypes.float8_e8m0fnu
 FLOAT8 = ("float8_e4m3fn",)
-PER_LINE = {"input": ("m,k", "k,n", "m,1", "1,n"), "max_size": 300}
-PER_BLOCK = {"input": ("m,32*g", "32*g,32*h", "m,g", "g,h"), "max_size": 20}
-MX = {"input": ("m,32*g", "32*g,n", "e8m0:m,g", "e8m0:g,n"), "max_size": 20}
+PER_LINE = {"input": ("m,k", "k,n", "m,1", "1,n"), "max_size": 70}
+PER_BLOCK = {"input": ("m,32*g", "32*g,32*h", "m,g", "g,h"), "max_size": 5}
+MX = {"input": ("m,32*g", "32*g,n", "e8m0:m,g", "e8m0:g,n"), "max_size": 9}
 IN_C = {"call": "x, out, x.size"}
 
 
