@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nd4py.core.arrays.tracing import checks_values
 from nd4py.core.arrays.types import Array, Axes, Shape
 from nd4py.core.errors import OpError
 
@@ -64,14 +65,23 @@ def require_broadcastable(name: str, shape: Shape, onto: Shape) -> None:
         raise OpError(f"{name} of shape {list(shape)} does not broadcast to {list(onto)}")
 
 
-def require_indices(name: str, indices: Array, size: int, from_end: bool = False) -> None:
+@checks_values
+def require_indices(
+    name: str, indices: Array, size: int, from_end: bool = False, ignored: int | None = None
+) -> None:
     """Refuses an index outside an axis of `size`. With `from_end`, negative ones count back."""
     values = np.asarray(indices)
-    if values.size:
-        low, least, most = -size if from_end else 0, int(values.min()), int(values.max())
-        if least < low or most >= size:
-            bad = least if least < low else most
-            raise OpError(f"{name} holds {bad}, outside the range {low} to {size - 1}")
+    if not values.size:
+        return
+    # On a few elements this is several times as quick as `min` and `max`.
+    least, most = values.item(values.argmin()), values.item(values.argmax())
+    low = -size if from_end else 0
+    if low <= least and most < size:
+        return
+    if ignored is None:
+        bad = least if least < low else most
+        raise OpError(f"{name} holds {bad}, outside the range {low} to {size - 1}")
+    require_indices(name, values[values != ignored], size, from_end)
 
 
 def extent(*indices: Array) -> int:

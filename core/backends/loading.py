@@ -1,6 +1,6 @@
 """Gathers a target's engines from its modules, importing each only when it is first used."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from nd4py.core.errors import Unsupported
@@ -18,6 +18,9 @@ class LazyEngine:
             for module, names in modules.items()
             for name in names.split()
         }
+
+    def drawn_anew(self, draw: Callable[[], int]) -> int:
+        return draw()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -15,9 +15,9 @@ _LOW_33, _LOW_34, _LOW_37, _LOW_53 = 2**33 - 1, 2**34 - 1, 2**37 - 1, 2**53 - 1
 _STEP = 2.0**-53
 
 
-def key_of(seed: int | None) -> int:
-    """The key of one call. Without a seed, every call gets another."""
-    return secrets.randbits(63) if seed is None else seed
+def fresh_key() -> int:
+    """The key of a call that has no seed."""
+    return secrets.randbits(63)
 
 
 def bits(key: Any, counter: Any) -> Any:

@@ -6,19 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from nd4py.core.arrays.dtypes import INT64
+from nd4py.core.arrays.tracing import NeedsValues, StandIn, put_off
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.backends.cpu.runtime import memory
 from nd4py.core.backends.cpu.tiling import plans
 from nd4py.core.backends.engine import load_engine
-from nd4py.core.backends.tracing import NeedsValues, StandIn
 
 # These write to their outputs by plans alone.
 _PLANNED = {
     "arg_reduce", "convolve", "convolve_input_grad", "convolve_weight_grad", "convolve_winograd",
     "copy", "decode_blocks", "gather", "gemm", "gemm_blocks", "gemm_bytes",
     "map", "map_pairs", "max_pool_grad", "normalize", "pool", "reduce", "scan",
-    "softmax", "sum_pool_grad",
+    "scatter", "softmax", "sum_pool_grad",
 }  # fmt: skip
+# These plan nothing, but give no result either. So a replay can call them.
+_CALLED = {"argsort", "attention"}
 
 
 class Recorder:
@@ -34,10 +37,19 @@ class Recorder:
         self._roots.append(np.empty(shape, dtype, order))
         return StandIn(self._roots[-1], len(self._roots) - 1)
 
+    def drawn_anew(self, draw: Callable[[], int]) -> StandIn:
+        """A number that each replay takes from `draw`."""
+        number = self.empty((), INT64)
+        self._temporaries[number.root] = lambda: np.array(draw(), INT64)
+        return number
+
     def asarray(self, array: Any) -> Any:
         return array
 
     def __getattr__(self, name: str) -> Callable[..., None]:
+        if name in _CALLED:
+            engine = getattr(load_engine("cpu"), name)
+            return lambda *given, **named: self._steps.append(put_off(engine, given, named))
         if name not in _PLANNED:
             raise NeedsValues
         return partial(self._record, getattr(load_engine("cpu"), name))

@@ -1,7 +1,7 @@
 """Makes a repeated `cpu` call cheap: what depends only on layouts and arguments is done once.
 
-The second time that a call comes, it is traced on stand-ins. If its checks read no values they
-are skipped from then on. If its kernel reads none either, the kernel's plans are replayed directly.
+The second time that a call comes, it is traced on stand-ins. From then on only the checks that
+read values are made. If its kernel reads none, the kernel's plans are replayed directly.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,13 +11,14 @@ import numpy as np
 
 from nd4py.core import dispatch
 from nd4py.core.arrays.dtypes import DEFAULTS
+from nd4py.core.arrays.tracing import NeedsValues, StandIn, Step
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu.runtime import memory
 from nd4py.core.backends.engine import load_engine
-from nd4py.core.backends.tracing import NeedsValues, StandIn
 from nd4py.core.declare.call import Call
 from nd4py.core.declare.operands import Binder
 from nd4py.core.declare.record import Delegated, Op
+from nd4py.core.errors import OpError
 from nd4py.core.forking import IMPORTING
 
 Shortcut: TypeAlias = Callable[[tuple[Array, ...], Array | None], Any]
@@ -71,8 +72,8 @@ class Shortcuts:
 
 
 def _has_kernel(op: Op) -> bool:
-    """One that can be replayed. A random op's would repeat its draws."""
-    return not (op.mutates or op.distribution or isinstance(op.kernel, Delegated))
+    """One that can be replayed."""
+    return not (op.mutates or isinstance(op.kernel, Delegated))
 
 
 def _is_plain(value: Any) -> bool:
@@ -96,7 +97,8 @@ def trace(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) -> Sh
     with IMPORTING:
         from nd4py.core.backends.cpu.runtime.objects import layout_matcher  # It needs Numba.
 
-    stand_ins = [StandIn(array, root) for root, array in enumerate(given)]
+    checks: list[Step] = []
+    stand_ins = [StandIn(array, root, checks) for root, array in enumerate(given)]
     call = _traced(lambda: bind(stand_ins))
     if call is None or not _traced(lambda: _is_direct(call, stand_ins, out)):
         return None
@@ -110,12 +112,16 @@ def trace(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) -> Sh
     def making_several(given: tuple[Array, ...], out: None) -> Any:
         if defaults != DEFAULTS or not matches(id(given), id(out)):
             return None
+        if checks and not _passes(checks, given):
+            return None
         outs = tuple([maker() for maker in makers])
         launch(given + outs)
         return outs
 
     def making_one(given: tuple[Array, ...], out: Any) -> Any:
         if defaults != DEFAULTS or not matches(id(given), id(out)):
+            return None
+        if checks and not _passes(checks, given):
             return None
         if out is None:
             out = make()
@@ -129,6 +135,15 @@ def trace(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) -> Sh
         return out
 
     return making_several if call.several else making_one  # type: ignore[return-value]
+
+
+def _passes(checks: Sequence[Step], given: tuple[Array, ...]) -> bool:
+    try:
+        for check in checks:
+            check(given)
+    except OpError:  # The long way says why.
+        return False
+    return True
 
 
 def _is_direct(call: Call, stand_ins: Sequence[StandIn], out: Array | None) -> bool:

@@ -1,7 +1,7 @@
 """The `cpu` target's second path: the shortcut that a repeated call of `nd4py.core.ops` takes."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,13 @@ def fast_call(
     homes = [buffer for buffer in outputs if buffer is not None]
     if not homes or len(given) < len(inputs) or len(homes) < len(outputs):
         return None
-    bind = partial(bind_invocation, call.op, invocation)
+
+    def bind(arrays: Sequence[Any]) -> Call:
+        bound = bind_invocation(call.op, invocation, arrays)
+        if call.op.distribution:  # The case may have left its seed to the runner.
+            bound.args["seed"] = call.args["seed"]
+        return bound
+
     arrays = tuple(buffer.within(HOST) for buffer in given)
     twins = tuple(buffer.view_of(np.empty_like(buffer.cells)) for buffer in given)
     # A shortcut for several outputs takes no `out`, and makes them itself.

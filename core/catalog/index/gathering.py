@@ -159,9 +159,7 @@ def addressed_shape(shape: Shape, indices: Array) -> Shape:
     depth = indices.shape[-1]
     require(depth <= len(shape), f"{depth} coordinates are too many for rank {len(shape)}")
     for axis in range(depth):
-        require_indices(
-            f"coordinate {axis} of indices", np.asarray(indices)[..., axis], shape[axis]
-        )
+        require_indices(f"coordinate {axis} of indices", indices[..., axis], shape[axis])
     return (*indices.shape[:-1], *shape[depth:])
 
 

@@ -67,7 +67,8 @@ def _classes(engine: Engine, logits: Array, target: Array, axis: int) -> tuple[A
 
 
 def _signed(engine: Engine, target: Array, axis: int) -> Array:
-    return np.expand_dims(converted(engine, target, dtypes.INT64), axis)
+    signed = target if target.dtype.kind == "i" else converted(engine, target, dtypes.INT64)
+    return np.expand_dims(signed, axis)
 
 
 def _run_terms(
@@ -103,7 +104,7 @@ def _run_slopes(
     grad: Any,
     axis: int,
     ignored: int,
-    count: float = 1.0,
+    count: Any = 1,
     smoothing: float = 0.0,
 ) -> None:
     def slope(
@@ -112,12 +113,12 @@ def _run_slopes(
         target: int,
         ignored: int,
         grad: float,
-        count: float,
+        count: int,
         on: float,
         off: float,
     ) -> float:
         gap = weight - (on if number == target else off)
-        return 0.0 if target == ignored else gap * grad / count
+        return 0.0 if target == ignored else gap * grad / float(count)
 
     weights, off = softmax_of(engine, logits, axis), smoothing / max(logits.shape[axis], 1)
     classes = _classes(engine, logits, target, axis)
@@ -128,6 +129,18 @@ def _divisor(target: Array, ignore_index: int, reduction: str) -> float:
     if reduction != "mean":
         return 1.0
     return float(np.count_nonzero(np.asarray(target) != ignore_index))
+
+
+def _run_divisor(engine: Engine, target: Array, ignore_index: int, reduction: str) -> Any:
+    if reduction != "mean":
+        return 1
+    count = engine.empty((1,) * target.ndim, dtypes.INT64)
+    engine.reduce(SUM, count, target, ignore_index, term=lambda one, ignored: int(one) != ignored)
+    return count.reshape(())
+
+
+def _share(total: float, count: int) -> float:
+    return total / float(count)
 
 
 def cross_entropy(
@@ -165,7 +178,7 @@ def _cross_entropy(
     logits, target = inputs
     terms = _run_terms(engine, logits, target, _class_axis(logits), ignore_index, label_smoothing)
     total = terms if reduction == "none" else folded(engine, SUM, None, terms).reshape(())
-    engine.map(per_term, out, total, _divisor(target, ignore_index, reduction))
+    engine.map(_share, out, total, _run_divisor(engine, target, ignore_index, reduction))
 
 
 def _cross_entropy_bp(
@@ -177,7 +190,7 @@ def _cross_entropy_bp(
     label_smoothing: float,
 ) -> None:
     logits, target, grad = inputs
-    axis, count = _class_axis(logits), _divisor(target, ignore_index, reduction)
+    axis, count = _class_axis(logits), _run_divisor(engine, target, ignore_index, reduction)
     spread = np.expand_dims(np.broadcast_to(grad, target.shape), axis)
     _run_slopes(engine, out, logits, target, spread, axis, ignore_index, count, label_smoothing)
 
@@ -187,9 +200,9 @@ def _infer(
 ) -> Like:
     require(label_smoothing <= 1, f"label_smoothing must be at most 1, not {label_smoothing}")
     require_rank("logits", logits.shape, 1)
-    axis, values = _class_axis(logits), np.asarray(target)
+    axis = _class_axis(logits)
     require_shape("target", target.shape, reduced_shape(logits.shape, axis, keepdims=False))
-    require_indices("target", values[values != ignore_index], logits.shape[axis])
+    require_indices("target", target, logits.shape[axis], ignored=ignore_index)
     return Like(target.shape if reduction == "none" else (), logits.dtype)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
-from nd4py.core.backends.random_bits import key_of
+from nd4py.core.backends.random_bits import fresh_key
 from nd4py.core.catalog.shape.making import counting
 from nd4py.core.declare import Arg, Int, Op, Positional, declare
 
@@ -32,8 +32,8 @@ def random_op(
         rng = np.random.default_rng(None if seed is None else seed % 2**64)
         return reference(*inputs, rng=rng, **args)
 
-    def keyed(*given: Any, seed: int | None, **args: Any) -> None:
-        kernel(*given, key=key_of(seed), **args)
+    def keyed(engine: Engine, *given: Any, seed: int | None, **args: Any) -> None:
+        kernel(engine, *given, key=engine.drawn_anew(fresh_key) if seed is None else seed, **args)
 
     def adapt(named: dict[str, Any]) -> None:
         if nd4j and nd4j.adapt:

@@ -83,10 +83,12 @@ def _run(
     rows: Array,
     updates: Array,
 ) -> None:
-    total = scratch(engine, out.shape, out.dtype)
+    is_direct = out.flags.c_contiguous and out.dtype == dtypes.working_dtype(out.dtype)
+    total = out if is_direct else scratch(engine, out.shape, out.dtype)
     engine.copy(total, start)
     fold_rows(engine, fold, total.reshape(shape), rows, updates)
-    engine.copy(out, total)
+    if not is_direct:
+        engine.copy(out, total)
 
 
 def _declare(

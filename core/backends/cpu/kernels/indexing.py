@@ -14,6 +14,7 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels import folding
 from nd4py.core.backends.cpu.kernels.copying import as_operand, copy
 from nd4py.core.backends.cpu.kernels.folding import Combiner
+from nd4py.core.backends.cpu.kernels.operands import fresh
 from nd4py.core.backends.cpu.maths.scalar_code import Function
 from nd4py.core.backends.cpu.simd import Pointer, Variable, loop, when
 from nd4py.core.backends.cpu.tiling.axes import (
@@ -44,7 +45,7 @@ def scatter(fold: Fold | None, out: Array, indices: Array, updates: Array) -> No
     if not (out.size and indices.size and updates.size):
         return
     if fold and dtypes.is_narrow(out.dtype):  # so that each result is rounded once
-        wide = np.empty_like(out, dtypes.FLOAT32)
+        wide = fresh(out, dtypes.FLOAT32, int(np.abs(out.strides).argmin()))
         copy(wide, out)
         scatter(fold, wide, indices, updates)
         copy(out, wide)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nd4py.core.arrays.types import Array, DType
+from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.tiling.plans import temporary
 
@@ -43,6 +43,15 @@ def writable(out: Array, dtype: DType, *axes: int) -> Iterator[Array]:
     yield result
     if result is not out:
         copy(out, result)
+
+
+def reshaped(array: Array, shape: Shape) -> Array:
+    """A view where there is one, and otherwise a copy."""
+    try:
+        return array.reshape(shape, copy=False)
+    except ValueError:
+        copy(packed := temporary(array.shape, array.dtype), array)
+        return packed.reshape(shape)
 
 
 def rounded_up(count: int, grain: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
-from nd4py.core.backends.cpu.kernels import mapping
+from nd4py.core.backends.cpu.kernels import mapping, selecting
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.runtime import threads
 from nd4py.core.backends.cpu.runtime.compiling import helper, kernel
@@ -20,11 +20,16 @@ _DIGIT_BITS = 11
 def argsort(out: Array, x: Array, descending: bool = False) -> None:
     if not out.size:
         return
-    keys = _keys(x, descending).reshape(-1, x.shape[-1])
     direct = out.dtype == dtypes.INT64 and out.flags.c_contiguous
     order = out if direct else np.empty(out.shape, dtypes.INT64)
-    nanoseconds = keys.size * (1.0 if out.shape[-1] <= _FEW else 10.0)
-    threads.split(_sort_some, len(keys), nanoseconds, order.reshape(len(keys), -1), keys)
+    wanted, length = out.shape[-1], x.shape[-1]
+    if selecting.suits(wanted, x):
+        rows = np.ascontiguousarray(x).reshape(-1, length)
+        selecting.select(order.reshape(-1, wanted), rows, descending)
+    else:
+        keys = _keys(x, descending).reshape(-1, length)
+        nanoseconds = keys.size * (1.0 if wanted <= _FEW else 10.0)
+        threads.split(_sort_some, len(keys), nanoseconds, order.reshape(-1, wanted), keys)
     if not direct:
         copy(out, order)
 

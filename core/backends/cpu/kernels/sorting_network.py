@@ -1,4 +1,4 @@
-"""Sorts many short rows at once, a row to each lane, by Batcher's odd-even merge network."""
+"""The sort engine. Many short rows go a row to each lane, by Batcher's odd-even merge network."""
 
 from functools import lru_cache
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu import simd
+from nd4py.core.backends.cpu.kernels import quicksort
 from nd4py.core.backends.cpu.kernels.copying import copy
 from nd4py.core.backends.cpu.runtime import memory, threads
 from nd4py.core.backends.cpu.runtime.compiling import kernel
@@ -16,31 +17,50 @@ from nd4py.core.errors import Unsupported
 # The table of comparators grows as n·log²n, and here takes half a megabyte.
 _LONGEST_ROW = 4096
 _LEAST_ELEMENTS = 4096  # Fewer do not repay transposing the rows into lanes.
+_QUICKER_APART = 24  # From this length on, `quicksort` beats the network.
 
 
 def sort(out: Array, x: Array) -> None:
-    """Along the last axis. Raises `Unsupported`, with `out` untouched, where it does not serve.
+    """Along the last axis. Raises `Unsupported` where it does not serve, and may have written.
 
-    A network is not stable, which shows only in NaN's payloads and the signs of zeros.
+    Neither method is stable, which shows only in NaN's payloads and the signs of zeros.
     """
-    length, lanes = x.shape[-1], simd.lanes_of(x.dtype)
-    is_worth_it = length <= _LONGEST_ROW and x.size >= max(_LEAST_ELEMENTS, lanes * length)
-    if dtypes.is_narrow(x.dtype) or not is_worth_it:
-        raise Unsupported("these rows do not suit a sorting network")
-    rows, pairs = x.reshape(-1, length), _comparators(length)
-    whole = len(rows) // lanes
-    blocks = memory.empty((-(-len(rows) // lanes), length, lanes), x.dtype)
+    length = x.shape[-1]
+    are_many = length <= _LONGEST_ROW and x.size >= simd.lanes_of(x.dtype) * length
+    if dtypes.is_narrow(x.dtype) or x.size < _LEAST_ELEMENTS:
+        raise Unsupported("these rows are not worth sorting in vectors")
+    if quicksort.suits(x) and (length >= _QUICKER_APART or not are_many):
+        method, is_direct = _sort_apart, out.flags.c_contiguous
+    elif are_many:
+        method, is_direct = _sort_together, out.flags.c_contiguous or out.ndim == 2
+    else:
+        raise Unsupported("these rows cannot be sorted in vectors")
+    result = out if is_direct else memory.empty(x.shape, x.dtype)
+    if not method(result.reshape(-1, length), x.reshape(-1, length)):
+        raise Unsupported("sorting in vectors would reorder NaNs or zeros")
+    if result is not out:
+        copy(out, result)
+
+
+def _sort_apart(out: Array, rows: Array) -> bool:
+    if not rows.flags.c_contiguous:
+        copy(packed := memory.empty(rows.shape, rows.dtype), rows)
+        rows = packed
+    return all(threads.split(quicksort.sort_rows, len(rows), rows.nbytes / 4, out, rows))
+
+
+def _sort_together(out: Array, rows: Array) -> bool:
+    length, lanes = rows.shape[1], simd.lanes_of(rows.dtype)
+    pairs, whole = _comparators(length), len(rows) // lanes
+    blocks = memory.empty((-(-len(rows) // lanes), length, lanes), rows.dtype)
     # A last block that would be short overlaps the one before it.
     copy(blocks[:whole].mT, rows[: whole * lanes].reshape(whole, lanes, length))
     copy(blocks[-1].T, rows[-lanes:])
     if not all(threads.split(_sort_some, len(blocks), len(blocks) * len(pairs), blocks, pairs)):
-        raise Unsupported("a sorting network would reorder NaNs or zeros")
-    result = out if out.ndim == 2 or out.flags.c_contiguous else memory.empty(x.shape, x.dtype)
-    rows = result.reshape(-1, length)
-    copy(rows[: whole * lanes].reshape(whole, lanes, length), blocks[:whole].mT)
-    copy(rows[-lanes:], blocks[-1].T)
-    if result is not out:
-        copy(out, result)
+        return False
+    copy(out[: whole * lanes].reshape(whole, lanes, length), blocks[:whole].mT)
+    copy(out[-lanes:], blocks[-1].T)
+    return True
 
 
 @lru_cache(16)
@@ -68,13 +88,7 @@ def _sort_some(blocks: Array, pairs: Array, start: int, stop: int) -> bool:
 
 @simd.staged
 def _has_nan_or_minus_zero(block: Any) -> Any:
-    lanes = simd.lanes(block)
-    found = simd.Variable(simd.as_value(False).spread(lanes))
-    for position in simd.loop(0, block.shape[0]) if block.dtype.kind == "f" else ():
-        values = (block + position * lanes).load(lanes)
-        bits = values.view(f"i{block.dtype.itemsize}")
-        found.value |= (values != values) | (bits == np.iinfo(bits.dtype).min)
-    return simd.mask_bits(found.value) != 0
+    return quicksort.has_nan_or_minus_zero(block, block.shape[0] * simd.lanes(block))
 
 
 @simd.staged
@@ -83,14 +97,5 @@ def _exchange(block: Any, pairs: Any) -> None:
     for pair in simd.loop(0, pairs.shape[0]):
         low, high = (block + pairs[2 * pair + side].astype(int) * lanes for side in (0, 1))
         a, b = low.load(lanes), high.load(lanes)
-        low.store(_extreme("min", a, b))
-        high.store(_extreme("max", a, b))
-
-
-def _extreme(which: str, a: simd.Value, b: simd.Value) -> simd.Value:
-    """By an intrinsic, as LLVM makes a slow masked store of a choice that may change nothing."""
-    if a.dtype.kind != "f":
-        return a.apply(f"{'s' if a.dtype.kind == 'i' else 'u'}{which}", b)
-    result = a.apply(f"{which}num", b)
-    result.ir.fastmath.add("nnan")
-    return result
+        low.store(quicksort.extreme("min", a, b))
+        high.store(quicksort.extreme("max", a, b))

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nd4py.core.arrays.tracing import NeedsValues
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.backends.cpu.runtime import threads
 from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE, empty
 from nd4py.core.backends.cpu.tiling import walk
 from nd4py.core.backends.cpu.tiling.axes import Axis
 from nd4py.core.backends.cpu.tiling.walk import ALWAYS, Extent
-from nd4py.core.backends.tracing import NeedsValues
 from nd4py.core.system import core_count
 
 # How many plans each engine keeps.

@@ -13,6 +13,7 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.coding.flat import flat, flat_in_place, prefetch_ahead
 from nd4py.core.backends.cpu.runtime.compiling import helper, kernel
 from nd4py.core.backends.cpu.simd import Pointer, Value
+from nd4py.core.backends.cpu.simd.compaction import LANES_IN, compressed
 
 _GROUP = 16  # Elements that are passed over together if none is a hit.
 _BLOCK = 4096  # Elements between checks that the message has room.
@@ -20,9 +21,6 @@ _BLOCK = 4096  # Elements between checks that the message has room.
 _MANY_HITS = 16 if simd.VECTOR_BYTES == 64 else 160
 _FIRST_ROOM = 1 << 14  # Entries. Their rate then says how large the whole message will be.
 _ENTRIES_AHEAD = 384  # How far ahead to prefetch, so that many scattered misses overlap.
-
-# For each mask of 8 lanes, the lanes that it holds. Only AVX-512 can pack them together itself.
-_LANES_IN = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
 
 
 def encode_threshold(x: Array, step: float, bits: int, limit: int) -> Array:
@@ -60,7 +58,7 @@ def _encode(message: Array, count: int, x: Array, position: int, step: float) ->
     hits: Any = np.int64(0)  # As a literal, it would reach the generator as a constant.
     while min(x.size - position, room - count) >= _GROUP:
         length = min(x.size - position, room - count, _BLOCK) // _GROUP * _GROUP
-        hits = _send_block(message, HEADER + count, x, position, length, step, hits, _LANES_IN)
+        hits = _send_block(message, HEADER + count, x, position, length, step, hits, LANES_IN)
         count, position = count + hits, position + length
     position = _next_hit(x, position, step)
     while position < x.size and count < room:
@@ -134,9 +132,7 @@ def _entries(first: Value, sent: Value, negative: Value, lanes_in: Pointer) -> V
     """The signed positions of the lanes that are sent, side by side. The rest is arbitrary."""
     if sent.lanes == 16:
         positions = simd.iota(16) + (first + 1)
-        signed = negative.pick(-positions, positions)
-        # In a register: the form that writes to memory is many times slower on AMD's Zen 4.
-        return signed.apply("x86.avx512.mask.compress", signed, sent)
+        return compressed(negative.pick(-positions, positions), sent)
     lanes = simd.load(lanes_in, simd.mask_bits(sent) * 8, 8)
     minus = simd.mask_bits(negative) >> lanes & 1
     return ((lanes + (first + 1)) ^ -minus) + minus

@@ -4,14 +4,17 @@ With few output channels a vector holds neighbouring pixels (`planar`). With man
 channels of one pixel, and the convolution is a matrix product (`gathered`).
 """
 
-from math import prod
-
 from nd4py.core.arrays.dtypes import working_dtype
 from nd4py.core.arrays.types import Array
 from nd4py.core.backends.cpu import simd
-from nd4py.core.backends.cpu.kernels.convolution import depthwise, gathered, planar, winograd
+from nd4py.core.backends.cpu.kernels.convolution import (
+    depthwise,
+    gathered,
+    patches,
+    planar,
+    winograd,
+)
 from nd4py.core.backends.cpu.kernels.copying import copy
-from nd4py.core.backends.cpu.kernels.gemm import gemm
 from nd4py.core.backends.cpu.kernels.operands import PIXELS, is_dense, readable
 from nd4py.core.backends.cpu.kernels.windows import channelwise
 from nd4py.core.backends.cpu.kernels.windows.cuts import phases
@@ -84,7 +87,8 @@ def _convolve_groups(out: Array, x: Array, w: Array, bias: Array | None, window:
         copy(out, 0 if bias is None else bias.reshape(-1, *(1 for _ in window.kernel)))
         return
     _, filters, depth = w.shape[:3]
-    if filters > _FEW_FILTERS and _mixes_channels_as_a_product(out, x, w, bias, window):
+    if filters > _FEW_FILTERS and patches.suits(out, x, window):
+        patches.convolve(out, x, w, bias, window)
         return
     has_long_rows = is_dense(out, PIXELS) and out.shape[-1] >= simd.lanes_of(x.dtype)
     if filters == depth == 1 and channelwise.suits(out, x.dtype):
@@ -94,21 +98,3 @@ def _convolve_groups(out: Array, x: Array, w: Array, bias: Array | None, window:
     else:
         kernel = gathered.convolve
     kernel(out, x, w, _dense_bias(bias, out), window)
-
-
-def _mixes_channels_as_a_product(
-    out: Array, x: Array, w: Array, bias: Array | None, window: Window
-) -> bool:
-    """Does a 1x1 convolution of whole planes, if that is what this is."""
-    is_pointwise = prod(window.kernel + window.stride) == 1 and out.shape[2:] == x.shape[2:]
-    if not is_pointwise or any(window.before) or out.dtype != x.dtype:
-        return False
-    if not (out.flags.c_contiguous and x.flags.c_contiguous):
-        return False
-    groups, filters, depth = w.shape[:3]
-    planes = out.reshape(len(x), groups, filters, -1)
-    if bias is not None:
-        copy(planes, bias.reshape(groups, filters, 1))
-    matrices = w.reshape(groups, filters, depth)
-    gemm(planes, matrices, x.reshape(len(x), groups, depth, -1), 1, bias is not None)
-    return True

@@ -20,7 +20,7 @@ from nd4py.core.backends.cpu.kernels.gemm.packing import Matrix
 from nd4py.core.backends.cpu.kernels.gemm.products import Operands, Placement, Sizes
 from nd4py.core.backends.cpu.kernels.gemm.strips import Gathered
 from nd4py.core.backends.cpu.kernels.gemm.tiles import ROWS, VECTORS
-from nd4py.core.backends.cpu.kernels.operands import CHANNELS, PIXELS, readable, writable
+from nd4py.core.backends.cpu.kernels.operands import CHANNELS, PIXELS, readable, reshaped, writable
 from nd4py.core.backends.cpu.kernels.windows import frames
 from nd4py.core.backends.cpu.kernels.windows.frames import Frames
 from nd4py.core.backends.cpu.runtime.programs import read_record, steps_of
@@ -52,11 +52,7 @@ def convolve(out: Array, x: Array, w: Array, bias: Array, window: Window) -> Non
     # Taking the terms in the order in which they are stored makes the weights a matrix as they lie.
     order = tuple(sorted(range(w.ndim - 2), key=lambda axis: -abs(w.strides[2 + axis])))
     by_terms = w.transpose(0, *(2 + axis for axis in order), 1)
-    try:
-        matrices = by_terms.reshape((len(w), -1, w.shape[1]), copy=False)
-    except ValueError:
-        copy(packed := temporary(by_terms.shape, w.dtype), by_terms)
-        matrices = packed.reshape(len(w), -1, w.shape[1])
+    matrices = reshaped(by_terms, (len(w), -1, w.shape[1]))
     with writable(out, w.dtype, CHANNELS, PIXELS) as result:
         launch = _plan(window, order, *map(layout_of, (result, x, matrices)))
         launch.run(result, x, matrices, bias)

@@ -9,13 +9,14 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.packing import Matrix, fill
 from nd4py.core.backends.cpu.kernels.gemm.tiles import Tile
 from nd4py.core.backends.cpu.kernels.operands import PIXELS, readable, writable
-from nd4py.core.backends.cpu.kernels.windows import planes
+from nd4py.core.backends.cpu.kernels.windows import planes, sliding
 from nd4py.core.backends.cpu.kernels.windows.planes import Band, Spot, Staging
 from nd4py.core.backends.cpu.kernels.windows.tables import offsets
 from nd4py.core.backends.cpu.runtime.programs import read_record, steps_of
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, minimum
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
 from nd4py.core.backends.cpu.tiling.launches import Launch
+from nd4py.core.backends.cpu.tiling.shuffling import block_starts
 from nd4py.core.backends.engine import Window
 
 # For each number of filters in a tile, how many vectors of pixels fill the registers.
@@ -70,14 +71,24 @@ def _plan(window: Window, out: Layout, x: Layout, w: Layout) -> Launch:
     time = items * sizes.spots * (count * depth * sizes.taps / 4 + count + depth)
     # Three filters to a tile or four, whichever leaves less of the last one empty.
     together = count if count < 3 else min((4, 3), key=lambda most: -count % most)
+    settings = {"together": together}
+    if count == depth == 1 and len(window.kernel) == 2:
+        height = sizes.spots // -(-sizes.out_width // simd.lanes_of(dtype))
+        if run := sliding.run_length(window, 0, height, out[0]):
+            settings |= {"run": run, "taps": window.kernel[0]}
     scratch = depth * sizes.cells, dtype
-    return Launch.of(
-        _convolve, (dtype,) * 4, _tables(staging, w), scratch, items, time, together=together
-    )
+    return Launch.of(_convolve, (dtype,) * 4, _tables(staging, w), scratch, items, time, **settings)
 
 
 def _convolve(
-    out: Pointer, x: Pointer, w: Pointer, bias: Pointer, *operands: Any, together: int
+    out: Pointer,
+    x: Pointer,
+    w: Pointer,
+    bias: Pointer,
+    *operands: Any,
+    together: int,
+    run: int = 0,
+    taps: int = 0,
 ) -> None:
     *tables, staged, first, last = operands
     staging, filters, terms = _read(tables)
@@ -90,6 +101,9 @@ def _convolve(
             channel = group * filters.count + top
             target = out + (image * sizes.out_image + channel * sizes.out_channel + band.target)
             weights = w + (group * filters.group_step + top * filters.filter_step)
+            if run:
+                _slide_down(target, weights, bias[channel], staged, staging, terms, run, taps)
+                continue
             rows = Matrix(target, sizes.out_channel, 1), Matrix(weights, filters.filter_step, 1)
             _filter(*rows, bias + channel, filters.count - top, staged, staging, terms, together)
 
@@ -119,6 +133,35 @@ def _filter(
         for mask in planes.row_masks(staging.planes.out_width, lanes):
             for row, n, sums in tile:
                 out.at(rows[row], spots[n].target).store(sums, mask)
+
+
+@simd.outlined
+def _slide_down(
+    out: Pointer,
+    w: Pointer,
+    bias: Value,
+    staged: Pointer,
+    staging: Staging,
+    terms: _Terms,
+    run: int,
+    taps: int,
+) -> None:
+    """Runs a lone filter of `taps` rows over a band, `run` rows at a time. The last overlap."""
+    lanes, sizes, width = simd.lanes(staged), staging.planes, terms.total // taps
+    across = (sizes.out_width + (lanes - 1)) // lanes
+    pitch, out_pitch = read_record(Spot, staging.spots, across)
+    for top in block_starts(sizes.spots // across, run):
+        for index in simd.loop(top * across, (top + 1) * across):
+            spot = read_record(Spot, staging.spots, index)
+            sums = [Variable(bias.spread(lanes)) for _ in range(run)]
+            for column in simd.loop(0, width):
+                line = [w[terms.weights[row * width + column]].spread(lanes) for row in range(taps)]
+                cells = staged + (spot.cell + terms.cells[column])
+                rows = ((cells + row * pitch).load(lanes) for row in range(run + taps - 1))
+                sliding.slide(sums, line, rows)
+            for mask in planes.row_masks(sizes.out_width, lanes):
+                for row, total in enumerate(sums):
+                    (out + (spot.target + row * out_pitch)).store(total.value, mask)
 
 
 def _stage(

@@ -130,11 +130,14 @@ def _choose(product: Product, dtype: DType) -> tuple[dict[str, Any], bool]:
     """The thin kernel's settings if it is the one to use, and whether to transpose the product."""
     for swapped, view in enumerate((product, product.transposed())):
         _, rows, columns, depth = view.sizes
-        if rows > thin.MOST_ROWS or columns * depth < _THIN_ELEMENTS or not dtypes.is_float(dtype):
+        if columns * depth < _THIN_ELEMENTS or not dtypes.is_float(dtype):
             continue
         by_dots = view.a.column_step == view.b.row_step == 1 and depth >= 32
-        if by_dots or (view.b.column_step == view.out.column_step == 1 and columns >= 32):
-            return {"rows": rows, "by_dots": by_dots}, bool(swapped)
+        if by_dots and thin.suits_dots(view.sizes):
+            return {"rows": thin.tile_rows(rows), "by_dots": True}, bool(swapped)
+        by_rows = view.b.column_step == view.out.column_step == 1 and columns >= 32
+        if by_rows and rows <= thin.MOST_ROWS:
+            return {"rows": rows, "by_dots": False}, bool(swapped)
     is_column = product.sizes.columns == 1 and product.out.row_step == 1
     return {}, product.out.column_step != 1 or is_column
 

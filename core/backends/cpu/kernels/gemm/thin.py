@@ -1,7 +1,8 @@
 """Products in which `a` has only a few rows. `b` is then read once, where it lies."""
 
 from nd4py.core.backends.cpu import simd
-from nd4py.core.backends.cpu.kernels.gemm.products import Operands, as_factor, each_product
+from nd4py.core.backends.cpu.kernels.gemm.packing import vectors_of
+from nd4py.core.backends.cpu.kernels.gemm.products import Operands, Sizes, as_factor, each_product
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable
 
 MOST_ROWS = 4  # Up to here a product is bound by reading `b`, so packing it cannot pay.
@@ -9,6 +10,9 @@ _SUMS = 12
 """How many vectors of sums or factors stay in registers."""
 # Rows of `b` that are read at once. The hardware prefetches only a few streams well.
 _MOST_STREAMS = 8
+MOST_DOTTED_ROWS = 32
+# For each height of a tile of dot products, the width that fills the registers.
+_DOT_COLUMNS = {1: 4, 2: 4, 3: 6, 4: 6} if simd.REGISTERS == 32 else {1: 4, 2: 4, 3: 3, 4: 3}
 
 
 def multiply(
@@ -33,38 +37,48 @@ def multiply(
         (_dot_columns if by_dots else _add_rows)(product, rows, alpha, beta)
 
 
-def _dot_columns(product: Operands, rows: int, alpha: Value, beta: Value) -> None:
-    (_, _, columns, depth), out = product.sizes, product.out
-    lanes, together = simd.lanes(out.origin), min(_SUMS // rows, _MOST_STREAMS // 2)
-    whole = depth - depth % lanes
-    for column in simd.loop(0, columns, together):
-        lefts = [product.a.at(row, 0) for row in range(rows)]
-        rights = [product.b.at(0, simd.minimum(column + n, columns - 1)) for n in range(together)]
-        zeros = [simd.full_like(out.origin, 0)] * (rows * together)
-        vectors = _dots(lefts, rights, zeros, 0, whole)
-        totals = _dots(lefts, rights, [simd.total(vector) for vector in vectors], whole, depth)
-        for n in range(together):
-            with simd.when(column + n < columns):
-                for row in range(rows):
-                    target = out.at(row, column + n)
-                    target.store(totals[n * rows + row] * alpha + _scaled(target, beta))
+def suits_dots(sizes: Sizes) -> bool:
+    """Folding the lanes of each result must cost less than transposing `b` would."""
+    is_short = sizes.rows <= min(MOST_DOTTED_ROWS, sizes.depth // 16, sizes.columns)
+    return sizes.rows <= MOST_ROWS or is_short
+
+
+def tile_rows(rows: int) -> int:
+    """The height of the equal tiles in which dot products cover these rows."""
+    return -(-rows // -(-rows // MOST_ROWS))
+
+
+def _dot_columns(product: Operands, height: int, alpha: Value, beta: Value) -> None:
+    """Some columns of `b` stay in the first cache while tiles of `a`'s rows pass over them."""
+    (_, rows, columns, depth), out, b = product.sizes, product.out, product.b
+    width = _DOT_COLUMNS[height]
+    for left in simd.loop(0, columns, width):
+        chosen = [simd.minimum(left + n, columns - 1) for n in range(width)]
+        for top in simd.loop(0, rows, height):
+            lefts = [product.a.at(simd.minimum(top + n, rows - 1), 0) for n in range(height)]
+            rights = [b.at(0, column) for column in chosen]
+            totals = _dots(lefts, rights, depth, width * b.column_step * (height > 2))
+            for row, sums in enumerate(totals):
+                for n, total in enumerate(sums):
+                    with simd.when((top + row < rows) & (left + n < columns)):
+                        target = out.at(top + row, left + n)
+                        target.store(total * alpha + _scaled(target, beta))
 
 
 def _dots(
-    lefts: list[Pointer],
-    rights: list[Pointer],
-    initial: list[Value],
-    first: int | Value,
-    last: Value,
-) -> list[Value]:
-    sums, lanes = [Variable(value) for value in initial], initial[0].lanes
-    for step in simd.loop(first, last, lanes or 1):
-        factors = [(left + step).load(lanes) for left in lefts]
-        for n, right in enumerate(rights):
-            values = (right + step).load(lanes)
-            for total, factor in zip(sums[n * len(lefts) :], factors, strict=False):
+    lefts: list[Pointer], rights: list[Pointer], depth: Value, ahead: Value
+) -> list[list[Value]]:
+    lanes = simd.lanes(lefts[0])
+    sums = [[Variable(simd.full_like(left, 0)) for _ in rights] for left in lefts]
+    for step, mask in vectors_of(depth, lanes):
+        columns = [(right + step).load(lanes, mask) for right in rights]
+        for right in rights if len(lefts) > 2 else ():
+            (right + step + ahead).prefetch(2)
+        for left, row in zip(lefts, sums, strict=True):
+            factor = (left + step).load(lanes, mask)
+            for total, values in zip(row, columns, strict=True):
                 total.value = simd.fma(factor, values, total.value)
-    return [total.value for total in sums]
+    return [[simd.total(total.value) for total in row] for row in sums]
 
 
 def _add_rows(product: Operands, rows: int, alpha: Value, beta: Value) -> None:
