@@ -4,7 +4,7 @@ from functools import partial
 from itertools import permutations
 from typing import Any
 
-from targets import every_op, judging, scripts
+from targets import built_in, every_op, judging, scripts
 from targets.records import Row
 
 Cases = dict[str, dict[str, Any]]
@@ -95,6 +95,28 @@ def _rope(*shape: int, **args: Any) -> Cases:
     return {name: case}
 
 
+def _linear(tokens: int, inputs: int, outputs: int) -> Cases:
+    return _case("matmul", (tokens, inputs), (outputs, inputs), transpose_b=True)
+
+
+def _layer(x: tuple[int, ...], w: tuple[int, ...], form: str, **args: Any) -> Cases:
+    """A convolution with its shapes as PyTorch gives them, whatever the format."""
+    shape = x if form == "nchw" else (x[0], *x[2:], x[1])
+    (case,) = _case(
+        "conv2d", shape, w, w[:1], data_format=form, weight_format="oihw", **args
+    ).values()
+    return {f"conv2d {_name(x)} by {_name(w)}, {form}": case}
+
+
+def _depthwise(batch: int, channels: int, side: int, form: str = "nchw") -> Cases:
+    x = batch, channels, side, side
+    return _layer(x, (channels, 1, 7, 7), form, groups=channels, padding="same")
+
+
+def _patches(x: tuple[int, ...], out: int, taps: int, form: str = "nchw") -> Cases:
+    return _layer(x, (out, x[1], taps, taps), form, stride=(taps, taps))
+
+
 def _word2vec(title: str, target: float, *rows: str) -> Row:
     return Row(title, target, script=partial(scripts.word2vec, rows), is_compute_bound=True)
 
@@ -173,7 +195,6 @@ ROWS: dict[str, Row] = {
             _case("matmul", (500, 13, 17), (500, 17, 19)),
         ),
     ),
-    "matmul-f16": _compute("matmul, float16", 1.4, _squares(256, 1024, 333, dtype="float16")),
     "conv-narrow": Row(
         "Convolution, up to 4 channels",
         4,
@@ -268,6 +289,61 @@ ROWS: dict[str, Row] = {
             _case("swiglu", (1001, 771), (1001, 771)),
         ),
         peers=("torch",),
+    ),
+    "linear": Row(
+        "Eight tokens through a linear layer",
+        1.2,
+        _all(_linear(8, 896, 4864), _linear(8, 4864, 896), _linear(7, 901, 4001)),
+        peers=("torch",),
+    ),
+    "depthwise": Row(
+        "Depthwise 7x7 convolution",
+        1.2,
+        _all(
+            *(_depthwise(1, 96, 56, form) for form in ("nchw", "nhwc")),
+            *(_depthwise(2, 100, 37, form) for form in ("nchw", "nhwc")),
+            _depthwise(2, 384, 14),
+        ),
+        peers=("torch",),
+    ),
+    "patches": _compute(
+        "Patch convolution",
+        1,
+        _all(
+            *(_patches((1, 3, 224, 224), 768, 16, form) for form in ("nchw", "nhwc")),
+            _patches((1, 3, 224, 224), 96, 4),
+            _patches((1, 96, 56, 56), 192, 2),
+            _patches((2, 3, 230, 199), 380, 14),
+        ),
+        peers=("torch",),
+    ),
+    "top-k": Row(
+        "`top_k` of 50 in a vocabulary",
+        2,
+        _all(*(_case("top_k", shape, k=50) for shape in ((150_000,), (1, 151_937), (4, 131_072)))),
+        peers=("torch",),
+    ),
+    "sort": Row(
+        "`sort` of one long row",
+        0.9,
+        _all(*(_case("sort", (size,)) for size in (1_000_000, 1 << 20, 777_777))),
+        peers=("numpy",),
+    ),
+    "channels-last": Row(
+        "Reorder to channels last, 3 channels",
+        2,
+        _all(
+            *(
+                _reorder(x, "bfyx", "byxf")
+                for x in ((8, 3, 224, 224), (1, 3, 224, 224), (3, 3, 301, 177))
+            )
+        ),
+    ),
+    "built-in": Row(
+        "The built-in benchmark, over its three targets",
+        1,
+        script=built_in.against_targets,
+        is_threaded=False,
     ),
     "growth": Row("Ten times the work", 1, script=scripts.growth, is_threaded=False),
     "every-op": Row(

@@ -72,8 +72,7 @@ class Shortcuts:
 
 
 def _has_kernel(op: Op) -> bool:
-    """One that can be replayed."""
-    return not (op.mutates or isinstance(op.kernel, Delegated))
+    return not isinstance(op.kernel, Delegated)
 
 
 def _is_plain(value: Any) -> bool:
@@ -102,12 +101,20 @@ def trace(op: Op, given: Sequence[Array], out: Array | None, bind: Binder) -> Sh
     call = _traced(lambda: bind(stand_ins))
     if call is None or not _traced(lambda: _is_direct(call, stand_ins, out)):
         return None
+    defaults, matches = dict(DEFAULTS), layout_matcher(given, out)
+    if op.mutates or any(callable(like.shape) for like in call.results):
+        unplanned = None if out is not None else _unplanned(call, len(given))
+
+        def calling_the_kernel(given: tuple[Array, ...], out: None) -> Any:
+            applies = defaults == DEFAULTS and matches(id(given), id(out))
+            return unplanned(given) if unplanned and applies and _passes(checks, given) else None
+
+        return unplanned and calling_the_kernel  # type: ignore[return-value]
     forms = [(tuple(like.shape), like.dtype, like.order) for like in call.results]
     outs = [np.empty(*form) for form in forms] if out is None else [out]
     launch = _traced(lambda: _recorded(call, given, outs)) or _launcher(call, len(given))
     makers = [memory.maker(*form) for form in forms]
-    defaults, make = dict(DEFAULTS), makers[0]
-    matches = layout_matcher(given, out)
+    make = makers[0]
 
     def making_several(given: tuple[Array, ...], out: None) -> Any:
         if defaults != DEFAULTS or not matches(id(given), id(out)):
@@ -148,7 +155,7 @@ def _passes(checks: Sequence[Step], given: tuple[Array, ...]) -> bool:
 
 def _is_direct(call: Call, stand_ins: Sequence[StandIn], out: Array | None) -> bool:
     """Whether the kernel can take the arrays as they are, with nothing to do before or after."""
-    if not call.results or any(callable(like.shape) for like in call.results):
+    if not call.results:
         return False
     unchanged: list[bool] = []
     call.map_inputs(
@@ -171,7 +178,31 @@ def _recorded(call: Call, given: Sequence[Array], outs: Sequence[Array]) -> Any:
     return recorder.replay()
 
 
-def _launcher(call: Call, count: int) -> Callable[[tuple[Array, ...]], None]:
+def _unplanned(call: Call, count: int) -> Step | None:
+    """From the inputs to the results, for a kernel that changes inputs or makes its own outputs."""
+    if any(call.inputs[index] is None for index in call.op.mutates):
+        return None
+    roots = {index: call.inputs[index].root for index in call.op.mutates}
+    pairs = [(root, other) for root in roots.values() for other in range(count) if other != root]
+    makers = [
+        None if callable(like.shape) else memory.maker(tuple(like.shape), like.dtype, like.order)
+        for like in call.results
+    ]
+    launch = _launcher(call, count)
+
+    def run(given: tuple[Array, ...]) -> Any:
+        if pairs and any(np.may_share_memory(given[one], given[other]) for one, other in pairs):
+            return None
+        outs = [given[roots[i]] if i in roots else make and make() for i, make in enumerate(makers)]
+        made = launch((*given, *outs))
+        if None in makers:
+            return tuple(made) if call.several else made
+        return tuple(outs) if call.several else outs[0]
+
+    return run
+
+
+def _launcher(call: Call, count: int) -> Step:
     """Calls the kernel, on the `count` inputs followed by the outputs."""
     kernel: Any = call.op.kernel
     engine, args, several = load_engine("cpu"), call.args, call.several
@@ -184,8 +215,8 @@ def _launcher(call: Call, count: int) -> Callable[[tuple[Array, ...]], None]:
             return [arrays[root] for root in place]
         return None if place is None else arrays[place]
 
-    def launch(arrays: tuple[Array, ...]) -> None:
+    def launch(arrays: tuple[Array, ...]) -> Any:
         inputs = arrays[:count] + absent if in_order else [picked(p, arrays) for p in places]
-        kernel(engine, list(arrays[count:]) if several else arrays[count], *inputs, **args)
+        return kernel(engine, list(arrays[count:]) if several else arrays[count], *inputs, **args)
 
     return launch

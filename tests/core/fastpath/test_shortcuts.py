@@ -62,12 +62,53 @@ def test_later_calls_see_new_values(op):
             ]
 
 
-def test_a_check_on_values_is_never_skipped():
-    table = np.ones((4, 2), np.float32)
-    for _ in range(_REPEATS):
-        ops.embedding(table, np.array([3]))
-    with pytest.raises(OpError, match="4"):
-        ops.embedding(table, np.array([4]))
+def _on_its_shortcut(monkeypatch, name, *given, **args):
+    """The op's function, once the long way would raise a TypeError."""
+    function = ops.as_function(find_op(name))
+    for _ in range(2):
+        function(*(one.copy() for one in given), **args)
+    monkeypatch.setattr(dispatch, "run", None)
+    return function
+
+
+@pytest.mark.parametrize(
+    ("name", "indices", "rest"),
+    [
+        ("embedding", [3, 0, 1, 2], ()),
+        ("gather", [3, -4, 1, 2], ()),
+        ("gather_nd", [[3, 3], [0, 1]], ()),
+        ("scatter_add", [3, 0, 3, 2], (np.ones((4, 4), np.float32),)),
+        ("cross_entropy", [3, -100, 1, 2], ()),
+    ],
+)
+def test_a_check_on_values_is_never_skipped(monkeypatch, name, indices, rest):
+    x, indices = np.random.default_rng(0).random((4, 4), np.float32), np.array(indices)
+    function = _on_its_shortcut(monkeypatch, name, x, indices, *rest)
+    turned = indices[::-1].copy()
+    got = function(x, turned, *rest)
+    monkeypatch.undo()
+    np.testing.assert_allclose(got, function(x, turned, *rest, target="reference"), 1e-6)
+    for place, bad in itertools.product(range(indices.size), (4, -5)):
+        wrong = indices.copy()
+        wrong.flat[place] = bad
+        with pytest.raises(OpError, match=f"{name}: .* holds {bad},"):
+            function(x, wrong, *rest)
+
+
+@pytest.mark.parametrize(("name", "args"), [("dropout", {}), ("sample_logits", {"top_k": 40})])
+@pytest.mark.parametrize("seed", [None, 3])
+def test_a_replay_draws_again_unless_it_is_seeded(monkeypatch, name, args, seed):
+    x = np.ones((50, 50), np.float32)
+    first = getattr(ops, name)(x, seed=seed, **args).tobytes()
+    function = _on_its_shortcut(monkeypatch, name, x, seed=seed, **args)
+    draws = {first, *(function(x, seed=seed, **args).tobytes() for _ in range(_REPEATS))}
+    assert len(draws) == (_REPEATS + 1 if seed is None else 1)
+
+
+def test_a_shortcut_changes_the_input_that_it_is_given(monkeypatch):
+    encode = _on_its_shortcut(monkeypatch, "encode_threshold", np.zeros(4, "f4"), threshold=1.0)
+    residual, message = encode(x := np.array([0, 1.5, -3, 0.5], "f4"), threshold=1.0)
+    assert residual is x and x.tolist() == [0, 0.5, -2, 0.5] and message[4:].tolist() == [2, -3]
 
 
 def test_an_overlap_is_noticed_on_a_later_call():

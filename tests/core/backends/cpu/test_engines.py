@@ -292,9 +292,47 @@ def test_sort_of_many_short_rows(dtype):
         assert np.array_equal(ops.sort(x[0], descending=True), np.sort(x[0])[:, ::-1])
 
 
+def _awkward_rows(rng, length, dtype):
+    """Noise, few values, one value, and runs up and down. All reach the dtype's limits."""
+    if np.dtype(dtype).kind == "f":
+        noise = np.append(rng.normal(size=length - 2), [np.inf, -np.inf]).astype(dtype)
+    else:
+        noise = rng.integers(256, size=length * np.dtype(dtype).itemsize, dtype="u1").view(dtype)
+        noise[-2:] = np.iinfo(dtype).max, np.iinfo(dtype).min
+    rising = np.sort(noise)
+    few = rng.choice(noise[-4:], length)
+    peak = np.append(rising[::2], rising[1::2][::-1])
+    return np.stack([noise, few, np.full_like(noise, noise[-2]), rising, rising[::-1], peak])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u4", "i8"])
+def test_sort_of_long_rows(dtype):
+    rng = np.random.default_rng(0)
+    for length in (*range(24, 300), 4097, 100_003):
+        x = np.tile(_awkward_rows(rng, length, dtype), (700 // length + 1, 1))
+        assert np.array_equal(ops.sort(x), np.sort(x))
+    assert np.array_equal(ops.sort(x.T.copy(), axis=0, descending=True), np.sort(x).T[::-1])
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i4", "u8"])
+def test_the_first_places_of_long_rows(dtype):
+    rng = np.random.default_rng(0)
+    for length, wanted in ((1024, 1), (1089, 16), (5003, 50)):
+        x = _awkward_rows(rng, length, dtype)
+        if x.dtype.kind == "f":
+            x[:2, 5::400], x[:2, 7::500] = np.nan, -np.nan
+            x[2] = rng.choice([0.0, -0.0], length)
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+        for descending in (False, True):
+            engine.argsort(out := np.empty((len(x), wanted), "i8"), x, descending)
+            due = (-ranks if descending else ranks).argsort(stable=True)
+            assert np.array_equal(out, due[:, :wanted])
+
+
+@pytest.mark.parametrize("shape", [(301, 20), (2, 5003)], ids=str)
 @pytest.mark.parametrize("odd", [np.nan, -np.nan, -0.0])
-def test_sort_of_many_short_rows_is_stable(odd):
-    x = np.random.default_rng(0).integers(-1, 2, (301, 20)).astype("f4")
+def test_sort_in_vectors_is_stable(odd, shape):
+    x = np.random.default_rng(0).integers(-1, 2, shape).astype("f4")
     x[-1, ::3] = odd
     assert ops.sort(x).tobytes() == np.take_along_axis(x, x.argsort(stable=True), -1).tobytes()
 

@@ -33,6 +33,13 @@ def test_blocks_in_every_layout(sizes):
         assert_exact("matmul", [(m, k), (k, n)], store=list(stores))
 
 
+@pytest.mark.parametrize("rows", [1, 4, 5, 8, 13, 32])
+def test_a_few_tokens_through_transposed_weights(rows):
+    for depth, columns in ((512, 48), (531, 41)):
+        assert_exact("matmul", [(rows, depth), (columns, depth)], store=padded, transpose_b=True)
+        assert_exact("matmul", [(columns, depth), (rows, depth)], store=padded, transpose_b=True)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16", "int8", "int32", "int64"])
 def test_other_dtypes(dtype):
     for store in _STORES:
