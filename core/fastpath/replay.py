@@ -22,6 +22,7 @@ _PLANNED = {
 }  # fmt: skip
 # These plan nothing, but give no result either. So a replay can call them.
 _CALLED = {"argsort", "attention"}
+_KEPT_BYTES = 16 << 10  # Temporaries this small take longer to make than to fill, and so are kept.
 
 
 class Recorder:
@@ -39,8 +40,8 @@ class Recorder:
 
     def drawn_anew(self, draw: Callable[[], int]) -> StandIn:
         """A number that each replay takes from `draw`."""
-        number = self.empty((), INT64)
-        self._temporaries[number.root] = lambda: np.array(draw(), INT64)
+        root = (number := self.empty((), INT64)).root
+        self._steps.append(lambda arrays: arrays[root].fill(draw()))
         return number
 
     def asarray(self, array: Any) -> Any:
@@ -94,15 +95,19 @@ class Recorder:
         extras: list[Any] = [
             (temporaries[i], None) if i in temporaries else (None, self._roots[i]) for i in places
         ]
-        constants = tuple(root for _, root in extras)
+        keeps = sum(self._roots[i].nbytes for i in temporaries) <= _KEPT_BYTES
+        idle: list[tuple[Array, ...]] = []  # A call takes a set out, so threads share none.
 
         def replay(arrays: tuple[Array, ...]) -> None:
-            if temporaries:
-                arrays += tuple([make() if make else root for make, root in extras])
-            elif constants:
-                arrays += constants
+            try:
+                own = idle.pop()
+            except IndexError:
+                own = tuple([make() if make else root for make, root in extras])
+            arrays += own
             for step in steps:
                 step(arrays)
+            if keeps:
+                idle.append(own)
 
         return steps[0] if len(steps) == 1 and not extras else replay
 

@@ -16,6 +16,7 @@ from nd4py.core.backends.cpu.kernels.copying import as_operand, copy
 from nd4py.core.backends.cpu.kernels.folding import Combiner
 from nd4py.core.backends.cpu.kernels.operands import fresh
 from nd4py.core.backends.cpu.maths.scalar_code import Function
+from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Pointer, Variable, loop, when
 from nd4py.core.backends.cpu.tiling.axes import (
     Layout,
@@ -31,8 +32,8 @@ from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
 from nd4py.core.backends.cpu.tiling.shuffling import bits_of
 from nd4py.core.backends.folds import Fold
 
-# How many rows ahead the indexed one is asked for.
-_LOOKAHEAD = 4
+# How far ahead an indexed row is asked for.
+_AHEAD_BYTES, _LEAST_ROWS_AHEAD = 3072, 2
 
 
 def gather(out: Array, x: Array, indices: Array) -> None:
@@ -95,12 +96,15 @@ def _pairs(
         return indexed.at(row, column) + (index < 0).pick(index + length, index) * step
 
     whole_rows = (indices.column_step == 0) & (walked.column_step == 1) & (indexed.column_step == 1)
+    ahead = _AHEAD_BYTES // (tile.columns * indexed.start.dtype.itemsize + CACHE_LINE)
+    ahead = simd.maximum(ahead, _LEAST_ROWS_AHEAD)
     for row in loop(0, tile.rows):
         done = Variable(0)
         if lanes:
             with when(whole_rows):
                 here, there = walked.row(row), picked(row, 0)
-                coming = picked(simd.minimum(row + _LOOKAHEAD, tile.rows - 1), 0)
+                coming = picked(simd.minimum(row + ahead, tile.rows - 1), 0)
+                (coming + (tile.columns - 1)).prefetch()  # A row seldom starts on a cache line.
                 done.value = tile.columns & -lanes
                 for column in loop(0, done.value, lanes):
                     (coming + column).prefetch()

@@ -7,6 +7,7 @@ array is kept when its last view dies, and serves the next array of about that s
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
@@ -32,7 +33,7 @@ _PAGE = 4096
 class _Block:
     """Memory that is in use for as long as any view has it as its base."""
 
-    __slots__ = ("bytes", "size", "start")
+    __slots__ = ("__weakref__", "bytes", "size", "start")
 
     def __init__(self, size: int) -> None:
         self.size, self.bytes = size, np.empty(size + _PAGE, np.uint8)
@@ -104,8 +105,22 @@ def _huge_memory(size: int) -> tuple[Array, int]:
 
 def maker(shape: Shape, dtype: DType, order: Any = "C") -> Callable[[], Array]:
     """`empty` for an array that will be asked for often, with its choice made once."""
-    is_small = prod(shape) * dtype.itemsize < _RECYCLED_FROM
-    return partial(np.empty if is_small else empty, shape, dtype, order)
+    if prod(shape) * dtype.itemsize < _RECYCLED_FROM:
+        return partial(np.empty, shape, dtype, order)
+    latest: Callable[[], _Block | None] = lambda: None  # noqa: E731
+
+    def make() -> Array:
+        nonlocal latest
+        if block := latest():
+            memory, references = block.claim()
+            if references == _UNUSED:
+                return np.ndarray(shape, dtype, memory, block.start, None, order)
+        array = empty(shape, dtype, order)
+        if block is None:
+            latest = next((weakref.ref(one) for one in _blocks if one.bytes is array.base), latest)
+        return array
+
+    return make
 
 
 def asarray(array: Array) -> Array:

@@ -12,13 +12,14 @@ from nd4py.core.backends.coding import HEADER, THRESHOLD_KIND
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.coding.flat import flat, flat_in_place, prefetch_ahead
 from nd4py.core.backends.cpu.runtime.compiling import helper, kernel
+from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Pointer, Value
 from nd4py.core.backends.cpu.simd.compaction import LANES_IN, compressed
 
 _GROUP = 16  # Elements that are passed over together if none is a hit.
 _BLOCK = 4096  # Elements between checks that the message has room.
-# In one block. From here on, every group is sent as if it had one, which AVX-512 does cheaply.
-_MANY_HITS = 16 if simd.VECTOR_BYTES == 64 else 160
+# In one block. From here on, every group is sent as if it had one, and so is written.
+_MANY_HITS = 160
 _FIRST_ROOM = 1 << 14  # Entries. Their rate then says how large the whole message will be.
 _ENTRIES_AHEAD = 384  # How far ahead to prefetch, so that many scattered misses overlap.
 
@@ -121,7 +122,8 @@ def _groups_with_hits(x: Pointer, start: Value, length: Value, step: Value) -> I
     for first in simd.loop(start, start + length, 64 * _GROUP):
         marks = simd.Variable(0)
         for index in simd.loop(0, simd.minimum((start + length - first) // _GROUP, 64)):
-            prefetch_ahead(x, first + (index + 32) * _GROUP, _GROUP)
+            for line in range(0, _GROUP, CACHE_LINE // x.dtype.itemsize):
+                simd.prefetch(x, first + (index * _GROUP + _BLOCK + line), 2)
             marks.value |= _has_hit(x, first + index * _GROUP, step).astype(np.int64) << index
         for _ in simd.loop(0, simd.count_ones(marks.value)):
             yield first + marks.value.apply("cttz", simd.as_value(False)) * _GROUP

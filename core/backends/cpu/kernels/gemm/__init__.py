@@ -134,10 +134,10 @@ def _choose(product: Product, dtype: DType) -> tuple[dict[str, Any], bool]:
             continue
         by_dots = view.a.column_step == view.b.row_step == 1 and depth >= 32
         if by_dots and thin.suits_dots(view.sizes):
-            return {"rows": thin.tile_rows(rows), "by_dots": True}, bool(swapped)
+            return thin.dot_settings(rows), bool(swapped)
         by_rows = view.b.column_step == view.out.column_step == 1 and columns >= 32
         if by_rows and rows <= thin.MOST_ROWS:
-            return {"rows": rows, "by_dots": False}, bool(swapped)
+            return {"rows": rows, "passes": 0}, bool(swapped)
     is_column = product.sizes.columns == 1 and product.out.row_step == 1
     return {}, product.out.column_step != 1 or is_column
 

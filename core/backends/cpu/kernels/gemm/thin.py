@@ -4,13 +4,14 @@ from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.gemm.packing import vectors_of
 from nd4py.core.backends.cpu.kernels.gemm.products import Operands, Sizes, as_factor, each_product
 from nd4py.core.backends.cpu.simd import Pointer, Value, Variable
+from nd4py.core.backends.cpu.tiling.routines import address_of
 
 MOST_ROWS = 4  # Up to here a product is bound by reading `b`, so packing it cannot pay.
 _SUMS = 12
 """How many vectors of sums or factors stay in registers."""
 # Rows of `b` that are read at once. The hardware prefetches only a few streams well.
 _MOST_STREAMS = 8
-MOST_DOTTED_ROWS = 32
+_MOST_DOTTED_ROWS = 32
 # For each height of a tile of dot products, the width that fills the registers.
 _DOT_COLUMNS = {1: 4, 2: 4, 3: 6, 4: 6} if simd.REGISTERS == 32 else {1: 4, 2: 4, 3: 3, 4: 3}
 
@@ -28,36 +29,42 @@ def multiply(
     last: Value,
     *,
     rows: int,
-    by_dots: bool,
+    passes: int,
 ) -> None:
-    """`by_dots` needs `a` and `b` contiguous along the depth; otherwise `b` and `out` are so along
-    the columns. `start` is `out`."""
+    """With `passes`, `a` and `b` are contiguous along the depth. Without, `b` and `out` are so
+    along the columns. `start` is `out`."""
     alpha, beta = as_factor(alpha, out.dtype), as_factor(beta, out.dtype)
     for product in each_product(products, first, last, out, start, a, b):
-        (_dot_columns if by_dots else _add_rows)(product, rows, alpha, beta)
+        if passes:
+            _dot_columns(product, rows, alpha, beta, passes)
+        else:
+            _add_rows(product, rows, alpha, beta)
 
 
 def suits_dots(sizes: Sizes) -> bool:
     """Folding the lanes of each result must cost less than transposing `b` would."""
-    is_short = sizes.rows <= min(MOST_DOTTED_ROWS, sizes.depth // 16, sizes.columns)
+    is_short = sizes.rows <= min(_MOST_DOTTED_ROWS, sizes.depth // 16, sizes.columns)
     return sizes.rows <= MOST_ROWS or is_short
 
 
-def tile_rows(rows: int) -> int:
-    """The height of the equal tiles in which dot products cover these rows."""
-    return -(-rows // -(-rows // MOST_ROWS))
+def dot_settings(rows: int) -> dict[str, int]:
+    """The height of equal tiles that cover these rows, and how many share the prefetching."""
+    tiles = -(-rows // MOST_ROWS)
+    return {"rows": -(-rows // tiles), "passes": min(tiles, 2)}
 
 
-def _dot_columns(product: Operands, height: int, alpha: Value, beta: Value) -> None:
+def _dot_columns(product: Operands, height: int, alpha: Value, beta: Value, passes: int) -> None:
     """Some columns of `b` stay in the first cache while tiles of `a`'s rows pass over them."""
     (_, rows, columns, depth), out, b = product.sizes, product.out, product.b
     width = _DOT_COLUMNS[height]
+    # Each of the first passes fetches its share of the next columns. Low tiles leave it to the CPU.
+    share = -(-width // passes) if height > 2 else 0
     for left in simd.loop(0, columns, width):
-        chosen = [simd.minimum(left + n, columns - 1) for n in range(width)]
+        rights = [b.at(0, simd.minimum(left + n, columns - 1)) for n in range(width)]
         for top in simd.loop(0, rows, height):
             lefts = [product.a.at(simd.minimum(top + n, rows - 1), 0) for n in range(height)]
-            rights = [b.at(0, column) for column in chosen]
-            totals = _dots(lefts, rights, depth, width * b.column_step * (height > 2))
+            first = left + width + top // height % passes * share
+            totals = _dots(lefts, rights, depth, [b.at(0, first + n) for n in range(share)])
             for row, sums in enumerate(totals):
                 for n, total in enumerate(sums):
                     with simd.when((top + row < rows) & (left + n < columns)):
@@ -66,18 +73,25 @@ def _dot_columns(product: Operands, height: int, alpha: Value, beta: Value) -> N
 
 
 def _dots(
-    lefts: list[Pointer], rights: list[Pointer], depth: Value, ahead: Value
+    lefts: list[Pointer], rights: list[Pointer], depth: Value, upcoming: list[Pointer]
 ) -> list[list[Value]]:
+    """The first vector is cut so that the others are aligned. That only rotates the lanes' sums."""
     lanes = simd.lanes(lefts[0])
     sums = [[Variable(simd.full_like(left, 0)) for _ in rights] for left in lefts]
-    for step, mask in vectors_of(depth, lanes):
+
+    def add(step: Value, mask: Value | None) -> None:
         columns = [(right + step).load(lanes, mask) for right in rights]
-        for right in rights if len(lefts) > 2 else ():
-            (right + step + ahead).prefetch(2)
+        for column in upcoming:
+            (column + step).prefetch(2)
         for left, row in zip(lefts, sums, strict=True):
             factor = (left + step).load(lanes, mask)
             for total, values in zip(row, columns, strict=True):
                 total.value = simd.fma(factor, values, total.value)
+
+    shift = address_of(rights[0]) // rights[0].dtype.itemsize & (lanes - 1)
+    add(-shift, ~simd.few_lanes(shift, lanes))
+    for step, mask in vectors_of(depth - (lanes - shift), lanes):
+        add(step + (lanes - shift), mask)
     return [[simd.total(total.value) for total in row] for row in sums]
 
 

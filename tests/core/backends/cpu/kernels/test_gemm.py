@@ -40,6 +40,15 @@ def test_a_few_tokens_through_transposed_weights(rows):
         assert_exact("matmul", [(columns, depth), (rows, depth)], store=padded, transpose_b=True)
 
 
+def test_dot_products_round_alike_wherever_they_lie():
+    rng, room = np.random.default_rng(0), np.empty(41 * 531 + 16, "f4")
+    a, b = (rng.standard_normal((rows, 531), "f4") for rows in (8, 41))
+    for shift in range(16):
+        moved = room[shift : shift + b.size].reshape(b.shape)
+        moved[...] = b
+        assert ops.matmul(a, moved.T).tobytes() == ops.matmul(a, b.T).tobytes()
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16", "int8", "int32", "int64"])
 def test_other_dtypes(dtype):
     for store in _STORES:
