@@ -29,8 +29,9 @@ CALLS_TO_CATCH = 3000
 # Calls that PyTorch code judges are dear, and this bounds the time that a miss takes.
 LIKE_CALLS_TO_CATCH = 700
 CALLS_TO_PASS = 200
-# A call that is judged by PyTorch code, or as an attention, costs ten or more of the others.
+# A call that is judged by PyTorch code, or as one of these ops, costs ten or more of the others.
 DEAR_CALLS_TO_PASS = 40
+DEAR_OPS = ("attention", "lstm_sequence", "rnn_sequence")
 # Such a budget would also admit calls that take many seconds to judge. Those of more flops
 # and elements than this are made only where the first round demands them.
 MOST_WORK = 2**23
@@ -42,7 +43,7 @@ WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
 
 def runs(entries, sample, calls):
     """A sample that ends by its count of calls, then all on five seeds at the default budget."""
-    pool = [one for one in entries if one.module in SAMPLED_MODULES and one.op != "attention"]
+    pool = [one for one in entries if one.module in SAMPLED_MODULES and one.op not in DEAR_OPS]
     for entry in shuffled(pool, "collection")[:sample]:
         yield pytest.param(entry, {**COUNTED, "calls": calls}, id=f"{entry}-sample")
     for entry in entries:
@@ -131,7 +132,7 @@ def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, modest_calls, monk
 @pytest.mark.slow
 @pytest.mark.parametrize("entry", SOUND, ids=str)
 def test_the_verdict_on_a_sound_kernel(entry, shared_worker, modest_calls):
-    is_dear = "like" in entry.options or entry.op == "attention" or "random" in entry.module
+    is_dear = "like" in entry.options or entry.op in DEAR_OPS or "random" in entry.module
     calls = DEAR_CALLS_TO_PASS if is_dear else CALLS_TO_PASS
     result = check_kernel(**entry.keywords, **COUNTED, calls=calls, exit_first=True)
     assert result.coverage.calls >= calls
