@@ -116,7 +116,7 @@ class _Pass:
     def _doubt(self, tile: Part, is_doubted: Array) -> None:
         self._has_doubted = True
         # A kernel that rounds its steps to a half type is in doubt nearly everywhere.
-        self._is_screening = 2 * np.count_nonzero(is_doubted) < is_doubted.size
+        self._is_screening = 2 * int(np.count_nonzero(is_doubted)) < is_doubted.size
         found = {}
         for axis, positions in tile.items():
             others = tuple(other for other in range(is_doubted.ndim) if other != axis)
