@@ -107,6 +107,11 @@ def _weighted(value: Any, weight: float) -> float:
     return float(value) * weight if weight != 0.0 else 0.0
 
 
+def _blend(first: Any, its_weight: float, second: Any, weight: float) -> float:
+    """Two taps, which are too few to be worth a reduction."""
+    return 0.0 + _weighted(first, its_weight) + _weighted(second, weight)
+
+
 def _lies_inside(position: float, last: float) -> bool:
     return (position >= 0.0) & (position <= last + last * _EDGE)
 
@@ -148,7 +153,9 @@ def resample(
     is_direct = weights is None and out.dtype == x.dtype
     read = out[None] if is_direct else engine.empty((len(indices), *out.shape), x.dtype)
     engine.gather(*(np.moveaxis(one, axis.number + 1, -1) for one in (read, x[None], indices)))
-    if weights is not None:
+    if weights is not None and len(weights) == 2 and dtypes.is_float(out.dtype):
+        engine.map(_blend, out, read[0], weights[0], read[1], weights[1])
+    elif weights is not None:
         engine.reduce(SUM, out[None], read, weights, term=_weighted)
     elif not is_direct:
         engine.copy(out[None], read)
@@ -173,7 +180,9 @@ def fill_outside(engine: Engine, out: Array, plan: Plan, value: float) -> None:
 def resize(engine: Engine, out: Array, x: Array, plan: Plan) -> None:
     if not out.size:
         return
-    passes, dtype = plan.passes, between_passes(plan, x, out)
+    # Among equals the last axis goes first, while there is least to gather element by element.
+    passes = sorted(plan.passes, key=lambda axis: (axis.length / max(axis.size, 1), -axis.number))
+    dtype = between_passes(plan, x, out)
     for axis in passes:
         shape = resized(x.shape, axis.number, axis.length)
         y = out if axis is passes[-1] else engine.empty(shape, dtype)

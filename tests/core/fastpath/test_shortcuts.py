@@ -1,6 +1,7 @@
 """A repeated call may skip its checks, and must still give what the long way gives."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -153,8 +154,19 @@ def test_a_long_call_with_one_result_can_be_repeated():
         assert ops.reduce_max(np.full(6_000_000, value, np.float32)) == value
 
 
-def test_results_do_not_share_memory():
-    x = np.ones(4, np.float32)
+def test_threads_that_replay_one_call_share_no_temporaries():
+    def losses(target):
+        logits, targets = np.tile(np.arange(8, dtype="f4"), (200, 1)), np.full(200, target)
+        return {ops.cross_entropy(logits, targets).item() for _ in range(300)}
+
+    due = list(map(losses, range(4)))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(losses, range(4))) == due
+
+
+@pytest.mark.parametrize("size", [4, 100_003])
+def test_results_do_not_share_memory(size):
+    x = np.ones(size, np.float32)
     results = [ops.add(x, x * count) for count in range(2 * _REPEATS)]
     assert [result[0] for result in results] == list(range(1, 2 * _REPEATS + 1))
 

@@ -18,6 +18,7 @@ from nd4py.core.backends.cpu.kernels.operands import fresh
 from nd4py.core.backends.cpu.maths.scalar_code import Function
 from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
 from nd4py.core.backends.cpu.simd import Pointer, Variable, loop, when
+from nd4py.core.backends.cpu.simd.tables import can_permute, permute
 from nd4py.core.backends.cpu.tiling.axes import (
     Layout,
     layout_of,
@@ -27,9 +28,9 @@ from nd4py.core.backends.cpu.tiling.axes import (
     unit_axis,
 )
 from nd4py.core.backends.cpu.tiling.conversion import convert
-from nd4py.core.backends.cpu.tiling.plans import DIRECT_TILE, KEPT_PLANS, Plan, Program
+from nd4py.core.backends.cpu.tiling.plans import DIRECT_TILE, KEPT_PLANS, Plan, Program, View
 from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
-from nd4py.core.backends.cpu.tiling.shuffling import bits_of
+from nd4py.core.backends.cpu.tiling.shuffling import bits_of, block_starts
 from nd4py.core.backends.folds import Fold
 
 # How far ahead an indexed row is asked for.
@@ -71,9 +72,24 @@ def _plan(
     real = scalars.real_dtype(kinds)
     working = scalars.working_type(dtype, real)
     combiner = combine and folding.combiner_for(combine, working, real)
-    code = _scatter(combiner, working, *kinds) if scatters else _gather(*kinds)
+    if scatters:
+        code = _scatter(combiner, working, *kinds)
+    elif _is_same_for_rows(program, views, strides[-1]):
+        code = _gather_nearby(*kinds)
+    else:
+        code = _gather(*kinds)
     program.add(code, *views, numbers=(length, strides[-1] // dtype.itemsize))
     return program.plan(1.0 if views[1].column_step else 0.1)
+
+
+def _is_same_for_rows(program: Program, views: list[View], stride: int) -> bool:
+    """Whether many rows, each dense, have their elements picked by one row of indices."""
+    out, indices, x = views
+    steps = out.column_step, indices.row_step, indices.column_step, x.column_step
+    lanes = simd.lanes_of(dtypes.FLOAT32)
+    is_dense = steps == (1, 0, 1, 0) and stride == x.dtype.itemsize == 4 and out.dtype == x.dtype
+    is_whole = lanes <= program.columns == program.column.size
+    return is_dense and is_whole and program.rows >= lanes and can_permute(dtypes.FLOAT32, lanes)
 
 
 def _program(shape: Shape, layouts: tuple[Layout, ...], scatters: bool) -> Program:
@@ -118,6 +134,27 @@ def _gather(tile: Tile, *stored: DType) -> None:
     walked, indices, indexed = tile.grids(*stored)
     for out, x, lanes in _pairs(tile, walked, indices, indexed, simd.lanes_of(stored[0])):
         out.store(convert(x.load(lanes), out.dtype))
+
+
+@routine
+def _gather_nearby(tile: Tile, *stored: DType) -> None:
+    """Where a vector of indices spans no more than a vector, as in a resize, it is a shuffle."""
+    out, indices, x = tile.grids(*stored)
+    lanes, length = simd.lanes(x.start), tile.numbers[0]
+    for column in block_starts(tile.columns, lanes):
+        given = (indices.start + column).load(lanes).astype(dtypes.INT64)
+        places = (given < 0).pick(given + length, given)
+        low, high = (simd.fold_lanes(extreme, places) for extreme in (simd.minimum, simd.maximum))
+        for is_near in simd.either(high - low < lanes):
+            for row in loop(0, tile.rows):
+                source, target = x.row(row), out.row(row) + column
+                if is_near:
+                    near = (source + low).load(lanes, simd.few_lanes(high - low + 1, lanes))
+                    picked = permute(near.view(dtypes.FLOAT32), (places - low).astype(dtypes.INT32))
+                    target.store(picked.view(near.dtype))
+                else:
+                    for lane in range(lanes):
+                        target[lane] = source[places[lane]]
 
 
 @routine

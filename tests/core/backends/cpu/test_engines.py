@@ -271,6 +271,17 @@ def test_scatter(trials):
         _assert_exact(_run(rng, wanted, updates.dtype, launch), wanted)
 
 
+@pytest.mark.parametrize("dtype", ["i8", "i1", "u4"])
+def test_gather_by_one_row_of_indices(dtype):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((37, 120), "f4")
+    for spread in (1, 8, 9, 16, 17, 120):
+        indices = np.append(rng.integers(spread, size=50), 119 - rng.integers(spread, size=51))
+        indices[::3] -= 120 * (dtype != "u4")
+        engine.gather(out := np.empty((37, 101), "f4"), x, indices.astype(dtype))
+        assert np.array_equal(out, x[:, indices])
+
+
 @pytest.mark.parametrize("length", [33, 256, 257, 5000])
 def test_argsort_of_keys_of_every_span(length):
     rng = np.random.default_rng(0)
