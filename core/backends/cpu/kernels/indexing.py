@@ -17,7 +17,7 @@ from nd4py.core.backends.cpu.kernels.folding import Combiner
 from nd4py.core.backends.cpu.kernels.operands import fresh
 from nd4py.core.backends.cpu.maths.scalar_code import Function
 from nd4py.core.backends.cpu.runtime.memory import CACHE_LINE
-from nd4py.core.backends.cpu.simd import Pointer, Variable, loop, when
+from nd4py.core.backends.cpu.simd import Pointer, Value, Variable, loop, when
 from nd4py.core.backends.cpu.simd.tables import can_permute, permute
 from nd4py.core.backends.cpu.tiling.axes import (
     Layout,
@@ -28,13 +28,14 @@ from nd4py.core.backends.cpu.tiling.axes import (
     unit_axis,
 )
 from nd4py.core.backends.cpu.tiling.conversion import convert
-from nd4py.core.backends.cpu.tiling.plans import DIRECT_TILE, KEPT_PLANS, Plan, Program, View
+from nd4py.core.backends.cpu.tiling.plans import DIRECT_TILE, KEPT_PLANS, LARGE, Plan, Program, View
 from nd4py.core.backends.cpu.tiling.routines import Grid, Tile, routine
 from nd4py.core.backends.cpu.tiling.shuffling import bits_of, block_starts
 from nd4py.core.backends.folds import Fold
 
 # How far ahead an indexed row is asked for.
 _AHEAD_BYTES, _LEAST_ROWS_AHEAD = 3072, 2
+_MOST_UNROLLED = 8  # In a row of more vectors, a loop costs little beside the moves.
 
 
 def gather(out: Array, x: Array, indices: Array) -> None:
@@ -76,6 +77,8 @@ def _plan(
         code = _scatter(combiner, working, *kinds)
     elif _is_same_for_rows(program, views, strides[-1]):
         code = _gather_nearby(*kinds)
+    elif vectors := _short_row_vectors(program, views):
+        code = _gather_short_rows(vectors, *kinds)
     else:
         code = _gather(*kinds)
     program.add(code, *views, numbers=(length, strides[-1] // dtype.itemsize))
@@ -92,6 +95,16 @@ def _is_same_for_rows(program: Program, views: list[View], stride: int) -> bool:
     return is_dense and is_whole and program.rows >= lanes and can_permute(dtypes.FLOAT32, lanes)
 
 
+def _short_row_vectors(program: Program, views: list[View]) -> int:
+    """How many vectors cover a row, in a large call where one index moves so few. Otherwise 0."""
+    out, indices, x = views
+    lanes = simd.VECTOR_BYTES // x.dtype.itemsize
+    is_whole = (out.column_step, indices.column_step, x.column_step) == (1, 0, 1)
+    is_short = lanes <= program.column.size <= _MOST_UNROLLED * lanes
+    suits = is_whole and is_short and out.dtype == x.dtype and program.size >= LARGE
+    return -(-program.columns // lanes) if suits else 0
+
+
 def _program(shape: Shape, layouts: tuple[Layout, ...], scatters: bool) -> Program:
     in_order = [scatters and axis == len(shape) - 1 for axis in range(len(shape))]
     axes = simplified(list_axes(shape, layouts, in_order), slice(1))
@@ -101,6 +114,11 @@ def _program(shape: Shape, layouts: tuple[Layout, ...], scatters: bool) -> Progr
     return Program(axes, row, column, DIRECT_TILE // column.size, DIRECT_TILE)
 
 
+def _offset(indices: Pointer, length: Value, step: Any, lanes: int = 0) -> Value:
+    index = indices.load(lanes).astype(dtypes.INT64)
+    return (index < 0).pick(index + length, index) * step
+
+
 def _pairs(
     tile: Tile, walked: Grid, indices: Grid, indexed: Grid, lanes: int
 ) -> Iterator[tuple[Pointer, Pointer, int]]:
@@ -108,8 +126,7 @@ def _pairs(
     length, step = tile.numbers[0], tile.numbers[1]
 
     def picked(row: Any, column: Any) -> Pointer:
-        index = indices.at(row, column).load().astype(dtypes.INT64)
-        return indexed.at(row, column) + (index < 0).pick(index + length, index) * step
+        return indexed.at(row, column) + _offset(indices.at(row, column), length, step)
 
     whole_rows = (indices.column_step == 0) & (walked.column_step == 1) & (indexed.column_step == 1)
     ahead = _AHEAD_BYTES // (tile.columns * indexed.start.dtype.itemsize + CACHE_LINE)
@@ -137,13 +154,31 @@ def _gather(tile: Tile, *stored: DType) -> None:
 
 
 @routine
+def _gather_short_rows(tile: Tile, vectors: int, *stored: DType) -> None:
+    """A row's last vector may overlap the one before it."""
+    out, indices, x = tile.grids(*stored)
+    lanes, last_row = simd.lanes(x.start), tile.rows - 1
+    columns = [*range(0, (vectors - 1) * lanes, lanes), tile.columns - lanes]
+    ahead = _AHEAD_BYTES // (vectors * simd.VECTOR_BYTES + CACHE_LINE)
+    numbers = tile.numbers[0], tile.numbers[1]
+    for row in loop(0, tile.rows):
+        source, coming = (
+            x.row(one) + _offset(indices.row(one), *numbers)
+            for one in (row, simd.minimum(row + ahead, last_row))
+        )
+        for column in (*columns[:: CACHE_LINE // simd.VECTOR_BYTES], tile.columns - 1):
+            (coming + column).prefetch()
+        for column in columns:
+            out.row(row)[column] = (source + column).load(lanes)
+
+
+@routine
 def _gather_nearby(tile: Tile, *stored: DType) -> None:
     """Where a vector of indices spans no more than a vector, as in a resize, it is a shuffle."""
     out, indices, x = tile.grids(*stored)
     lanes, length = simd.lanes(x.start), tile.numbers[0]
     for column in block_starts(tile.columns, lanes):
-        given = (indices.start + column).load(lanes).astype(dtypes.INT64)
-        places = (given < 0).pick(given + length, given)
+        places = _offset(indices.start + column, length, 1, lanes)
         low, high = (simd.fold_lanes(extreme, places) for extreme in (simd.minimum, simd.maximum))
         for is_near in simd.either(high - low < lanes):
             for row in loop(0, tile.rows):

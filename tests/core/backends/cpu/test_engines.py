@@ -282,6 +282,13 @@ def test_gather_by_one_row_of_indices(dtype):
         assert np.array_equal(out, x[:, indices])
 
 
+@pytest.mark.parametrize("width", [16, 27, 64, 125])
+def test_gather_of_many_short_rows(width):
+    rng = np.random.default_rng(0)
+    x, indices = rng.standard_normal((2, 50, width), "f4"), rng.integers(-50, 50, 2101)
+    assert np.array_equal(ops.gather(x, indices, axis=1), x[:, indices])
+
+
 @pytest.mark.parametrize("length", [33, 256, 257, 5000])
 def test_argsort_of_keys_of_every_span(length):
     rng = np.random.default_rng(0)
