@@ -84,10 +84,16 @@ def _plan(function: Function, outs: tuple[Layout, ...], key: tuple[Any, ...]) ->
     tile = DIRECT_TILE if len(axes) == 1 and axes[0].size >= LARGE else BUFFERED_TILE
     if tile == DIRECT_TILE and any(step not in (0, 1) for step in axes[0].steps):
         tile = BUFFERED_TILE
-    program = elementwise_program(axes, len(layouts), tile)
-    views = [program.operand(index, layout[2]) for index, layout in enumerate(layouts)]
-    add_map(program, code, views[: len(outs)], views[len(outs) :], key)
-    return program.plan(code.nanoseconds)
+
+    def planned(tile: int) -> Plan:
+        program = elementwise_program(axes, len(layouts), tile)
+        views = [program.operand(index, layout[2]) for index, layout in enumerate(layouts)]
+        add_map(program, code, views[: len(outs)], views[len(outs) :], key)
+        return program.plan(code.nanoseconds)
+
+    plan = planned(tile)
+    # Direct tiles serve only to share the work, and each step to the next stalls the streams.
+    return planned(axes[0].size) if tile == DIRECT_TILE and plan.is_brief else plan
 
 
 def add_map(

@@ -57,7 +57,9 @@ def blocking(
     width = VECTORS * lanes
     packs_a = converts or not (a.column_step == 1 or _spreads(depth, a.column_step * size))
     is_readable = b.column_step == 1 and (simd.HAS_MASKS or columns % lanes == 0)
-    is_compact = depth * abs(b.row_step) * size <= _COMPACT_BYTES or abs(b.row_step) <= width
+    # A few strips do not repay packing a `b` that stays in L2, as a recurrent step's does.
+    span = BLOCK_BYTES if batch == 1 and rows <= 4 * ROWS else _COMPACT_BYTES
+    is_compact = depth * abs(b.row_step) * size <= span or abs(b.row_step) <= width
     packs_b = converts or not (is_readable and is_compact)
     most_depth, room = DEPTH, BLOCK_BYTES // size
     is_streamed = rows <= 2 * PACKED_ROWS and packs_b and depth * columns > room

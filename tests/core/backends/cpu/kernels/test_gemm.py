@@ -21,6 +21,7 @@ def test_every_height_and_width_of_an_edge_tile():
         (50, 1100, 9),  # one narrow panel, deeper than a packed strip
         (100, 530, 300),  # several blocks each way
         (13, 700, 600),  # few rows, so that `b` is streamed
+        (16, 100, 400),  # few rows, so that `b` is read where it lies
         (1, 300, 70),
         (3, 129, 257),
         (257, 129, 1),
