@@ -193,7 +193,9 @@ def _unplanned(call: Call, count: int) -> Step | None:
     def run(given: tuple[Array, ...]) -> Any:
         if pairs and any(np.may_share_memory(given[one], given[other]) for one, other in pairs):
             return None
-        outs = [given[roots[i]] if i in roots else make and make() for i, make in enumerate(makers)]
+        outs: list[Any] = [
+            given[roots[i]] if i in roots else make and make() for i, make in enumerate(makers)
+        ]
         made = launch((*given, *outs))
         if None in makers:
             return tuple(made) if call.several else made

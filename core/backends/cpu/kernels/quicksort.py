@@ -139,8 +139,8 @@ def _partition(
     # With the ragged part first, whole vectors can be stored in the gap between the two ends.
     deal(x.load(lanes), size % lanes)
     middle = size % (_LOADED_TOGETHER * lanes)
-    for span, together in (((size % lanes, middle), 1), ((middle, size), _LOADED_TOGETHER)):
-        for first in loop(*span, together * lanes):
+    for start, stop, together in ((size % lanes, middle, 1), (middle, size, _LOADED_TOGETHER)):
+        for first in loop(start, stop, together * lanes):
             for values in [(x + first + n * lanes).load(lanes) for n in range(together)]:
                 deal(values)
     return low.value
@@ -149,7 +149,7 @@ def _partition(
 def _sort_leaf(out: Pointer, x: Pointer, size: Value) -> None:
     lanes = simd.lanes(x)
     last = np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max
-    needed = sum((size > lanes * count).pick(count, 0) for count in (2, 4, 8)) + 2
+    needed = sum((size > lanes * count).pick(count, 0) for count in (2, 4, 8)) + simd.as_value(2)
     for count in simd.cases(needed, (_LEAF_VECTORS, 8, 4, 2)):
         whole = count // 2 if count > 2 else 0
         masks = [None] * whole + [

@@ -38,6 +38,7 @@ _CALLS = {
     ),
     "depthwise, sliding in bands": ((1, 1, 301, 270), (1, 1, 7, 3), {"stride": (1, 2)}),
     "patches": ((2, 3, 23, 30), (20, 3, 4, 7), {"stride": (4, 7)}),
+    "patches, many terms": ((1, 20, 9, 13), (10, 20, 4, 4), {"stride": (4, 4)}),
     "patches, groups": ((2, 6, 9, 8), (22, 3, 1, 2), {"stride": (1, 2), "groups": 2}),
     "patches, one pixel": ((2, 3, 5, 5), (12, 3, 4, 4), {"stride": (4, 4)}),
     "one axis, bands": ((1, 2, 50_001), (3, 2, 5), {"padding": "causal"}),
