@@ -16,7 +16,7 @@ from nd4py.core.declare import promotion
 from nd4py.core.declare.args import Arg
 
 if TYPE_CHECKING:
-    from nd4py.core.declare.domain import Domain
+    from nd4py.core.declare.domain import Domain, Drawn
     from nd4py.core.declare.positional import Positional
 
 
@@ -32,6 +32,8 @@ class Input:
     """The range on which the op is defined, where that is not every number."""
     is_packed: bool = False
     """Whether it holds the bytes of blocks, in the format that the op's `format` names."""
+    draw: Callable[..., Drawn] | None = None
+    """Its values where a user gives only shapes, as `draw(pick, shape, first_inputs_shape)`."""
 
     @property
     def optional(self) -> Input:
@@ -45,6 +47,9 @@ class Input:
 
     def within(self, low: float, high: float) -> Input:
         return replace(self, values=(low, high))
+
+    def drawn_by(self, draw: Callable[..., Drawn]) -> Input:
+        return replace(self, draw=draw)
 
 
 FLOAT = Input(dtypes.FLOATS)

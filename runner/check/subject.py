@@ -20,6 +20,7 @@ from nd4py.core.declare import (
     Delegated,
     Drawn,
     Format,
+    Input,
     Op,
     Picker,
     find_op,
@@ -174,7 +175,8 @@ class Subject:
         size = partial(self._letter, pick)
         dtype = None if self.case.op else pick.dtype
         drawn = [_drawn(one, size, dtype) for one in self.templates]
-        return self.as_inputs(pick, drawn)
+        entries = zip(self.op.inputs.values(), self.as_inputs(pick, drawn), strict=True)
+        return [_with_values(pick, declared, one, drawn[0]) for declared, one in entries]
 
     def vary(self, pick: Picker) -> None:
         """Settles the arguments that the user has asked to vary."""
@@ -269,6 +271,13 @@ def _drawn(template: Template, size: Sizes, dtype: DType | None) -> Drawn:
         make=lambda rng: format.encode(rng.uniform(*values, shape)),
         dtype=dtypes.UINT8,
     )
+
+
+def _with_values(pick: Picker, declared: Input, entry: Any, first: Drawn) -> Any:
+    """Indices without a range get those that the op itself would choose."""
+    if not (declared.draw and isinstance(entry, Drawn)) or entry.values:
+        return entry
+    return replace(declared.draw(pick, entry.shape, first.shape), dtype=entry.dtype)
 
 
 def with_format_of(case: Case, templates: Sequence[Template]) -> Case:

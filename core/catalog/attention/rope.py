@@ -7,7 +7,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import require_broadcastable, require_rank, resized
-from nd4py.core.arrays.types import Array
+from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import converted, scratch
 from nd4py.core.declare import FLOAT, INDEX, Drawn, Flag, Input, Int, Like, Picker, Real, declare
@@ -164,24 +164,29 @@ def _infer_positions(
     return Like(x.shape, x.dtype)
 
 
-def _domain_positions(pick: Picker) -> list[Any]:
-    length, half = pick.size("length"), pick.size("half the width")
-    half += (pick.args.get("rotary_dim") or 0) // 2
-    pick.arg("rotary_dim", [None, max(half // 2, 1) * 2, 2] if half else [None])
+def _positions(pick: Picker, shape: Shape, *_: Shape) -> Drawn:
     start = pick.choice("first position", _STARTS)
     is_scattered = pick.choice("positions are scattered", (False, True))
 
     def make(rng: np.random.Generator) -> Array:
-        return start + (rng.integers(1000, size=length) if is_scattered else np.arange(length))
+        in_order = np.arange(math.prod(shape)).reshape(shape)
+        return start + (rng.integers(1000, size=shape) if is_scattered else in_order)
 
-    positions = Drawn((length,), make=make, hazards=("long positions",) if start else ())
+    return Drawn(shape, make=make, hazards=("long positions",) if start else ())
+
+
+def _domain_positions(pick: Picker) -> list[Any]:
+    length, half = pick.size("length"), pick.size("half the width")
+    half += (pick.args.get("rotary_dim") or 0) // 2
+    pick.arg("rotary_dim", [None, max(half // 2, 1) * 2, 2] if half else [None])
+    positions = _positions(pick, (length,))
     return [(*pick.shape("leading", 0, 2), length, 2 * half), positions]
 
 
 backward(
     declare(
         rope_positions,
-        inputs={"x": FLOAT, "positions": INDEX},
+        inputs={"x": FLOAT, "positions": INDEX.drawn_by(_positions)},
         args={
             "base": Real(10_000.0, low=1, samples=(500_000.0, 1e6, 100_000.0)),
             "interleaved": Flag(),

@@ -39,9 +39,16 @@ from nd4py.core.errors import require
 
 
 def drawn_indices(pick: Picker, shape: Shape, size: int) -> Drawn:
+    require(size > 0, "there is nothing to index")
     if pick.choice("indices repeat", (False, True)):
         return Drawn(shape, (max(size - 2, 0), size - 1), hazards=("repeated indices",))
     return Drawn(shape, (0, size - 1))
+
+
+ROW_INDEX = INDEX.drawn_by(lambda pick, shape, x: drawn_indices(pick, shape, x[0] if x else 0))
+_AXIS_INDEX = INDEX.drawn_by(
+    lambda pick, shape, x: drawn_indices(pick, shape, x[pick.axis(len(x))] if x else 0)
+)
 
 
 def _infer_gather(x: Array, indices: Array, axis: int) -> Like:
@@ -70,7 +77,7 @@ def _gather_domain(pick: Picker) -> list[Any]:
 
 @op(
     synonyms=("take", "index_select"),
-    inputs={"x": STORED, "indices": INDEX},
+    inputs={"x": STORED, "indices": _AXIS_INDEX},
     args={"axis": Int(0)},
     nd4j=Positional(
         inputs="x [indices] [axis]", iargs="[axis] *listed", adapt=_indices_may_be_iargs
@@ -101,7 +108,7 @@ def _along_domain(pick: Picker) -> list[Any]:
 
 @op(
     synonyms=("GatherElements", "take_along_dim"),
-    inputs={"x": STORED, "indices": INDEX},
+    inputs={"x": STORED, "indices": _AXIS_INDEX},
     args={"axis": Int(-1)},
     infer=_infer_along,
     widen=False,
@@ -144,7 +151,7 @@ def _embedding_bp(engine: Engine, out: Array, table: Array, indices: Array, grad
 
 EMBEDDING = declare(
     embedding,
-    inputs={"table": FLOAT, "indices": INDEX},
+    inputs={"table": FLOAT, "indices": ROW_INDEX},
     infer=_infer_embedding,
     kernel=take,
     domain=_embedding_domain,
@@ -178,10 +185,17 @@ def as_key(indices: Array) -> tuple[Array, ...]:
     return (np.zeros(indices.shape[:-1], np.intp), *np.moveaxis(indices, -1, 0))
 
 
+def _coordinates(pick: Picker, shape: Shape, x: Shape) -> Drawn:
+    require(bool(shape) and 0 < shape[-1] <= len(x) and all(x[: shape[-1]]), "no such place")
+    return Drawn(shape, make=lambda rng: rng.integers(x[: shape[-1]], size=shape))
+
+
+COORDINATES = INDEX.drawn_by(_coordinates)
+
+
 def drawn_coordinates(pick: Picker, shape: Shape) -> Drawn:
     depth = pick.size("coordinates", 1, len(shape))
-    drawn = (*pick.shape("indices", max_rank=2), depth)
-    return Drawn(drawn, make=lambda rng: rng.integers(shape[:depth], size=drawn))
+    return _coordinates(pick, (*pick.shape("indices", max_rank=2), depth), shape)
 
 
 def _gather_nd(engine: Engine, out: Array, x: Array, indices: Array) -> None:
@@ -191,7 +205,7 @@ def _gather_nd(engine: Engine, out: Array, x: Array, indices: Array) -> None:
 
 @op(
     synonyms=("GatherND",),
-    inputs={"x": STORED, "indices": INDEX},
+    inputs={"x": STORED, "indices": COORDINATES},
     infer=lambda x, indices: Like(addressed_shape(x.shape, indices), x.dtype),
     widen=False,
     kernel=_gather_nd,

@@ -7,7 +7,7 @@ import numpy as np
 
 from nd4py.core.arrays import dtypes
 from nd4py.core.arrays.axes import reduced_shape, require_indices, require_rank, require_shape
-from nd4py.core.arrays.types import Array
+from nd4py.core.arrays.types import Array, Shape
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.folds import MAXIMUM, SUM
 from nd4py.core.backends.steps import converted, folded, mapped, per_term
@@ -206,15 +206,21 @@ def _infer(
     return Like(target.shape if reduction == "none" else (), logits.dtype)
 
 
-def _domain(pick: Picker) -> list[Any]:
-    classes, rows = pick.size("classes", 1), (pick.size("batch"), *pick.shape("space", 0, 2))
+def _targets(pick: Picker, rows: Shape, logits: Shape) -> Drawn:
+    classes = logits[:2][-1] if logits else 0
+    require(classes > 0, "there is no class")
     ignored, share = pick.arg("ignore_index"), pick.choice("share of targets ignored", (0, 0.5, 1))
 
     def make(rng: np.random.Generator) -> Array:
         return np.where(rng.random(rows) < share, ignored, rng.integers(classes, size=rows))
 
-    hazards = ("ignored indices",) if share else ()
-    return [(rows[0], classes, *rows[1:]), Drawn(rows, make=make, hazards=hazards)]
+    return Drawn(rows, make=make, hazards=("ignored indices",) if share else ())
+
+
+def _domain(pick: Picker) -> list[Any]:
+    classes, rows = pick.size("classes", 1), (pick.size("batch"), *pick.shape("space", 0, 2))
+    logits = (rows[0], classes, *rows[1:])
+    return [logits, _targets(pick, rows, logits)]
 
 
 def _wild_slopes(logits: Array, *others: Any, **args: Any) -> Array:
@@ -228,7 +234,7 @@ def _wild_terms(logits: Array, target: Array, reduction: str, **args: Any) -> An
 
 CROSS_ENTROPY = declare(
     cross_entropy,
-    inputs={"logits": FLOAT, "target": INDEX},
+    inputs={"logits": FLOAT, "target": INDEX.drawn_by(_targets)},
     args={
         "ignore_index": Int(-100, samples=(0, -1)),
         "reduction": Choice("mean", among=("none", "sum", "mean")),

@@ -13,6 +13,8 @@ from nd4py.core.backends import folds
 from nd4py.core.backends.engine import Engine
 from nd4py.core.backends.steps import fold_rows, scratch
 from nd4py.core.catalog.index.gathering import (
+    COORDINATES,
+    ROW_INDEX,
     addressed_shape,
     as_key,
     drawn_coordinates,
@@ -92,7 +94,7 @@ def _run(
 
 
 def _declare(
-    names: str, update: _Update, where: str, key: Callable[..., Any], **fields: Any
+    names: str, update: _Update, index: Input, where: str, key: Callable[..., Any], **fields: Any
 ) -> None:
     """`key` turns the indices into a NumPy index onto `x[None]`."""
 
@@ -118,7 +120,7 @@ def _declare(
         summary=f"x with `updates` {update.meaning} at {where}."
         + (_ANY_WRITER if not update.fold else ""),
         synonyms=tuple(synonyms),
-        inputs={"x": update.data, "indices": INDEX, "updates": update.data},
+        inputs={"x": update.data, "indices": index, "updates": update.data},
         nd4j=front if update.data is not FLOAT else keeping_integers(adapt=front.adapt),
         bound=update.followed and partial(errors_of, partial(updated, update.followed)),
         nearest=None if update.fold else any_writer,
@@ -146,6 +148,7 @@ def _by_rows(names: str, update: _Update) -> None:
     _declare(
         names,
         update,
+        ROW_INDEX,
         "the rows `indices`",
         lambda indices: (0, indices),
         infer=_infer_rows,
@@ -175,6 +178,7 @@ def _by_coordinates(names: str, update: _Update) -> None:
     _declare(
         names,
         update,
+        COORDINATES,
         "the coordinates on the last axis of `indices`",
         as_key,
         infer=lambda x, indices, updates: _infer_addressed(x.shape, indices, updates),

@@ -65,3 +65,38 @@ def test_wrong_usage_is_named(command, words, message):
     ran = command(f"{words} --reference my.py:reference", SCALED)
     assert ran.code == 2
     assert message in ran.text
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "answers", "ends"),
+    [
+        ("embedding", ("v,2", "int32:n"), {}, (0, 299)),
+        ("gather", ("2,v", "n"), {"axis": -1}, (0, 299)),
+        ("take_along_axis", ("1,v", "1,n"), {}, (0, 299)),
+        ("gather_nd", ("v,2", "n,1"), {}, (0, 299)),
+        ("scatter_add", ("v,2", "n", "n,2"), {}, (0, 299)),
+        ("scatter_nd_add", ("v,2", "n,1", "n,2"), {}, (0, 299)),
+        ("cross_entropy", ("n,v", "int64:n"), {"share of targets ignored": 0.5}, (-100, 299)),
+        ("cross_entropy", ("n,v", "int64:n:3..7"), {"share of targets ignored": 0.5}, (3, 7)),
+        ("rope_positions", ("n,2", "int32:n"), {"first position": 40_001}, (40_001, 49_000)),
+    ],
+)
+def test_indices_without_a_range_are_those_that_the_op_would_choose(op, inputs, answers, ends):
+    signature = Signature(frozenset(answers) & {"axis"})
+    subject = subject_of(Case(name="", op=op), Domain(input=inputs), signature)
+    example = build(subject, Recipe(dtypes.FLOAT32, {"v": 300, "n": 9000, **answers}))
+    indices = list(example.data.values())[1]
+    assert (indices.min(), indices.max()) == ends
+    assert indices.dtype == (dtypes.INT32 if "int32" in inputs[1] else dtypes.INT64)
+
+
+def test_a_loss_that_counts_ignored_targets_is_found_on_described_inputs(check):
+    source = """
+        import numpy as np
+
+        def loss(logits, target):
+            logs = logits - np.logaddexp.reduce(logits, -1, keepdims=True)
+            return -(logs[np.arange(len(target)), target.clip(0)] * (target >= 0)).mean()
+    """
+    ran = check("my.py:loss --op cross_entropy --input 8,v --input int64:8 --calls 12 -x", source)
+    assert "share of targets ignored" in ran.why
