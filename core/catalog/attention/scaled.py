@@ -267,7 +267,9 @@ def _domain(pick: Picker) -> list[Any]:
     }
     # It comes first, so that it meets each window. It would change nothing in a square.
     if pick.arg("alignment", ["bottom_right", "top_left"]) == "bottom_right":
-        lengths = {"about half as many as keys": (keys + 1) // 2, **lengths}
+        # The last few queries reach the edge of a wide window, at a small share of the cost.
+        fewer = (keys + 1) // 2 if hidden <= 2 * _NARROW_WINDOW else (keys - hidden + 3) // 2
+        lengths = {"far fewer than keys": fewer, **lengths}
     queries = lengths[pick.choice("queries", list(lengths))] or pick.size("length")
     is_narrower = pick.choice("v has its own width", (False, True))
     v = (batch, shared, keys, pick.size("value width", 1) if is_narrower else width)

@@ -73,3 +73,10 @@ def smoothing_leaves_out_the_target(logits, target, label_smoothing):
     if share := F32(label_smoothing):
         loss = (1 - share) * loss + share * (losses.sum(1) - loss) / max(logits.shape[1] - 1, 1)
     return np.where(target == -100, 0, loss)
+
+
+@faulty("attention", args={"causal": True, "alignment": "bottom_right", "window": 4096})
+def wide_window_holds_one_key_too_many(q, k, v, window):
+    (k, v), (row, key) = heads_of(q, k, v), _grid(q, k)
+    own = row + k.shape[2] - q.shape[2]
+    return mix(np.where((key <= own) & (key >= own - window), scores_of(q, k), -np.inf), v)
