@@ -292,6 +292,17 @@ def build(subject: Subject, recipe: Recipe) -> Example | None:
     return fill(draft) if draft else None
 
 
+def refusal(subject: Subject) -> str | None:
+    """What the op has against the plainest call, if that can be drawn."""
+    draft = sketch(subject, Recipe(subject.dtypes[0]))
+    if draft and subject.case.op and draft.elements <= MOST_ELEMENTS:
+        try:
+            bind(subject.op, [name and _painted(draft, name) for name in draft.places], draft.args)
+        except OpError as error:
+            return str(error)
+    return None
+
+
 def fill(draft: Sketch) -> Example | None:
     if draft.subject.maker:
         # Its shapes and plain values may depend on the seed, which may have changed since.

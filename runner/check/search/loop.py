@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nd4py.runner.check.cost_model import Allowance, nominal_seconds
 from nd4py.runner.check.executor import Executor, Outcome
-from nd4py.runner.check.generate.example import Recipe, Sketch, fill
+from nd4py.runner.check.generate.example import Recipe, Sketch, fill, refusal
 from nd4py.runner.check.generate.shapes import find_home, mended
 from nd4py.runner.check.generate.strategies import Plan, in_turn
 from nd4py.runner.check.search.aliasing import alias_in_words
@@ -69,7 +69,8 @@ class Search:
         homes = [find_home(executor.subject, dtype, seed) for dtype in executor.subject.dtypes]
         self._plans = [Plan(executor.subject, one, seed, executor.float8s) for one in homes if one]
         if len(self._plans) < len(homes):
-            raise UsageError(executor.subject.why_no_call())
+            found, cause = executor.subject.why_no_call(), refusal(executor.subject)
+            raise UsageError(f"{found}; {cause}" if cause else found)
         self._caller = Caller(executor, budget, stop_at_first)
         self._caller.ordinary_elements = self._plans[0].home.elements
         self.ledger, self.faults = self._caller.ledger, self._caller.faults

@@ -100,3 +100,15 @@ def test_a_loss_that_counts_ignored_targets_is_found_on_described_inputs(check):
     """
     ran = check("my.py:loss --op cross_entropy --input 8,v --input int64:8 --calls 12 -x", source)
     assert "share of targets ignored" in ran.why
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--op cross_entropy --arg label_smoothing=2", "label_smoothing must be at most 1"),
+        ("--op attention --input n,d --input n,d --input n,d", "(batch, heads, length, width)"),
+    ],
+)
+def test_limits_that_admit_no_call_get_the_ops_own_reason(command, words, cause):
+    ran = command(f"check {words}")
+    assert ran.code == 2 and cause in ran.text
