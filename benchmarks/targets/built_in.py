@@ -15,9 +15,10 @@ def against_targets(wanted: Callable[[str], bool], threads: int, budget: float) 
     """Each ratio is divided by its own target, so 1 meets it."""
     report = bench("--vs", "numpy", "--vs", "torch", "--threads", threads, "--budget", budget)
     ratios, times = [], []
-    for result in (one for one in report.cases if wanted(one.name)):
-        if not (result.own_timing and result.ratios):
-            yield Figure(case=result.name, remark=str(result.status))
+    for result in (one for one in report.cases if wanted(one.id)):
+        if not result.own_timing:
+            yield Figure(case=result.id, remark=str(result.status))
+        if not (result.own_timing and result.ratios):  # Some ops have no peer.
             continue
         ratio, peer = min((one.value, name) for name, one in result.ratios.items())
         ours, theirs = result.own_timing.median, result.timings[peer].median
@@ -25,7 +26,7 @@ def against_targets(wanted: Callable[[str], bool], threads: int, budget: float) 
         ratios.append(ratio)
         times.append(ours)
         yield Figure(
-            case=result.name,
+            case=result.id,
             seconds=ours,
             peers={peer: theirs},
             ratios={peer: (theirs + _SLACK_SECONDS) / ours if is_small else ratio / _EACH},

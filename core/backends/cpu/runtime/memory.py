@@ -107,17 +107,16 @@ def maker(shape: Shape, dtype: DType, order: Any = "C") -> Callable[[], Array]:
     """`empty` for an array that will be asked for often, with its choice made once."""
     if prod(shape) * dtype.itemsize < _RECYCLED_FROM:
         return partial(np.empty, shape, dtype, order)
-    latest: Callable[[], _Block | None] = lambda: None  # noqa: E731
+    latest: list[weakref.ref[_Block]] = []  # Two, as a loop's last result lives until the next.
 
     def make() -> Array:
-        nonlocal latest
-        if block := latest():
-            memory, references = block.claim()
-            if references == _UNUSED:
-                return np.ndarray(shape, dtype, memory, block.start, None, order)
+        for reference in latest:
+            if block := reference():
+                memory, references = block.claim()
+                if references == _UNUSED:
+                    return np.ndarray(shape, dtype, memory, block.start, None, order)
         array = empty(shape, dtype, order)
-        if block is None:
-            latest = next((weakref.ref(one) for one in _blocks if one.bytes is array.base), latest)
+        latest[:] = latest[-1:] + [weakref.ref(one) for one in _blocks if one.bytes is array.base]
         return array
 
     return make
