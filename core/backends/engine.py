@@ -55,9 +55,6 @@ class Engine(Protocol):
     def asarray(self, array: Array) -> Array:
         """The array in this target's memory. `np.asarray` brings one back."""
 
-    def drawn_anew(self, draw: Callable[[], int]) -> Any:
-        """`draw()` as an operand. A replay of the kernel draws again, where it would repeat it."""
-
     def copy(self, out: Array, source: Array | float) -> None:
         """Broadcasts `source` onto `out`, converting as `dtypes.convert` does."""
 

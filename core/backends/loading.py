@@ -20,6 +20,7 @@ class LazyEngine:
         }
 
     def drawn_anew(self, draw: Callable[[], int]) -> int:
+        """`draw()` as an operand. A replay of the kernel draws again, and does not repeat it."""
         return draw()
 
     def __getattr__(self, name: str) -> Any:
