@@ -18,7 +18,16 @@ Examples:
 _FAILED, _NOTHING, _INTERRUPTED = 1, 5, 130
 
 
-@click.command("record", epilog=_EXAMPLES)
+class _Record(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            hint = "A script's own options go last, after --."
+            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
+
+
+@click.command("record", cls=_Record, epilog=_EXAMPLES)
 @click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("arguments", nargs=-1, metavar="[-- ARGS]")
 @click.option(

@@ -72,7 +72,7 @@ def _profile(profile: Profile) -> str:
             bars += bar(row.seconds - row.saved, "faster" if row.saved >= 0 else "slower")
         rows += (
             f"<tbody><tr><th>{escape(row.op)}</th>{_cells('td', cells + blanks)}"
-            f'<td class="forest">{bars}</td></tr></tbody>\n'
+            f'<td class="bars">{bars}</td></tr></tbody>\n'
         )
     head = f"<th>Op</th>{_cells('th', profile.headings)}<th></th>"
     return "".join(map(_paragraph, profile.remarks())) + _table(head, rows)

@@ -43,7 +43,7 @@ class Effort(NamedTuple):
     """Of the arrays of all the calls."""
 
 
-IN_A_SEARCH = Effort(FEWEST_DRAWS // 4, 2**11, (32, 256), 2**17, 2**21)
+IN_A_SEARCH = Effort(FEWEST_DRAWS // 4, 2**11, (32, 256), 2**20, 2**22)
 # Several times as many, so that a case which a search has saved fails again on any seed.
 IN_A_CASE = Effort(FEWEST_DRAWS, 2**14, (256, 2048), 2**20, 2**25)
 

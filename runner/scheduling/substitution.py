@@ -1,6 +1,7 @@
 """Puts the kernels of `--kernel` into the cases of a suite."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace as replace_fields
 from typing import Any, TypeVar
 
@@ -9,12 +10,14 @@ from msgspec.structs import replace
 from nd4py.core.declare import find_op
 from nd4py.core.declare.call import bind
 from nd4py.core.errors import OpError, suggestion
+from nd4py.runner.check.remote import read_signature
 from nd4py.runner.errors import UsageError
 from nd4py.runner.execute.isolated import new_worker, run_plain
 from nd4py.runner.results import Result
 from nd4py.runner.scheduling.selection import element_count
 from nd4py.runner.settings import Settings
 from nd4py.runner.targets.binding import bind_invocation
+from nd4py.runner.workers.worker import Worker, WorkerLost
 from nd4py.suites.model.address import Address, is_native
 from nd4py.suites.model.arrays import ArraySpec
 from nd4py.suites.model.case import Case, Invocation
@@ -153,8 +156,16 @@ def _needs_tensors(cases: Sequence[Case], settings: Settings) -> bool:
     case, settings = min(calls, key=element_count), replace_fields(settings, dump=None)
     with new_worker(settings, None) as worker:
         (on_arrays,) = run_plain(worker, [case], settings)
+        if on_arrays.status == "error" and on_arrays.failure:
+            _require_loadable(worker, case)
         if not raises(on_arrays):
             return False
         (on_tensors,) = run_plain(worker, [replace(case, pass_as="torch")], settings)
     has_run = on_tensors.status != "error" and not raises(on_tensors)
     return has_run or "torch" in on_arrays.libraries
+
+
+def _require_loadable(worker: Worker, case: Case) -> None:
+    """A misspelt function is wrong usage, and not worth a run of the whole suite."""
+    with suppress(WorkerLost):
+        worker.call(read_signature, case, Settings())

@@ -90,7 +90,7 @@ def test_names_are_text(show, report):
     case.gaps, case.warnings, report.notes = {MARKUP * 2: MARKUP}, [MARKUP], [MARKUP]
     find = show(report)
     assert not find("img")
-    assert find("tbody th")[0].text == MARKUP
+    assert [cell.text for cell in find("tbody th")].count(MARKUP) == 2  # as an op and as a case
 
 
 def test_a_run_without_cases_still_has_a_page(show, report):

@@ -15,7 +15,9 @@ from nd4py.core.errors import require
 from nd4py.core.oracle.distributions.masks import Masked
 from nd4py.core.oracle.rounding import Rounding
 
-_ARGS = {"p": Real(0.5, low=0, samples=(0.1, 0.9, 0.0)), "noise_shape": Ints(None, low=0)}
+# The long calls of a search get the first. A half would hide a threshold of too few bits.
+_PROBABILITIES = (0.1, 0.5, 0.9, 0.0)
+_ARGS = {"p": Real(0.5, low=0, samples=_PROBABILITIES), "noise_shape": Ints(None, low=0)}
 
 
 def _scale(p: float) -> float:
@@ -71,8 +73,9 @@ def _kernel(
 def _domain(pick: Picker) -> list[Any]:
     shape = pick.shape("x")
     if not pick.portable:  # TensorFlow and ND4J refuse to drop everything.
-        pick.arg("p", [0.5, *_ARGS["p"].samples, 1.0])
+        pick.arg("p", [*_PROBABILITIES, 1.0])
         pick.arg("seed", [1, -1])
+    pick.arg("p", _PROBABILITIES)
     if "noise_shape" not in pick.args and pick.choice("elements share draws", (False, True)):
         pick.args["noise_shape"] = pick.broadcastable("noise_shape", shape)
     return [shape] * len(pick.op.inputs)

@@ -92,6 +92,7 @@ def test_pytorch_code_gets_tensors_unless_the_flag_says_otherwise(folder):
         ("--kernel rmsnorm=fast.py:norm", "did you mean 'rms_norm'"),
         ("--kernel fast.py:norm", "is not OP=FILE.py:FUNC"),
         ("--kernel relu=gone.py:relu", "there is no file gone.py"),
+        ("--kernel relu=fast.py:rellu", "did you mean 'relu'"),
         ("--kernel relu=relu.c:relu", "`call` is missing"),
         ("--kernel relu=fast.py:relu --kernel relu=fast.py:norm", "gives relu two"),
         ("--pass-as torch", "--pass-as goes with --kernel"),

@@ -266,7 +266,7 @@ COUNTERPARTS = {
     "xw_plus_b": lambda x, w, bias, transpose_w: F.linear(x, w if transpose_w else w.T, bias),
     "prelu": lambda x, alpha: x.clamp(min=0) + alpha * x.clamp(max=0),
     "hardsigmoid": lambda x, divisor: F.hardsigmoid(x * 6 / divisor),
-    "cast": lambda x, dtype: x.to(getattr(torch, dtype)) if dtype.startswith("int") else None,
+    "cast": lambda x, dtype, **_: x.to(getattr(torch, dtype)) if dtype.startswith("int") else None,
     "dequantize": lambda x, scale, zero_point, dtype: (x.double() - zero_point) * scale,
     "count_nonzero": _over_axes(lambda x, **where: torch.sum(x != 0, **where)),
     "moments": _over_axes(lambda x, **where: list(torch.var_mean(x, correction=0, **where))[::-1]),

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from nd4py.core import dispatch
 from nd4py.core.declare import all_ops
 from nd4py.core.declare.samples import sample_calls
 from nd4py.runner.judge.compare import Wanted, compare
-from tests.core.catalog.verdict import expected_of
+from tests.core.catalog.verdict import run_and_expect
 from tests.support import sample_marks, some
 
 # Compiling them all takes minutes, so the default run takes a seeded sample.
@@ -20,8 +19,7 @@ _POINTS = [pytest.param(*pair, id=name, marks=_MARKS[name]) for name, pair in _P
 @pytest.mark.parametrize(("op", "dtype"), _POINTS)
 def test_kernel_is_within_the_bound(op, dtype):
     for call in some(sample_calls(op, dtype, 8)):
-        results = dispatch.run(call)
-        expected = expected_of(call, results)
+        results, expected = run_and_expect(call)
         for index, (got, one) in enumerate(zip(results, expected, strict=True)):
             assert (got.dtype, got.shape) == (one.dtype, one.value.shape)
             compare(

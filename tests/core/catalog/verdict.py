@@ -1,7 +1,10 @@
 """What the runner says of a kernel that gives a certain answer."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from nd4py.core import dispatch
 from nd4py.core.oracle.expectation import expect
 from nd4py.runner.errors import Failed
 from nd4py.runner.execute.context import CaseContext
@@ -22,10 +25,12 @@ class Answer(Contender):
         return lambda: self.results
 
 
-def expected_of(call, results):
-    """What our own kernels are held to: the reference's answer, unless they search for another."""
+def run_and_expect(call, target="cpu"):
+    """Our kernel's results, and the reference's answer unless the kernel searches for another."""
+    copied = replace(call, inputs=call.map_inputs(lambda array, _: array.copy()))
+    results = dispatch.run(copied, target=target)  # Some ops change their inputs.
     searches = any(like.format for like in call.results)
-    return call.op.nearest(call, results, expect) if searches else expect(call)
+    return results, call.op.nearest(call, results, expect) if searches else expect(call)
 
 
 def passes(op, inputs, answer, **args):

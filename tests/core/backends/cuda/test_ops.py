@@ -10,7 +10,7 @@ from nd4py.core.errors import Unsupported
 from nd4py.runner.describe.op_sheets import sheet_of
 from nd4py.runner.judge.compare import Wanted, compare
 from tests.core.backends.cuda.devices import needs, points
-from tests.core.catalog.verdict import expected_of
+from tests.core.catalog.verdict import run_and_expect
 from tests.support import shuffled, some
 
 OURS = [op for op in all_ops() if sheet_of(op)["targets"]["cuda"]]
@@ -36,8 +36,7 @@ _POINTS = [
 def test_kernel_is_within_the_bound(target, op, dtype, monkeypatch):
     monkeypatch.setenv("ND4PY_SIMULATOR_CAP", str(2**22))
     for call in some(sample_calls(op, dtype, 3 if target == "cuda-sim" else 2)):
-        results = dispatch.run(call, target=target)
-        expected = expected_of(call, results)
+        results, expected = run_and_expect(call, target)
         for index, (got, one) in enumerate(zip(results, expected, strict=True)):
             assert (got.dtype, got.shape) == (one.dtype, one.value.shape)
             label = f"output {index} for {call.args}"
