@@ -141,7 +141,7 @@ class _Walk:
             yield repr(value)
         elif type(value).__module__.startswith("llvmlite.ir"):
             yield str(value)
-        elif hasattr(value, "__dict__"):
+        elif isinstance(getattr(value, "__dict__", None), dict):
             yield from self._describe((type(value), _own_state(value)))
         else:
             yield _unmatched()
