@@ -2,7 +2,7 @@
 
 | Tier | Kernels | Hunt |
 | default | a sample | the whole of one, and the case that it saves |
-| slow | all | up to the verdict, on one seed, in a worker that they share |
+| slow | all but one | up to the verdict, on one seed, in a worker that they share |
 | exhaustive | all | the whole of one, on five seeds at the default budget |
 """
 
@@ -37,6 +37,8 @@ DEAR_OPS = ("attention", "lstm_sequence", "rnn_sequence")
 MOST_WORK = 2**23
 # PyTorch code has no count of flops, so there the elements alone must say it.
 MOST_ELEMENTS = 2**21
+# Its calls take minutes when only their count limits them, so it is left to the exhaustive tier.
+TOO_DEAR = "paged_decode_merges_splits_by_their_maxima"
 # Shrinking may turn one of these kinds into another.
 WRONG_VALUES = {"mismatch", "unwritten", "gradient"}
 
@@ -108,7 +110,7 @@ def modest_calls(entry, monkeypatch, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("entry", FAULTY, ids=str)
+@pytest.mark.parametrize("entry", [one for one in FAULTY if str(one) != TOO_DEAR], ids=str)
 def test_the_verdict_on_a_faulty_kernel(entry, shared_worker, modest_calls, monkeypatch):
     account_for = Caller.account_for
 
