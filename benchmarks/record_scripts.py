@@ -47,6 +47,15 @@ def resnet():
         show(model(torch.randn(2, 3, 224, 224)))
 
 
+def plain_resnet():
+    """The layers of ResNet-18 with fresh weights, for which timm and torchvision are not needed."""
+    widths = [64, 128, 256, 512]
+    config = transformers.ResNetConfig(depths=[2] * 4, hidden_sizes=widths, layer_type="basic")
+    model = transformers.ResNetModel(config).eval()
+    with timed(), torch.no_grad():
+        show(model(torch.randn(2, 3, 224, 224)).pooler_output)
+
+
 def whisper():
     name = "openai/whisper-tiny"
     model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
@@ -91,6 +100,7 @@ SCRIPTS = {
     "smollm-bfloat16": lambda: generate(SMOLLM, dtype=torch.bfloat16),
     "smollm-eager": lambda: generate(SMOLLM, dtype=torch.bfloat16, attn_implementation="eager"),
     "resnet18": resnet,
+    "resnet18-plain": plain_resnet,
     "whisper-tiny": whisper,
     "gpt2": lambda: generate("distilbert/distilgpt2"),
     "t5": lambda: generate("google-t5/t5-small", kind=transformers.AutoModelForSeq2SeqLM),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from nd4py.core.arrays.types import Array
 from nd4py.core.oracle.followed import FUNCTION_ROUNDINGS, Followed
 
-_ERF_END, _ERF_STEPS = 6, 1 << 13
+_WORTH_THE_COMPILER = 512  # Elements. A program that has no more need not load Numba.
 
 
 def special_function(roundings: float) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -38,25 +38,16 @@ def _from_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
     return special_function(FUNCTION_ROUNDINGS)(lambda x: np.asarray(each(x), dtype=np.float64))
 
 
-@cache
-def _erf_table() -> tuple[Array, Array]:
-    """The function and its slope at each step, up to where it is 1."""
-    x = np.arange(_ERF_END * _ERF_STEPS + 1) / _ERF_STEPS
-    return np.array(list(map(math.erf, x.tolist()))), np.exp(-x * x) * (2 / math.sqrt(math.pi))
-
-
 @special_function(FUNCTION_ROUNDINGS)
 def erf(x: Array) -> Array:
-    """Taylor's series from the step below. The next term is under a rounding, and none cancels."""
-    size = np.minimum(np.abs(x, dtype=np.float64), _ERF_END)
-    steps = np.floor(size * _ERF_STEPS)
-    value, slope = (table.take(steps.astype(np.intp), mode="clip") for table in _erf_table())
-    start = steps * (1 / _ERF_STEPS)
-    gap = size - start
-    series = 1 + gap * (gap * (start * start * (2 / 3) - 1 / 3) - start)
-    return np.asarray(np.copysign(value + slope * gap * series, x))
+    if np.size(x) < _WORTH_THE_COMPILER:
+        return _few_erf(x)
+    from nd4py.core.oracle.bulk_erf import bulk_erf
+
+    return bulk_erf(x)
 
 
+_few_erf = _from_math(math.erf)
 erfc = _from_math(math.erfc)
 lgamma = _from_math(math.lgamma)
 

@@ -167,6 +167,7 @@ class Executor:
         hasty: bool = False,
         patient: bool = False,
         grace: float | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Outcome:
         """Runs one example. `hasty` is for an expected hang, and `patient` for a slow call.
 
@@ -174,7 +175,7 @@ class Executor:
         hazard of memory is refused, the outcome is that of the same call without it.
         """
         example = self.declined.cleared(example)
-        outcome = self.run_once(example, hasty, patient, grace)
+        outcome = self.run_once(example, hasty, patient, grace, meanwhile)
         reason = outcome.trouble.message if outcome.trouble else outcome.reason
         if not (outcome.passed or outcome.is_hopeless) and (
             name := self.declined.suspect(example, outcome.failure, reason)
@@ -193,6 +194,7 @@ class Executor:
         hasty: bool = False,
         patient: bool = False,
         grace: float | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Outcome:
         self.calls += 1
         self.history.append(example)
@@ -206,7 +208,7 @@ class Executor:
         case = replace(self.case_of(example), timeout=timeout)
         slow = max(NOTICEABLE, _SURPRISING * self.predict(example.sketch, example.work))
         started, compiled = self.now(), self.compile_seconds
-        outcome = self._run_on(self._worker, case, example, grace, slow)
+        outcome = self._run_on(self._worker, case, example, grace, slow, meanwhile)
         # A first call pays for imports, and the wait for a hang is no time spent on searching.
         if self.calls == 1 or (outcome.kind == "timeout" and not hasty):
             self._off_the_clock += self.now() - started
@@ -269,10 +271,11 @@ class Executor:
         example: Example,
         grace: float | None = None,
         slow: float = math.inf,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Outcome:
         settings = replaced(self._settings, grace=self.known_grace if grace is None else grace)
         try:
-            reply = worker.call(remote.judge, case, settings, slow)
+            reply = worker.call(remote.judge, case, settings, slow, meanwhile=meanwhile)
             reply.result.printed = worker.printed
             self._has_returned = True
         except WorkerLost as lost:

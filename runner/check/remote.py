@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.declare import find_op
+from nd4py.runner.arrays.heap import keep_freed_memory
 from nd4py.runner.check.subject import Native, Signature
 from nd4py.runner.errors import CaseError, Failed, NoSpecification, UsageError
 from nd4py.runner.execute.case import compiling_apart, verify
@@ -40,6 +41,7 @@ class Reply:
 
 def judge(case: Case, settings: Settings, slow: float) -> Reply:
     """Runs and judges one case. A first call that takes over `slow` seconds is made again."""
+    keep_freed_memory()
     wrong, is_hopeless, compiled = None, False, clock.compile_seconds
     float8s: set[DType] = set()
 

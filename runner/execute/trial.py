@@ -102,6 +102,8 @@ class Trial:
         self.results: list[Array] = []
         self.sights: list[Sight] = []
         """The evidence of each result, once it has passed against a reference."""
+        self._passed: list[Array] = []
+        """Kept for a timed kernel, which gives the same results again and again."""
 
     @property
     def watched(self) -> list[Watched]:
@@ -172,17 +174,21 @@ class Trial:
         if self.invocation.like and self.invocation.expect == "reference":
             self.oracle.dues  # noqa: B018 (a fault of the specification's own comes first)
         self.results = self.context.results = self._collect(returned)
-        with self._measuring():
-            self.sights = judge_outputs(
-                self.invocation,
-                self.context,
-                self.oracle,
-                self.results,
-                self.outputs,
-                self.watched,
-                self.contender.left_out,
-            )
+        if not (self._passed and _are_same(self.results, self._passed)):
+            self._judge_results()
         return self.results
+
+    def _judge_results(self) -> None:
+        oracle, results, left_out = self.oracle, self.results, self.contender.left_out
+        arrays = results, self.outputs, self.watched, left_out
+        judge = partial(judge_outputs, self.invocation, self.context, oracle, *arrays)
+        has_exact = self.invocation.expect == "reference" and not oracle.is_random
+        if self.context.accuracy is None or not has_exact:
+            self.sights = judge()
+        else:
+            self.sights = self.context.accuracy.judged(judge, oracle, results, left_out) or self.sights
+        if self.contender.is_timed:
+            self._passed = [result.copy() for result in results]
 
     def judge_again(self, results: Sequence[Array], occasion: str) -> None:
         """Judges what the same call gave on another `occasion`, unless that has passed already."""
@@ -333,12 +339,6 @@ class Trial:
         named = self.invocation.kernel, self.invocation.op, self.contender.name
         form = named, arrays, repr(self.args)
         return self.context.clocked(sum(one.cells.nbytes for one in buffers), form)
-
-    def _measuring(self) -> AbstractContextManager[None]:
-        has_exact = self.invocation.expect == "reference" and not self.oracle.is_random
-        if self.context.accuracy is None or not has_exact:
-            return nullcontext()
-        return self.context.accuracy.measuring(self.oracle, self.results, self.contender.left_out)
 
     def _own_allocations(self) -> AbstractContextManager[None]:
         # With far strides a kernel may allocate as vast a span, which poison would fill.

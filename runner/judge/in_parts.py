@@ -8,7 +8,6 @@ left to the judge of the whole, which describes it.
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -57,8 +56,8 @@ class _Pass:
     def __init__(self, oracle: Oracle, parts: Parts, got: Array) -> None:
         self._oracle, self._parts, self._got = oracle, parts, got
         self._typical = typical(got)
-        self._doubts: list[Part] = []
-        """These wait to be judged in full, all as one part."""
+        self._doubts: dict[int, Array] = {}
+        """The part that waits to be judged in full."""
         self._is_screening, self._has_doubted = True, False
         self._blind = self._trivial = 0
         self._largest: tuple[float, dict[int, int]] = 0.0, {}
@@ -121,18 +120,18 @@ class _Pass:
         for axis, positions in tile.items():
             others = tuple(other for other in range(is_doubted.ndim) if other != axis)
             found[axis] = positions[0] + np.flatnonzero(is_doubted.any(others))
-        waiting = (*self._doubts, found)
-        lengths = {axis: _most_distinct([one[axis] for one in waiting]) for axis in found}
-        room = self._parts.elements({axis: len(positions) for axis, positions in tile.items()})
-        if self._parts.elements(lengths) > max(room, _PART):
+        joined = {axis: _union(self._doubts.get(axis, at), at) for axis, at in found.items()}
+        if self._elements(joined) > max(self._elements(tile), _PART):
             self._judge_doubts()
-        self._doubts.append(found)
+        self._doubts = joined if self._doubts else found
+
+    def _elements(self, part: Part) -> int:
+        return self._parts.elements({axis: len(positions) for axis, positions in part.items()})
 
     def _judge_doubts(self) -> None:
-        if doubts := self._doubts:
-            joined = {axis: np.concatenate([one[axis] for one in doubts]) for axis in doubts[0]}
-            self._count(self._judged({axis: np.unique(at) for axis, at in joined.items()}))
-        self._doubts = []
+        if self._doubts:
+            self._count(self._judged(self._doubts))
+        self._doubts = {}
 
     def _count(self, sight: Sight) -> None:
         self._trivial += sight.trivial
@@ -145,7 +144,8 @@ class _Pass:
         return judge_values(oracle, results, 0, by_noise)
 
 
-def _most_distinct(runs: Sequence[Any]) -> int:
-    """No more positions than this lie in all these ascending runs."""
-    span = max(run[-1] for run in runs) - min(run[0] for run in runs) + 1
-    return int(min(span, sum(map(len, runs))))
+def _union(earlier: Array, later: Array) -> Array:
+    """Both ascend. Tiles come in order, so a sort is seldom needed."""
+    if earlier[-1] < later[0]:
+        return np.concatenate([earlier, later])
+    return np.union1d(earlier, later)

@@ -118,10 +118,20 @@ class Worker:
         self._cancelled = True
 
     def call(
-        self, function: Callable[..., _Value], *args: Any, timeout: float = DEFAULT_TIMEOUT
+        self,
+        function: Callable[..., _Value],
+        *args: Any,
+        timeout: float = DEFAULT_TIMEOUT,
+        meanwhile: Callable[[], object] | None = None,
     ) -> _Value:
-        """Runs `function(*args)` in the process. The timeout excludes start-up and compilation."""
-        return self._receive(self._send(function, args, timeout))[1]
+        """Runs `function(*args)` in the process. The timeout excludes start-up and compilation.
+
+        `meanwhile` runs here at the same time. It must be brief, as no limit is watched during it.
+        """
+        process = self._send(function, args, timeout)
+        if meanwhile:
+            meanwhile()
+        return self._receive(process)[1]
 
     def stream(
         self,

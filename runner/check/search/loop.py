@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nd4py.runner.check.cost_model import Allowance, nominal_seconds
 from nd4py.runner.check.executor import Executor, Outcome
-from nd4py.runner.check.generate.example import Recipe, Sketch, fill, refusal
+from nd4py.runner.check.generate.example import Example, Recipe, Sketch, fill, refusal
 from nd4py.runner.check.generate.shapes import find_home, mended
 from nd4py.runner.check.generate.strategies import Plan, in_turn
 from nd4py.runner.check.search.aliasing import alias_in_words
@@ -32,6 +32,7 @@ _FEWEST_REPEATS = 3  # The first call may differ from the rest, so two more are 
 _MOST_IDLE_DRAWS = 2000  # After so many draws without a new call, the domain is exhausted.
 # So many calls in a row that are not judged show that the kernel wants others.
 _MOST_UNJUDGED = 20
+_MOST_AHEAD = 2**18  # Elements. A larger call may turn out too slow to be made at all.
 # How a repeat that is within the bound, but differs from the first, is reported.
 _OTHER_BITS = ", and was "
 
@@ -57,6 +58,18 @@ class _Stream:
     share: float
     is_alone: bool = False
     seconds: float = 0.0
+    _ahead: tuple[Sketch | None, Example | None] | None = None
+
+    def draw(self) -> tuple[Sketch | None, Example | None]:
+        """The next sketch, with its data if that was made ahead. Raises `StopIteration`."""
+        ahead, self._ahead = self._ahead, None
+        return ahead or (next(self.drafts), None)
+
+    def draw_ahead(self) -> None:
+        """For the time that the worker takes over a call, which would else be spent waiting."""
+        with suppress(StopIteration):
+            draft = next(self.drafts)
+            self._ahead = draft, fill(draft) if draft and draft.elements <= _MOST_AHEAD else None
 
 
 class Search:
@@ -186,7 +199,7 @@ class Search:
 
     def _draw_from(self, stream: _Stream) -> Outcome | None:
         try:
-            draft = next(stream.drafts)
+            draft, example = stream.draw()
         except StopIteration:
             self._streams.remove(stream)
             if stream.is_alone:
@@ -195,14 +208,18 @@ class Search:
         if draft is None:
             return None
         caller, seconds = self._caller, max(stream.share * self._budget, _SHORT_CALL)
-        example = fill(draft) if (fits := caller.fits(draft, None, seconds)) else None
+        example = (example or fill(draft)) if (fits := caller.fits(draft, None, seconds)) else None
         if not fits or (example and not caller.fits(draft, example, seconds)):
             if stream.is_alone:
                 self._put_off.append(draft)
             self.ledger.too_slow += not stream.is_alone
             return None
         example = example and caller.affordable(example, seconds)
-        return caller.account_for(self.executor.run(example)) if example else None
+        if example is None:
+            return None
+        # A maker draws its calls in the worker.
+        meanwhile = None if self.executor.subject.maker else stream.draw_ahead
+        return caller.account_for(self.executor.run(example, meanwhile=meanwhile))
 
     def _repeat_one_call(self) -> None:
         """Repeats a call and notes differing bits. Atomic sums are sound, but worth a note."""
