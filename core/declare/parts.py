@@ -37,7 +37,8 @@ class Parts:
     axes: Sequence[Sequence[int | None]]
 
     @classmethod
-    def of(cls, call: Call) -> Self | None:
+    def of(cls, call: Call, least: int = 0) -> Self | None:
+        """`None` too if the call's arrays and temporaries have fewer than `least` elements."""
         op, shape = call.op, call.results[0].shape
         is_plain = not (call.several or call.reads_output or op.mutates or callable(shape))
         if not is_plain or any(isinstance(entry, list) for entry in call.inputs):
@@ -46,7 +47,8 @@ class Parts:
             split = op.split(*call.inputs, **call.args)
         else:
             split = _elementwise(call) if op.elementwise and op.bound is None else None
-        if split is None:
+        size = prod(call.result_shapes()[0]) + sum(array.size for array in call.arrays)
+        if split is None or size + split.temporary < least:
             return None
         inputs = split.inputs or call.inputs
         like = call.results[0]._replace(shape=split.shape or shape)

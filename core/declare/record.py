@@ -102,6 +102,8 @@ class Split(NamedTuple):
     """With `args` and the result's `shape`, the same call in a form that can be cut further."""
     args: dict[str, Any] | None = None
     shape: Shape | None = None
+    temporary: int = 0
+    """The elements of the reference's largest temporary, where that outgrows the call's arrays."""
 
 
 class Delegated(Enum):

@@ -180,7 +180,7 @@ def floor_of(call: Call, rounding: Rounding) -> tuple[Array, Array, Array] | Non
         result = call.op.reference(*(each_float(follow, one) for one in inputs), **args)
     except TypeError:
         return None
-    if not isinstance(result, Floored) or result.error is None:
+    if not isinstance(result, Floored):
         return None
     size = np.abs(result.value)
     # A little less, since the bound takes the same terms by other steps.

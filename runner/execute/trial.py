@@ -103,7 +103,7 @@ class Trial:
         self.sights: list[Sight] = []
         """The evidence of each result, once it has passed against a reference."""
         self._passed: list[Array] = []
-        """Kept for a timed kernel, which gives the same results again and again."""
+        """Kept where the call is made again, since the same bits need not be judged twice."""
 
     @property
     def watched(self) -> list[Watched]:
@@ -188,7 +188,10 @@ class Trial:
         else:
             self.sights = self.context.accuracy.judged(judge, oracle, results, left_out) or self.sights
         if self.contender.is_timed:
-            self._passed = [result.copy() for result in results]
+            self._remember_results()
+
+    def _remember_results(self) -> None:
+        self._passed = [result.copy() for result in self.results]
 
     def judge_again(self, results: Sequence[Array], occasion: str) -> None:
         """Judges what the same call gave on another `occasion`, unless that has passed already."""
@@ -318,17 +321,14 @@ class Trial:
             with self._clocked(), self.context.code.in_state_of(self.contender):
                 if (fast := fast_call(self.call, self.invocation, inputs, outputs)) is None:
                     return
-                judged = [result.copy() for result in self.results]
+                self._remember_results()
                 self.reset()
                 if not fast():
                     self.invoke()
         except Exception as error:
             raise as_failure(error, _ON_THE_FAST_PATH) from None
         try:
-            if _are_same(judged, self.results):
-                self._judge_buffers()
-            else:
-                self.judge(None)
+            self.judge(None)
         except Failed as problem:
             problem.failure.message += _ON_THE_FAST_PATH
             raise

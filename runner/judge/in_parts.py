@@ -41,9 +41,7 @@ def pass_in_parts(oracle: Oracle, results: Sequence[Array]) -> Sight | None:
     is_float = got.dtype == like.dtype and dtypes.is_float(got.dtype) and got.itemsize > 1
     if not is_float or got.shape != like.shape or not got.size:
         return None
-    if got.size + sum(array.size for array in call.arrays) < _LEAST:
-        return None
-    if (parts := Parts.of(call)) is None:
+    if (parts := Parts.of(call, _LEAST)) is None:
         return None
     try:
         with np.errstate(all="ignore"):
@@ -71,8 +69,11 @@ class _Pass:
                 break
         if share > _MOST_SAMPLED:
             return None
-        for tile in parts.tiles(_PART):
+        tiles = list(parts.tiles(_PART))
+        for tile in tiles:
             self._screen(tile)
+        if len(tiles) == 1 and self._doubts and not self._is_screening:
+            return None  # Most of it is in doubt, and the judge of the whole does no more work.
         self._judge_doubts()
         spread = {
             axis: (2 * np.arange(n) + 1) * whole[axis] // (2 * n) for axis, n in lengths.items()
@@ -101,12 +102,14 @@ class _Pass:
         )
         is_right = np.abs(error, out=error) <= floor
         at = np.unravel_index(size.argmax(), size.shape)
+        smallest = float(dtypes.finfo(got.dtype).smallest_subnormal)
+        if has_tiny := not size.min() >= smallest:  # What rounds to zero may be given as zero.
+            is_right |= (got == 0) & (size < smallest / 2)
         if not size[at] < np.inf:
             is_right &= size < np.inf
         elif size[at] > self._largest[0]:
             self._largest = size[at], {axis: tile[axis][at[axis]] for axis in tile}
-        smallest = float(dtypes.finfo(got.dtype).smallest_subnormal)
-        if not size.min() >= smallest:
+        if has_tiny:
             self._trivial += int(np.count_nonzero(is_right & (size == 0)))
             self._blind += int(np.count_nonzero(is_right & (size > 0) & (size < smallest)))
         if not is_right.all():

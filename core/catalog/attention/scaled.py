@@ -115,7 +115,8 @@ def _split(q: Array, k: Array, v: Array, mask: Any, **args: Any) -> Split:
         mask = _band(q, k, scoring) if hides else mask
         args = {name: _ARGS[name].default for name in placing}
     shared, own = (0, 1, None, None), (0, 1, queries, None)
-    return Split([own, shared, shared, own[4 - np.ndim(mask) :]], [q, k, v, mask], args)
+    axes, scores = [own, shared, shared, own[4 - np.ndim(mask) :]], q[..., :1].size * k.shape[2]
+    return Split(axes, [q, k, v, mask], args, temporary=scores)
 
 
 def _blocks(q: Array, k: Array, mask: Any, **args: Any) -> Iterator[tuple[Array, Array, Any]]:
