@@ -56,10 +56,14 @@ def through_bench(
         own = {name: case for name, case in cases.items() if case["op"] == op}
         for figure in timed(own, threads, budget, [alone := f"{one_thread.__file__}:{op}"]):
             figures[figure.case] = replace(figure, gain=figure.ratios.get(alone), peers={})
-    if row.is_compute_bound:  # There a gain is asked for only where the peers have it.
-        short = {name: cases[name] for name, one in figures.items() if (one.gain or 0) < table.GAIN}
-        for figure in timed(short, threads, budget, peers):
-            figures[figure.case].peers = figure.peers
+    # A compute-bound row is asked for a gain only where the peers have it.
+    contested = {
+        name: cases[name]
+        for name, one in figures.items()
+        if row.holds_on_two or (row.is_compute_bound and (one.gain or 0) < table.GAIN)
+    }
+    for figure in timed(contested, threads, budget, peers):
+        figures[figure.case].peers, figures[figure.case].ratios = figure.peers, figure.ratios
     return list(figures.values())
 
 
@@ -142,7 +146,7 @@ def pieces(key: str, is_split: bool) -> Iterator[tuple[str, str]]:
 @click.argument("keys", nargs=-1, type=click.Choice(list(ROWS)), metavar="[ROW]...")
 @click.option("-k", "pattern", default="", help="Only the cases that this regex finds.")
 @click.option("--vs", "peers", multiple=True, help="Only these peers.")
-@click.option("--threads", default="1", type=click.Choice(["1", "2", "1,2"]))
+@click.option("--threads", default="1", type=click.Choice(["1", "1,2"]))
 @click.option("--budget", default=1.0, help="The most seconds to sample one case for.")
 @click.option("--keep", type=Path, help="Keep the figures in this folder, and reuse those there.")
 @click.option("--seconds", default=float("inf"), help="With --keep: start nothing after this long.")

@@ -49,6 +49,8 @@ class Row:
     """A second target, against NumPy alone."""
     is_compute_bound: bool = False
     is_threaded: bool = True
+    holds_on_two: bool = False
+    """Whether the target is for two threads as well, which the peers then have too."""
 
 
 def side_by_side(

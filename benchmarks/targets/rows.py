@@ -4,7 +4,7 @@ from functools import partial
 from itertools import permutations
 from typing import Any
 
-from targets import built_in, every_op, judging, scripts
+from targets import built_in, every_op, hunting, judging, models, scripts
 from targets.records import Row
 
 Cases = dict[str, dict[str, Any]]
@@ -295,6 +295,7 @@ ROWS: dict[str, Row] = {
         1.2,
         _all(_linear(8, 896, 4864), _linear(8, 4864, 896), _linear(7, 901, 4001)),
         peers=("torch",),
+        holds_on_two=True,
     ),
     "depthwise": Row(
         "Depthwise 7x7 convolution",
@@ -339,6 +340,12 @@ ROWS: dict[str, Row] = {
             )
         ),
     ),
+    "models": Row(
+        "Each op that takes 1% of a recorded model",
+        0.95,
+        script=models.op_by_op,
+        holds_on_two=True,
+    ),
     "built-in": Row(
         "The built-in benchmark, over its three targets",
         1,
@@ -353,5 +360,8 @@ ROWS: dict[str, Row] = {
     "judge-products": _judging("`assert_computes` of products", 0.5, "matmul", "attention"),
     "judge-growth": Row(
         "The judge at ten times the work", 1, script=judging.growth, is_threaded=False
+    ),
+    "check-calls": Row(
+        "Calls of `check` in one budget", 2, script=hunting.beside_the_release, is_threaded=False
     ),
 }

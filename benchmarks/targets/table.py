@@ -48,12 +48,14 @@ def summary(measured: Sequence[tuple[Row, Sequence[Figure]]]) -> Iterator[str]:
         timed = [one for one in firsts if one.ratios]
         met = sum(one.ratios[one.fastest] >= row.target for one in timed)
         gains = [_gain(one, two) for one in timed if (two := _second(one, figures))]
+        twos = [two for one in timed if row.holds_on_two and (two := _second(one, figures))]
+        on_two = f"; on two {_span([two.ratios[two.fastest] for two in twos])}" if twos else ""
         shares = [one.share for one in timed if one.share is not None]
         floor = f" (target {row.floor_against_numpy:g}×)" if row.floor_against_numpy else ""
         yield _line(
             row.title,
             f"{row.target:g}×",
-            _span([one.ratios[one.fastest] for one in timed]),
+            _span([one.ratios[one.fastest] for one in timed]) + on_two,
             f"{met} of {len(firsts)}",
             _span([one.ratios["numpy"] for one in timed if "numpy" in one.ratios]) + floor,
             _span(shares, "{:.0%}".format, ""),
@@ -68,18 +70,18 @@ def count_misses(row: Row, figures: Sequence[Figure]) -> int:
 def _misses(row: Row, one: Figure, two: Figure | None) -> str:
     if not one.ratios:
         return "**no figure**"
-    found = {"miss": one.threads == 1 and one.ratios[one.fastest] < row.target}
+    found = {"miss": one.ratios[one.fastest] < row.target}
     if row.floor_against_numpy and "numpy" in one.ratios:
         found["miss against NumPy"] = one.ratios["numpy"] < row.floor_against_numpy
     if two:
         should_gain = row.is_compute_bound and _peer_gain(one, two) >= GAIN
         found["miss on 2 threads"] = _gain(one, two) < (GAIN if should_gain else _NOISE)
+        found["behind on 2 threads"] = row.holds_on_two and two.ratios[two.fastest] < row.target
     return ", ".join(f"**{text}**" for text, is_so in found.items() if is_so)
 
 
 def _firsts(figures: Sequence[Figure]) -> list[Figure]:
-    fewest = min((one.threads for one in figures), default=1)
-    return [one for one in figures if one.threads == fewest]
+    return [one for one in figures if one.threads == 1]
 
 
 def _second(one: Figure, figures: Sequence[Figure]) -> Figure | None:
