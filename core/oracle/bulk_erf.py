@@ -15,7 +15,7 @@ _SLOPES = np.exp(-_STARTS * _STARTS) * (2 / math.sqrt(math.pi))
 
 def bulk_erf(x: Array) -> Array:
     result = np.empty(x.shape)
-    _from_table(np.require(x, np.float64, "CAW").ravel(), result.ravel())
+    _from_table(np.require(x, np.float64, ["C", "A", "W"]).ravel(), result.ravel())
     return result
 
 

@@ -186,7 +186,9 @@ class Trial:
         if self.context.accuracy is None or not has_exact:
             self.sights = judge()
         else:
-            self.sights = self.context.accuracy.judged(judge, oracle, results, left_out) or self.sights
+            self.sights = (
+                self.context.accuracy.judged(judge, oracle, results, left_out) or self.sights
+            )
         if self.contender.is_timed:
             self._remember_results()
 

@@ -145,6 +145,31 @@ def test_a_tiny_probability_is_held_to_its_own_size():
         assert_computes(got, "softmax", x)
 
 
+def test_only_a_zero_stands_for_a_probability_that_underflows():
+    x = normal(300, 401)
+    x[:, ::9] = -200
+    got = right_result("softmax", [x])
+    assert verdicts("softmax", [x], got) == (True, True)
+    got[177, 9] = 1e-30
+    assert verdicts("softmax", [x], got) == (False, False)
+
+
+def test_a_product_of_small_integers_must_be_exact():
+    inputs = [np.rint(one) for one in LARGE["matmul"]()]
+    got = right_result("matmul", inputs)
+    assert verdicts("matmul", inputs, got) == (True, True)
+    got[-1, -1] = np.nextafter(got[-1, -1], np.float32(np.inf))
+    assert verdicts("matmul", inputs, got) == (False, False)
+
+
+def test_narrow_heads_with_many_scores_are_judged_in_parts():
+    inputs = [normal(1, 4, 300, 2), normal(1, 2, 400, 2), normal(1, 2, 400, 2) + 3]
+    got = right_result("attention", inputs)
+    assert verdicts("attention", inputs, got) == (True, True)
+    got[0, 3, -1] *= 1.001
+    assert verdicts("attention", inputs, got) == (False, False)
+
+
 def test_a_right_result_on_inputs_that_show_nothing_is_still_inconclusive():
     x, gain = normal(300, 401) * np.float32(1e30), np.ones(401, np.float32)
     with pytest.raises(AssertionError, match="inconclusive"):

@@ -47,6 +47,12 @@ def test_a_function_is_within_a_few_ulps(name, dtype):
         assert _worst_ulps(got, _ORACLES[name](x.astype(wider))) <= _MOST_ULPS.get(name, 5)
 
 
+def test_the_references_erf_of_many_values_is_the_c_librarys():
+    x = _values("float64", 8000)
+    wanted = np.array([math.erf(one) for one in x.tolist()])
+    np.testing.assert_array_max_ulp(special.erf(x[::-1]), wanted[::-1], 3)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["exp", "tanh"])
 def test_every_float32_is_within_two_ulps(name):

@@ -12,7 +12,7 @@ from nd4py.core.arrays.dtypes import INT16, INT32, INT64
 from nd4py.core.arrays.types import Array, DType, Shape
 from nd4py.core.backends.cpu import simd
 from nd4py.core.backends.cpu.kernels.copying import copy
-from nd4py.core.backends.cpu.kernels.gemm import blocked, thin
+from nd4py.core.backends.cpu.kernels.gemm import bfloat16, blocked, thin
 from nd4py.core.backends.cpu.kernels.gemm.products import Placement, Product, Sizes, tabulated
 from nd4py.core.backends.cpu.kernels.gemm.tiles import multiply_add_pairs
 from nd4py.core.backends.cpu.tiling.axes import Layout, layout_of
@@ -69,10 +69,12 @@ def _plan(out: Layout, a: Layout, b: Layout, multiply_add: Any = None) -> Runner
     products = [product.transposed() if swapped else product for product in products]
     first = products[0]
     tables: list[Any] = [tabulated(products)]
-    generate = thin.multiply if settings else blocked.multiply
+    generate: Any = thin.multiply if settings else blocked.multiply
     if not settings:
         tables.append(blocked.blocking(first.sizes, first.a, first.b, working, dtype != working))
         settings = {"multiply_add": multiply_add} if multiply_add else {}
+        if bfloat16.suits(first, dtype):
+            generate, tables = bfloat16.multiply, [*tables, bfloat16.pair_blocking(first)]
     launch = Launch.of(
         generate,
         (working, working, dtype, dtype, float, float),
@@ -130,7 +132,8 @@ def _choose(product: Product, dtype: DType) -> tuple[dict[str, Any], bool]:
     """The thin kernel's settings if it is the one to use, and whether to transpose the product."""
     for swapped, view in enumerate((product, product.transposed())):
         _, rows, columns, depth = view.sizes
-        if columns * depth < _THIN_ELEMENTS or not dtypes.is_float(dtype):
+        is_thin = dtypes.is_float(dtype) and not bfloat16.suits(view, dtype)
+        if columns * depth < _THIN_ELEMENTS or not is_thin:
             continue
         by_dots = view.a.column_step == view.b.row_step == 1 and depth >= 32
         if by_dots and thin.suits_dots(view.sizes):

@@ -72,7 +72,8 @@ def multiply_rows(
                 columns,
                 block.depth,
             )
-            if simd.HAS_MASKS and isinstance(a, Matrix) and target.origin.dtype.kind == "f":
+            is_fma = multiply_add is simd.fma and target.origin.dtype.kind == "f"
+            if simd.HAS_MASKS and isinstance(a, Matrix) and is_fma:
                 tile = _without_a_narrow_edge(tile)
             ahead = _share_to_fetch(block.ahead.starting(0, left), top // ROWS)
             with simd.when(tile.columns > 0):

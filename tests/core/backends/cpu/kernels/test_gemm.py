@@ -1,5 +1,6 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -48,6 +49,31 @@ def test_dot_products_round_alike_wherever_they_lie():
         moved = room[shift : shift + b.size].reshape(b.shape)
         moved[...] = b
         assert ops.matmul(a, moved.T).tobytes() == ops.matmul(a, b.T).tobytes()
+
+
+@pytest.mark.parametrize(
+    "sizes", [(16, 16, 16), (23, 70, 67), (50, 1100, 130), (17, 33, 20)], ids=str
+)
+def test_bfloat16_through_transposed_weights(sizes):
+    m, k, n = sizes
+
+    def evenly_padded(values):
+        room = np.full((*values.shape[:-1], values.shape[-1] + 4), np.nan, values.dtype)
+        room[..., 1:-3] = values
+        return room[..., 1:-3]
+
+    for store in (dense, evenly_padded):
+        shapes, stores = [(3, m, k), (3, n, k)], [store, store, padded]
+        assert_exact("matmul", shapes, ml_dtypes.bfloat16, stores, high=2, transpose_b=True)
+
+
+@pytest.mark.parametrize(
+    ("x", "w"), [(2.0**-130, 2.0**100), (2.0**100, 2.0**-130), (2.0**-65, 2.0**-65)]
+)
+def test_bfloat16_keeps_subnormal_factors_and_sums(x, w):
+    a, b = np.zeros((2, 20, 70), ml_dtypes.bfloat16)
+    a[-1, -1], b[-1, -1] = x, w
+    assert float(ops.matmul(a, b.T)[-1, -1]) == x * w
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", "int8", "int32", "int64"])
