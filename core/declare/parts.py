@@ -142,7 +142,11 @@ class Parts:
 def _elementwise(call: Call) -> Split:
     """As one row where that takes no copy, so that any few elements make a small part."""
     shape = tuple(call.result_shapes()[0])
-    if all(one.size == 1 or (one.shape == shape and one.flags.c_contiguous) for one in call.arrays):
-        rows = [None if array is None else array.reshape(-1) for array in call.inputs]
+    dense = (
+        one.size == 1 or (one.shape == shape and one.flags.c_contiguous) for one in call.arrays
+    )
+    if shape and all(dense):
+        # A scalar stays one, since a product with a scalar of 1 is exact.
+        rows = [one.reshape(-1) if np.ndim(one) else one for one in call.inputs]
         return Split(along_last(1, *rows), rows, shape=(prod(shape),))
     return Split(along_last(len(shape), *call.inputs))

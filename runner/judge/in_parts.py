@@ -18,7 +18,7 @@ from nd4py.core.errors import OpError
 from nd4py.core.oracle.floor import floor_of
 from nd4py.runner.errors import Failed
 from nd4py.runner.judge.evidence import Sight
-from nd4py.runner.judge.noise import negligible_error, typical
+from nd4py.runner.judge.noise import negligible_error, typical_size
 from nd4py.runner.judge.oracle import Oracle
 from nd4py.runner.judge.values import judge_values, require_count
 
@@ -53,7 +53,7 @@ def pass_in_parts(oracle: Oracle, results: Sequence[Array]) -> Sight | None:
 class _Pass:
     def __init__(self, oracle: Oracle, parts: Parts, got: Array) -> None:
         self._oracle, self._parts, self._got = oracle, parts, got
-        self._typical = typical(got)
+        self._typical = typical_size(got)
         self._doubts: dict[int, Array] = {}
         """The part that waits to be judged in full."""
         self._is_screening, self._has_doubted = True, False
@@ -85,7 +85,15 @@ class _Pass:
         sight = replace(sample, size=self._got.size, telling=telling, trivial=self._trivial)
         # Thin evidence decides what is tried next, so it is counted exactly.
         is_thin = sample.is_blunt or sample.is_patchy or telling <= 0 or sight.is_patchy
-        return None if is_thin else sight
+        return self._counted_exactly(tiles) if is_thin else sight
+
+    def _counted_exactly(self, tiles: Sequence[Part]) -> Sight | None:
+        if len(tiles) == 1:
+            return None
+        sights = list(map(self._judged, tiles))
+        telling, trivial = sum(one.telling for one in sights), sum(one.trivial for one in sights)
+        known = [one.resolution for one in sights if one.resolution is not None]
+        return Sight(self._got.size, telling, trivial, min(known)) if telling and known else None
 
     def _screen(self, tile: Part) -> None:
         parts, rounding = self._parts, self._oracle.sampler.rounding

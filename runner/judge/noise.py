@@ -64,7 +64,7 @@ def negligible(
     For a part of a result, `of_whole` is the typical size of an element of the whole.
     """
     size = finite_size(wanted.values)
-    usual = typical(size) if of_whole is None else of_whole
+    usual = typical_size(size) if of_whole is None else of_whole
     free = negligible_error(size, usual, got.dtype, unit) + allowance
     if wanted.bound is not None and not wanted.bound.max(initial=0) < np.inf:
         free = np.where(wanted.bound == np.inf, np.inf, free)
@@ -77,10 +77,23 @@ def negligible_error(size: Array, usual: float, dtype: DType, unit: float) -> Ar
     return free + half_step(size, dtype) if dtypes.is_narrow(dtype) else free
 
 
-def typical(array: Array) -> float:
+def typical_size(values: Array) -> float:
+    """The median magnitude of a sample, in which what is not finite counts as zero."""
+    return _median(finite_size(_glance(values)))
+
+
+def _typical(array: Array) -> float:
     """The median magnitude of a sample of the finite elements."""
-    some = np.abs(np.asarray(array).flat[:: array.size // _GLANCE + 1], dtype=np.float64)
-    some = np.sort(some[some < np.inf])
+    some = _glance(array)
+    return _median(some[some < np.inf])
+
+
+def _glance(array: Array) -> Array:
+    return np.abs(np.asarray(array).flat[:: array.size // _GLANCE + 1], dtype=np.float64)
+
+
+def _median(some: Array) -> float:
+    some = np.sort(some)
     return float(some[(some.size - 1) // 2] / 2 + some[some.size // 2] / 2) if some.size else 0.0
 
 
@@ -104,7 +117,9 @@ class _Test:
         self._excess = np.where(beyond is not None and beyond, np.nan_to_num(error, nan=np.inf), 0)
         # No deviation is smaller than that of the result's own rounding.
         self._least = half_step(self._size, got.dtype) / np.sqrt(3)
-        self._jump = _JUMP * spread.rounding.intermediate_unit * (self._size + typical(self._size))
+        self._jump = (
+            _JUMP * spread.rounding.intermediate_unit * (self._size + typical_size(self._size))
+        )
 
     def run(self) -> tuple[Wanted, float | None]:
         spread = self._spread
@@ -177,7 +192,7 @@ class _Test:
         deviation = np.maximum(self._spread.deviation, self._least)
         if (bound := self._wanted.bound) is not None and self._spread.runs < _TRIES[-1]:
             # A few runs leave some elements nearly still. The bound says how far they should move.
-            deviation = np.fmax(deviation, typical(deviation / bound) * bound / 2)
+            deviation = np.fmax(deviation, _typical(deviation / bound) * bound / 2)
         jumps = self._reach() > _LOUD_JUMP * deviation + self._free
         if self._spread.has_routed:  # A kernel breaks all its ties one way, and the runs do not.
             jumps = jumps | (deviation > self._jump + self._free)
@@ -213,7 +228,7 @@ class _Test:
 
     def _resolution(self, allowed: float, deviation: Array) -> float | None:
         """It takes half the elements past twice the limit, as a few runs give a rough deviation."""
-        return typical((self._free + 2 * allowed * deviation) / self._size) or None
+        return _typical((self._free + 2 * allowed * deviation) / self._size) or None
 
     def _accusation(
         self, limit: Wanted, wrong: Array | None, deviation: Array, allowed: float

@@ -58,18 +58,18 @@ class _Stream:
     share: float
     is_alone: bool = False
     seconds: float = 0.0
-    _ahead: tuple[Sketch | None, Example | None] | None = None
+    ahead: tuple[Sketch | None, Example | None] | None = None
 
     def draw(self) -> tuple[Sketch | None, Example | None]:
         """The next sketch, with its data if that was made ahead. Raises `StopIteration`."""
-        ahead, self._ahead = self._ahead, None
+        ahead, self.ahead = self.ahead, None
         return ahead or (next(self.drafts), None)
 
     def draw_ahead(self) -> None:
         """For the time that the worker takes over a call, which would else be spent waiting."""
         with suppress(StopIteration):
             draft = next(self.drafts)
-            self._ahead = draft, fill(draft) if draft and draft.elements <= _MOST_AHEAD else None
+            self.ahead = draft, fill(draft) if draft and draft.elements <= _MOST_AHEAD else None
 
 
 class Search:
@@ -91,6 +91,8 @@ class Search:
         self._groundwork = Groundwork(self._caller, seed)
         self._streams: list[_Stream] = []
         self._put_off: list[Sketch] = []
+        self._retries: list[_Stream] = []
+        """These draw from `_put_off`."""
         self._most_calls = executor.subject.limits.calls
 
     @property
@@ -147,7 +149,8 @@ class Search:
         if self.faults or self._caller.is_blocked:
             stopped = "the rest of the search, which ends soon after a fault"
             return self.ledger.coverage([], [stopped])
-        unfinished = self._has_hazards_alone or bool(self._put_off)
+        is_waiting = bool(self._put_off) or any(one.ahead for one in self._retries)
+        unfinished = self._has_hazards_alone or is_waiting
         left_out = self.executor.declined.left_out + ["some hazards, even alone"] * unfinished
         return self.ledger.coverage(self._plans, left_out)
 
@@ -203,7 +206,8 @@ class Search:
         except StopIteration:
             self._streams.remove(stream)
             if stream.is_alone:
-                self._streams.append(_Stream(_emptying(self._put_off), 2, _FOR_ONE_CALL))
+                self._retries.append(_Stream(_emptying(self._put_off), 2, _FOR_ONE_CALL))
+                self._streams.append(self._retries[-1])
             return None
         if draft is None:
             return None

@@ -162,6 +162,30 @@ def test_a_product_of_small_integers_must_be_exact():
     assert verdicts("matmul", inputs, got) == (False, False)
 
 
+def test_a_product_with_a_scalar_one_must_be_exact():
+    inputs = [normal(300, 401), np.array(-1, np.float32)]
+    assert verdicts("multiply", inputs, -inputs[0]) == (True, True)
+    assert verdicts("multiply", inputs, np.nextafter(-inputs[0], 0)) == (False, False)
+
+
+def test_rows_of_nan_widen_no_limit():
+    x = normal(300, 401)
+    x[:170, 0] = np.nan
+    inputs = [x, np.ones(401, np.float32)]
+    got = right_result("layer_norm", inputs)
+    got[np.abs(got) < 1e-3] += np.float32(1e-6)
+    assert verdicts("layer_norm", inputs, got) == (False, False)
+
+
+def test_a_result_that_mostly_underflows_has_its_evidence_counted_in_parts():
+    x = normal(300, 401) * 60
+    got, call = right_result("softmax", [x]), bind(find_op("softmax"), [x], {})
+    oracle = Oracle(Invocation(op="softmax"), call, call.arrays)
+    sight = pass_in_parts(oracle, [got])
+    require_count(oracle, [got])
+    assert sight == judge_values(oracle, [got], 0) and sight.is_patchy
+
+
 def test_narrow_heads_with_many_scores_are_judged_in_parts():
     inputs = [normal(1, 4, 300, 2), normal(1, 2, 400, 2), normal(1, 2, 400, 2) + 3]
     got = right_result("attention", inputs)
