@@ -69,6 +69,11 @@ PRODUCTS = {
 }
 # For each op that adds onto a tensor, the position of what it adds.
 SCATTERS = {"index_add": 3, "scatter_add": 3, "index_put": 2, "_unsafe_index_put": 2}
+# These divide by their matrix, so their error has no limit once it is nearly singular.
+SOLVERS = _names(
+    """linalg_inv_ex _linalg_solve_ex linalg_lstsq linalg_lu_solve linalg_solve_triangular
+    triangular_solve cholesky_inverse cholesky_solve"""
+)
 # These are weighted sums of a few elements of their first argument.
 AVERAGES = _names(
     """avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward

@@ -190,7 +190,11 @@ class Float64Mode(TorchDispatchMode):
             return rules.blurred(noise, op(*args, **options), 1)
         if is_complex or not (name in classes.KNOWN or is_pointwise) or name == "polar":
             blur = partial(self._blurred, [] if is_pointwise else leaves)
-            return _mapped(blur, op(*_mapped(blur, args), **options))
+            operands = _mapped(partial(blur, is_normwise="linalg" in name), args)
+            results = op(*operands, **options)
+            if name in classes.SOLVERS and abs(noise.gain) <= 1:
+                rules.forget_singular(noise, _leaves(results)[0], _leaves(op(*args, **options))[0])
+            return _mapped(blur, results)
         if name in classes.PRODUCTS:
             return rules.product(noise, op, args, options)
         if name == "convolution_backward":
@@ -257,12 +261,12 @@ class Float64Mode(TorchDispatchMode):
         rounded = np.asarray(wide).astype(held).astype(np.float64)
         return float(rounded) if isinstance(wide, float) else as_tensor(rounded)
 
-    def _blurred(self, operands: Sequence[Any], value: Any) -> Any:
+    def _blurred(self, operands: Sequence[Any], value: Any, is_normwise: bool = False) -> Any:
         if self._noise is None:
             return value
         self._noise.has_branched = True
         sizes = [size for one in operands if isinstance(one, Tensor) for size in one.shape]
-        return rules.blurred(self._noise, value, max(sizes, default=1))
+        return rules.blurred(self._noise, value, max(sizes, default=1), is_normwise)
 
     def _regrouped(
         self, total: Any, terms: Sequence[Any], wide: Sequence[Any], origin: Origin

@@ -197,12 +197,27 @@ def tied(noise: Noise, is_equal: Tensor, x: Tensor) -> Tensor:
     return is_equal & ~(x.isinf() & as_tensor(noise.rng.random(x.shape) < 0.5))
 
 
-def blurred(noise: Noise, tensor: Any, terms: int) -> Any:
-    """An operand or a result of an op that no rule knows, which may sum this many terms."""
+def forget_singular(noise: Noise, solution: Tensor, clean: Tensor) -> None:
+    """Makes NaN of each solution of which the noise has left no digit, or that may overflow.
+
+    More noise makes such a matrix less singular, so no run shows how far off a sound solver may be.
+    """
+    axes = tuple(range(max(solution.ndim - 2, 0), solution.ndim))
+    moved, size = (one.abs().square().sum(axes, True) for one in (solution - clean, clean))
+    solution.masked_fill_((4 * moved > size) | (size.sqrt() > noise.rounding.largest), torch.nan)
+
+
+def blurred(noise: Noise, tensor: Any, terms: int, is_normwise: bool = False) -> Any:
+    """An operand or a result of an op that no rule knows, which may sum this many terms.
+
+    With `is_normwise` even a zero moves, by a rounding of the largest element of its matrix.
+    """
     if not is_inexact(tensor) or not tensor.numel():
         return tensor
     size = tensor.abs().nan_to_num(0.0, 0.0, 0.0)
     width = noise.unseen_share(terms, is_stored=False) * (size + size.median() * (terms > 1))
+    if is_normwise and size.ndim > 1:
+        width = width + noise.rounding.unit * size.amax((-2, -1), True)
     shares = as_tensor(noise.gain * noise.rng.uniform(-1, 1, (*tensor.shape, 2)))
     return tensor + width * (
         torch.view_as_complex(shares) if tensor.is_complex() else shares[..., 0]

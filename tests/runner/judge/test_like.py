@@ -131,6 +131,30 @@ def test_an_op_that_no_rule_knows_is_named_and_still_judged():
     assert judge.oracle.specification.unfollowed == ["linalg_matrix_exp"]
 
 
+def test_a_solver_may_reach_the_zeros_of_a_sparse_result_by_cancelling():
+    x, turn = torch.zeros(40, 40), torch.linalg.qr(normal(40, 40)).Q
+    x[:4, :4] = normal(4, 4) + 3 * torch.eye(4)
+    judge = Judge(torch.linalg.matrix_exp, x)
+    turned = turn.T @ torch.linalg.matrix_exp((turn @ x @ turn.T).double()).float() @ turn
+    right = torch.linalg.matrix_exp(x)
+    assert judge.passes(torch.where(right == 0, turned / 16, right))
+    assert not judge.passes(right + 1e-3) and not judge.passes(right * 1.01)
+
+
+def test_only_the_inverse_of_a_matrix_that_is_singular_in_float32_goes_unjudged():
+    x = normal(3, 60, 60) + 20 * torch.eye(60)
+    x[0] = 1 + normal(60, 60).abs() * 1e-7
+    judge, right = Judge(torch.linalg.inv, x), torch.linalg.inv(x)
+    assert judge.passes(right * torch.tensor([-300, 1, 1]).view(3, 1, 1))
+    assert not judge.passes(right * torch.tensor([1, 1, 1.001]).view(3, 1, 1))
+
+
+def test_an_inverse_that_overflows_may_have_nan_anywhere():
+    x = torch.tensor([[0, 0, 1e-38], [2e-39, 0, 0], [-4e-39, 1e-38, 0]])
+    x = torch.stack([x, torch.eye(3), torch.eye(3)])
+    assert Judge(torch.linalg.inv, x).passes(torch.linalg.inv(x.mT).mT)
+
+
 def test_a_tensor_that_pytorch_fills_without_an_op_keeps_its_values():
     def loss(x):
         return F.ctc_loss(x[:, None].log_softmax(-1), torch.tensor([[1, 2, 3]]), (16,), (3,))
