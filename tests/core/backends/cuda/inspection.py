@@ -47,7 +47,9 @@ class Build(NamedTuple):
         return declaration.count(".param")
 
     def _total(self, what: str) -> int:
-        figures = re.findall(rf"(\d+) bytes {what}", self.log)
+        # A routine of NVIDIA's that is not inlined, as in lgamma, saves its caller's registers.
+        ours = re.sub(r"properties for __internal_.*\n.*", "", self.log)
+        figures = re.findall(rf"(\d+) bytes {what}", ours)
         if not figures:
             raise ValueError(f"the assembler's log does not give the {what}: {self.log!r}")
         return sum(map(int, figures))

@@ -34,8 +34,17 @@ _GAMMA_FAMILY = {"betainc", "digamma", "igamma", "igammac", "lgamma", "polygamma
 # Our RoPE takes its angles in float64 itself.
 _ANGLES = {"rope_positions", "rope_positions_bp", "sin", "cos", "tan"}
 # These compute from their arguments, which are float64.
-_FROM_ARGUMENTS = {"fill", "histogram_fixed_width", "lin_space"}
-_WIDE_ON_PURPOSE = _WORD2VEC | _GAMMA_FAMILY | _ANGLES | _FROM_ARGUMENTS
+_FROM_ARGUMENTS = {"choose", "fill", "histogram_fixed_width", "lin_space"}
+# One rounding of a coordinate, an overlap or a bin's edge would choose another pixel, box or bin.
+_CHOOSING = {op.name for op in OURS if "resize" in op.name or "suppression" in op.name}
+_CHOOSING |= {"histogram"}
+# A draw has 53 random bits, which its distribution's tails need.
+_DRAWS = {"bernoulli", "multinomial", "sample_logits"}
+_DRAWS |= {
+    f"random_{kind}"
+    for kind in ("exponential", "gamma", "multinomial", "normal", "poisson", "uniform")
+}
+_WIDE_ON_PURPOSE = _WORD2VEC | _GAMMA_FAMILY | _ANGLES | _FROM_ARGUMENTS | _CHOOSING | _DRAWS
 _SLOW, _SWEEP = pytest.mark.slow, pytest.mark.exhaustive
 
 
