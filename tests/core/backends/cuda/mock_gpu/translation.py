@@ -10,7 +10,7 @@ _FUNCTION = re.compile(
     re.DOTALL,
 )
 _VARIABLE = re.compile(
-    r"\.(global|const|shared|local) \.align (\d+) \.\w(\d+) ([\w$]+)"
+    r"\.(global|const|shared|local) \.align (\d+) \.\w(\d+)\s+([\w$]+)"
     r"(?:\[(\d+)\])?(?: = \{?(.*?)\}?)?;"
 )
 _SPECIAL = {"%laneid": "t->id % 32", "WARP_SZ": "32"} | {
