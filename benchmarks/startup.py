@@ -21,7 +21,7 @@ ROUNDS = 5
 def warm() -> Iterator[Figure]:
     measure(*ND4PY, "run")
     runs = [measure(*ND4PY, "run") for _ in range(3)]
-    yield Figure("default run, warm", statistics.median(run.seconds for run in runs), "s", 6)
+    yield Figure("default run, warm", statistics.median(run.seconds for run in runs), "s", 5)
     yield Figure("its largest process", max(run.gigabytes for run in runs), "GB", 1)
 
 
