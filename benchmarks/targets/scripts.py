@@ -120,6 +120,7 @@ def _memory_of(call: Callable[[], object]) -> int:
     from nd4py.core.backends.cpu.runtime import memory
     from nd4py.runner.bench.machine.caches import peak_growth
 
+    _in_use = call(), call()  # A repeated call would else write over its last results.
     with patch.multiple(memory, _blocks=[], _huge_blocks=[]):
         return peak_growth(call)
 

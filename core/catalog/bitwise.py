@@ -95,10 +95,13 @@ _shift(
 
 
 def _set_bits(x: Any, y: Any) -> Any:
-    rest, count = x ^ y, x ^ x
-    while rest != 0:
-        rest, count = rest & (rest - 1), count + 1
-    return count
+    """Adds neighbouring bits, then pairs, nibbles and bytes. No loop, so that it vectorises."""
+    bits = np.uint64(x ^ y)
+    pairs = bits - (bits >> np.uint64(1) & np.uint64(0x5555555555555555))
+    low = np.uint64(0x3333333333333333)
+    nibbles = (pairs & low) + (pairs >> np.uint64(2) & low)
+    octets = nibbles + (nibbles >> np.uint64(4)) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return octets * np.uint64(0x0101010101010101) >> np.uint64(56)
 
 
 def _hamming(engine: Engine, out: Array, x: Array, y: Array) -> None:
