@@ -47,7 +47,7 @@ def fast_call(
         results = shortcut(arrays, out)
         if results is not None and call.several:
             for home, result in zip(homes, results, strict=True):
-                home.array[...] = result
+                home.within(HOST)[...] = result
         return results is not None
 
     return run

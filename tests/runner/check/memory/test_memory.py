@@ -142,6 +142,13 @@ def test_a_cap_on_address_space_blames_no_kernel(tmp_path):
     assert "protected pages: the address space is capped at 1 GiB" in " ".join(ran.stdout.split())
 
 
+@pytest.mark.parametrize("fence", ["start", "end"])
+def test_our_own_op_of_several_results_passes_against_a_protected_page(command, tmp_path, fence):
+    case = f"{{name: best, op: top_k, inputs: [[1.0, 4.0, 3.0]], args: {{k: 2}}, fence: {fence}}}"
+    (tmp_path / "s.yaml").write_text(f"cases: [{case}]")
+    assert [one["status"] for one in command("run s.yaml -j 1").cases] == ["passed"]
+
+
 def test_cases_of_a_suite(command, tmp_path):
     (tmp_path / "s.yaml").write_text("""
 defaults: {op: neg, inputs: [[1, 0, 3]]}
