@@ -342,6 +342,7 @@ def _infer_reduction_shape(shape: Array, **args: Any) -> Like:
 
 def _reduction_shape_domain(pick: Picker) -> list[Drawn]:
     pick.axes(count := pick.size("axes", 0, 5))
+    pick.arg("keepdims", [True, False])  # The defaults leave nothing to judge.
     return [Drawn((count,), (0, 100))]
 
 

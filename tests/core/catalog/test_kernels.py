@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from nd4py.core import ops
 from nd4py.core.declare import all_ops
 from nd4py.core.declare.samples import sample_calls
 from nd4py.runner.judge.compare import Wanted, compare
+from tests.core.backends.cuda.devices import needs
 from tests.core.catalog.verdict import run_and_expect
 from tests.support import sample_marks, some
 
@@ -25,3 +27,11 @@ def test_kernel_is_within_the_bound(op, dtype):
             compare(
                 f"output {index} for {call.args}", np.asarray(got), Wanted(one.value, one.bound)
             )
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda-sim", marks=needs("cuda-sim"))])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])
+def test_the_extremes_of_no_integers_are_the_limits_of_their_type(target, dtype):
+    x, limits = np.zeros((2, 0), dtype), np.iinfo(dtype)
+    assert np.asarray(ops.reduce_min(x, axis=1, target=target)).tolist() == [limits.max] * 2
+    assert np.asarray(ops.reduce_max(x, axis=1, target=target)).tolist() == [limits.min] * 2

@@ -72,8 +72,8 @@ def reduce(
         working = scalars.working_type(out.dtype, mapping.real_for(layout_of(out), *given.key))
         if finish:
             mapping.map(finish, out, fold.start(working), working.type(0))
-        else:
-            copy(out, fold.start(working))
+        else:  # The limit of the working type would wrap in a narrower integer.
+            copy(out, fold.start(out.dtype if out.dtype.kind in "iu" else working))
     elif plan.folds < (shares := threads.share_count(plan.nanoseconds)):
         _reduce_in_pieces(plan, stages, out, given, shares)
     else:

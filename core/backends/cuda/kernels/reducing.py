@@ -13,6 +13,7 @@ from numba import cuda
 from nd4py.core.arrays.types import DType, Shape
 from nd4py.core.backends.cuda.arrays import DeviceArray, empty
 from nd4py.core.backends.cuda.device import Device, Geometry, Kernel
+from nd4py.core.backends.cuda.kernels.copying import copy
 from nd4py.core.backends.cuda.kernels.mapping import items_for, typed_operands
 from nd4py.core.backends.cuda.kernels.sweeping import across, element
 from nd4py.core.backends.cuda.kernels.teams import choose_team, folding, place, room, split_tile
@@ -69,6 +70,9 @@ def reduce(
 ) -> None:
     device, given = out.device, typed_operands([out], operands)
     shape = np.broadcast_shapes(out.shape, *(array.shape for array in given.arrays))
+    if 0 in shape and out.dtype.kind in "iu" and not finish:
+        copy(out, fold.start(out.dtype))  # The accumulator's limit would wrap in a narrower type.
+        return
     largest = max(given.arrays, key=lambda array: array.size, default=out).broadcast_to(shape)
     kept, folded = (memory_order(largest, axes) for axes in split_axes(out.shape, shape))
     views = tuple(operand_view(value, shape, given.real, kept, folded) for value in given.values)
