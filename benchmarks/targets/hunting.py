@@ -3,10 +3,11 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from waiting import ND4PY
 
 from targets.records import Figure
 
@@ -35,7 +36,7 @@ def beside_the_release(
 
 def _calls(op: str, source: Path) -> int:
     hunt = f"check --op {op} --target cpu --dtype float32 --budget {_BUDGET_SECONDS} --json -"
-    command = [sys.executable, "-m", "nd4py.cli.main", *hunt.split()]
+    command = [*ND4PY, *hunt.split()]
     environment = os.environ | {"PYTHONPATH": str(source)}
     report = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
     return int(json.loads(report)["cases"][0]["coverage"]["calls"])

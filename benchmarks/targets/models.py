@@ -1,12 +1,12 @@
 """The ops of recorded models, beside the library that runs each model today."""
 
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from support import bench
+from waiting import ND4PY
 
 from nd4py.runner.results import Report
 from targets.records import Figure
@@ -23,7 +23,7 @@ def op_by_op(wanted: Callable[[str], bool], threads: int, budget: float) -> Iter
         peer = "onnxruntime" if model == _ONNX else "torch"
         with tempfile.TemporaryDirectory() as folder:
             suite = Path(folder, f"{model}.yaml")
-            record = [sys.executable, "-m", "nd4py.cli.main", "record", "-o", suite]
+            record = [*ND4PY, "record", "-o", suite]
             subprocess.run([*record, *_source(model)], check=True, capture_output=True)
             options = "--threads", threads, "--budget", budget * _SHARE_OF_BUDGET
             yield from _figures(model, bench(suite, "--vs", peer, *options), peer, threads)
