@@ -34,10 +34,10 @@ _GAMMA_FAMILY = {"betainc", "digamma", "igamma", "igammac", "lgamma", "polygamma
 # Our RoPE takes its angles in float64 itself.
 _ANGLES = {"rope_positions", "rope_positions_bp", "sin", "cos", "tan"}
 # These compute from their arguments, which are float64.
-_FROM_ARGUMENTS = {"choose", "fill", "histogram_fixed_width", "lin_space"}
-# One rounding of a coordinate, an overlap or a bin's edge would choose another pixel, box or bin.
+_FROM_ARGUMENTS = {"fill", "histogram_fixed_width", "lin_space"}
+# One rounding of a coordinate, an overlap or a limit would choose another pixel, box or element.
 _CHOOSING = {op.name for op in OURS if "resize" in op.name or "suppression" in op.name}
-_CHOOSING |= {"histogram"}
+_CHOOSING |= {"choose", "histogram"}
 # A draw has 53 random bits, which its distribution's tails need.
 _DRAWS = {"bernoulli", "multinomial", "sample_logits"}
 _DRAWS |= {
